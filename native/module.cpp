@@ -1,0 +1,14 @@
+// The bindings' entry point. Kernels take whole chunks, own no threads, release the GIL and check every bound.
+#include <nanobind/nanobind.h>
+
+namespace feedline {
+void bind_framing(nanobind::module_& module);
+void bind_example(nanobind::module_& module);
+}  // namespace feedline
+
+NB_MODULE(_native, module) {
+  auto framing = module.def_submodule("framing");
+  feedline::bind_framing(framing);
+  auto example = module.def_submodule("example");
+  feedline::bind_example(example);
+}

@@ -1,0 +1,2 @@
+from . import example as example
+from . import framing as framing

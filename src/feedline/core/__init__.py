@@ -1,0 +1,1 @@
+"""Chunks, element structure, the stage and cursor protocols, keyed randomness and errors."""

@@ -1,0 +1,202 @@
+"""The unit that stages pass on: a run of consecutive elements, as rows or as columns.
+
+The layout never shows in a result: stacking the rows of `Columns` gives those columns back.
+"""
+
+from __future__ import annotations
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.core.ragged import Indices, Ragged, VarLenArray
+from feedline.core.structure import is_branch, leaves, map_across, map_leaves, transpose
+
+# Sizes are estimated from this many items of a chunk, so that they are paid for by the chunk.
+_SAMPLES = 8
+
+
+class Chunk(ABC):
+    """A chunk owns its arrays: whoever reads it may change them."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def rows(self) -> list[Any]:
+        """The elements one by one. Their arrays may be views of the chunk's."""
+
+    @abstractmethod
+    def slice(self, start: int, stop: int) -> Chunk:
+        """A part that shares this chunk's memory. Requires `0 <= start <= stop <= len(self)`."""
+
+    @abstractmethod
+    def take(self, indices: Indices) -> Chunk:
+        """The elements at `indices`. Columns are copied and rows are not."""
+
+    @abstractmethod
+    def nbytes(self) -> int:
+        """An estimate of the memory held."""
+
+    def copy_at(self, indices: Indices) -> Chunk:
+        """Like `take`, but the result shares no array with this chunk."""
+        return self.take(indices)
+
+
+class Rows(Chunk):
+    """Any elements, in a list."""
+
+    __slots__ = ("items",)
+
+    def __init__(self, items: list[Any]) -> None:
+        self.items = items
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def rows(self) -> list[Any]:
+        return self.items
+
+    def slice(self, start: int, stop: int) -> Rows:
+        return Rows(self.items[start:stop])
+
+    def take(self, indices: Indices) -> Rows:
+        return Rows(list(map(self.items.__getitem__, indices.tolist())))
+
+    def copy_at(self, indices: Indices) -> Rows:
+        return Rows(list(map(copy_arrays, self.take(indices).items)))
+
+    def nbytes(self) -> int:
+        return _sampled_size(self.items)
+
+
+class Columns(Chunk):
+    """Elements of one structure, as that structure with a leading axis on every leaf.
+
+    A leaf is a plain array or a `Ragged`. An object array holds only what would batch as one: strings, or `None`.
+    """
+
+    __slots__ = ("length", "tree")
+
+    def __init__(self, tree: Any, length: int) -> None:
+        self.tree = tree
+        self.length = length
+
+    def __len__(self) -> int:
+        return self.length
+
+    def rows(self) -> list[Any]:
+        return list(transpose(self.tree, self.length, _items_of))
+
+    def slice(self, start: int, stop: int) -> Columns:
+        if stop - start == self.length:
+            return self
+        return Columns(map_leaves(lambda leaf: leaf[start:stop], self.tree), stop - start)
+
+    def take(self, indices: Indices) -> Columns:
+        return Columns(map_leaves(lambda leaf: leaf.take(indices, axis=0), self.tree), len(indices))
+
+    def nbytes(self) -> int:
+        return size_of(self.tree)
+
+    def layout(self) -> Any:
+        """Equal for chunks whose columns can be joined."""
+        return _layout_of(self.tree)
+
+
+def _layout_of(node: Any) -> Any:
+    if isinstance(node, np.ndarray):
+        return node.dtype, node.shape[1:]
+    if isinstance(node, Ragged):
+        return Ragged, _layout_of(node.values)
+    keys = tuple(node) if isinstance(node, dict) else type(node)
+    return keys, [_layout_of(child) for child in (node.values() if isinstance(node, dict) else node)]
+
+
+def _items_of(column: Any) -> Iterable[Any]:
+    if isinstance(column, np.ndarray):
+        return column.tolist() if column.ndim == 1 and column.dtype == object else column  # type: ignore[no-any-return]
+    if isinstance(column.values, Ragged):
+        return column  # type: ignore[no-any-return]
+    return [row.view(VarLenArray) for row in column]
+
+
+def concatenate(chunks: Sequence[Chunk]) -> Chunk:
+    """All the elements of `chunks`, of which there is at least one, as columns where their layouts allow it."""
+    if len(chunks) == 1:
+        return chunks[0]
+    columns = [chunk for chunk in chunks if isinstance(chunk, Columns)]
+    if len(columns) == len(chunks):
+        layout = columns[0].layout()
+        if all(chunk.layout() == layout for chunk in columns[1:]):
+            return Columns(map_across(_join, [chunk.tree for chunk in columns]), sum(map(len, columns)))
+    rows: list[Any] = []
+    for chunk in chunks:
+        rows += chunk.rows()
+    return Rows(rows)
+
+
+def _join(parts: Sequence[Any], path: str) -> Any:
+    return Ragged.concatenate(parts) if isinstance(parts[0], Ragged) else np.concatenate(parts)
+
+
+def split_leading_axis(tree: Any, length: int) -> Chunk:
+    """The chunk whose elements are the slices of `tree`, which has arrays and `Ragged` of `length` rows as leaves."""
+    columns = Columns(tree, length)
+    for leaf in leaves(tree):
+        holds_objects = isinstance(leaf, np.ndarray) and leaf.ndim == 1 and leaf.dtype == object
+        if holds_objects and not set(map(type, leaf)) <= {bytes, str, type(None)}:
+            return Rows(columns.rows())
+    return columns
+
+
+def copy_arrays(element: Any) -> Any:
+    """The element with its arrays, tensors, lists and branches copied. Other objects pass by reference."""
+    return map_leaves(_copy_leaf, element)
+
+
+def _copy_leaf(leaf: Any) -> Any:
+    if isinstance(leaf, (np.ndarray, Ragged, bytearray)):
+        return leaf.copy()
+    if type(leaf) is list:
+        nested = leaf and isinstance(leaf[0], (list, tuple, dict, np.ndarray))
+        return list(map(copy_arrays, leaf)) if nested else leaf.copy()
+    torch = sys.modules.get("torch")
+    return leaf.clone() if torch and isinstance(leaf, getattr(torch, "Tensor", ())) else leaf
+
+
+def size_of(value: Any) -> int:
+    """An estimate of the bytes that an element, or a tree of columns, holds."""
+    if isinstance(value, np.ndarray):
+        return _sampled_size(value.reshape(-1)) if value.dtype.hasobject and value.dtype == object else value.nbytes
+    if isinstance(value, (bytes, str)):
+        return len(value) + 48
+    if isinstance(value, (int, float, np.generic)):
+        return 32
+    if is_branch(value):
+        return 64 + sum(map(size_of, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, Ragged):
+        return size_of(value.values) + size_of(value.row_splits)
+    if isinstance(value, list):
+        return _sampled_size(value)
+    size = getattr(value, "nbytes", None)
+    if isinstance(size, int):
+        return size
+    if hasattr(value, "getbands"):  # A Pillow image keeps its pixels where `getsizeof` does not look.
+        return int(value.width * value.height * 4)
+    return sys.getsizeof(value)
+
+
+def _sampled_size(items: Any) -> int:
+    count = len(items)
+    if not count:
+        return 0
+    # Branches are slow to measure, and vary less in size than strings do.
+    samples = 2 if is_branch(items[0]) else _SAMPLES
+    sample = items[:: -(-count // samples)]
+    return sum(map(size_of, sample)) * count // len(sample)

@@ -1,0 +1,128 @@
+"""Shapes and dtypes: of values, and as users declare them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.core.ragged import Array, Ragged, VarLenArray
+from feedline.core.structure import map_leaves
+
+OBJECT = np.dtype(object)
+PYTHON_DTYPES: dict[type, np.dtype[Any]] = {
+    bool: np.dtype(bool),
+    int: np.dtype(np.int64),
+    float: np.dtype(np.float32),
+    complex: np.dtype(np.complex128),
+}
+
+
+def as_dtype(dtype: Any) -> np.dtype[Any]:
+    """Takes what `np.dtype` takes, `bytes`, `str` or a TensorFlow dtype. Every kind of string is the object dtype."""
+    dtype = getattr(dtype, "as_numpy_dtype", dtype)
+    if isinstance(dtype, str) and dtype == "string":
+        return OBJECT
+    resolved: np.dtype[Any] = np.dtype(dtype)
+    return OBJECT if resolved.kind in "SU" else resolved
+
+
+def object_array(items: Sequence[Any]) -> Array:
+    """A 1-D array of these very objects, whatever they are."""
+    return np.fromiter(items, object, len(items))
+
+
+def as_array(value: Any) -> Array:
+    """A leaf as it would be batched: Python floats are float32, and strings and unknown objects are held as objects."""
+    if isinstance(value, np.ndarray) or (isinstance(value, np.generic) and not isinstance(value, (bytes, str))):
+        array = np.asarray(value)
+    elif type(value) in PYTHON_DTYPES:
+        return np.array(value, PYTHON_DTYPES[type(value)])
+    elif isinstance(value, (list, range)):
+        return _list_as_array(value)
+    elif isinstance(value, (int, float)):
+        return as_array(int(value) if isinstance(value, int) else float(value))
+    elif hasattr(value, "__array__") and hasattr(value, "shape"):
+        array = np.asarray(value)
+    else:
+        return object_array([value]).reshape(())
+    return array.astype(object) if array.dtype.kind in "SU" else array
+
+
+def _list_as_array(items: Sequence[Any]) -> Array:
+    first: Any = items
+    while isinstance(first, (list, tuple, range)) and len(first):
+        first = first[0]
+    if isinstance(first, (bytes, str)):
+        array = np.array(items, object)
+        if any(isinstance(item, (list, tuple)) for item in array.flat):
+            raise ValueError("Nested lists of different lengths are not an array. Pad them, or use fl.Ragged.")
+        return array
+    try:
+        array = np.array(items)
+    except ValueError:
+        raise ValueError("Nested lists of different lengths are not an array. Pad them, or use fl.Ragged.") from None
+    if array.dtype.kind in "SU":
+        return np.array(items, object)
+    from_python = array.dtype == np.float64 and not isinstance(first, (np.ndarray, np.generic))
+    return array.astype(np.float32) if from_python else array
+
+
+@dataclass(frozen=True, init=False)
+class ArraySpec:
+    """The shape and dtype of one leaf. `None` is an axis of any length or, as the shape, any number of axes.
+
+    >>> fl.Dataset.range(10).batch(4).element_spec
+    ArraySpec(shape=(None,), dtype=int64)
+    """
+
+    shape: tuple[int | None, ...] | None
+    dtype: np.dtype[Any]
+    ragged: bool
+
+    def __init__(self, shape: Iterable[int | None] | None, dtype: Any = np.float32, ragged: bool = False) -> None:
+        if getattr(shape, "rank", 0) is None:
+            shape = None
+        axes = None if shape is None else tuple(None if n is None or n < 0 else int(n) for n in shape)
+        object.__setattr__(self, "shape", axes)
+        object.__setattr__(self, "dtype", as_dtype(dtype))
+        object.__setattr__(self, "ragged", ragged)
+
+    def admits(self, shape: tuple[int | None, ...]) -> bool:
+        if self.shape is None:
+            return True
+        return len(shape) == len(self.shape) and all(n is None or n == m for n, m in zip(self.shape, shape))
+
+    def __repr__(self) -> str:
+        return f"ArraySpec(shape={self.shape}, dtype={self.dtype}{', ragged=True' if self.ragged else ''})"
+
+
+def as_signature(signature: Any) -> Any:
+    """A declared signature with TensorFlow's specs turned into `ArraySpec`, and its lists into tuples."""
+
+    def convert(leaf: Any) -> Any:
+        if isinstance(leaf, list):
+            return as_signature(tuple(leaf))
+        if isinstance(leaf, ArraySpec):
+            return leaf
+        if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")):
+            raise TypeError(f"A signature holds fl.ArraySpec(shape, dtype) values, not {leaf!r}.")
+        return ArraySpec(leaf.shape, leaf.dtype, ragged=hasattr(leaf, "ragged_rank"))
+
+    return map_leaves(convert, signature)
+
+
+def spec_of(element: Any) -> Any:
+    """The signature of one element."""
+
+    def describe(leaf: Any) -> ArraySpec:
+        if isinstance(leaf, Ragged):
+            return ArraySpec(leaf.shape, leaf.dtype, ragged=True)
+        if isinstance(leaf, VarLenArray):
+            return ArraySpec((None, *leaf.shape[1:]), leaf.dtype, ragged=True)
+        array = as_array(leaf)
+        return ArraySpec(array.shape, array.dtype)
+
+    return map_leaves(describe, element)

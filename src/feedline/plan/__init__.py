@@ -1,0 +1,1 @@
+"""What is done to a recipe before it runs: rewrites, warnings and the checkpoint signature."""

@@ -1,0 +1,1 @@
+"""What runs stages concurrently: the window, executors, budgets and the tuner."""

@@ -1,0 +1,1 @@
+"""The stages of a pipeline, one family a file."""
