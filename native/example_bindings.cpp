@@ -1,5 +1,247 @@
-#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+
+#include "example_numpy.h"
+#include "example_parser.h"
 
 namespace feedline {
-void bind_example(nanobind::module_&) {}
+
+void bind_example_encoder(nb::module_& module);
+void bind_stack(nb::module_& module);
+
+namespace {
+
+using namespace example;
+
+// These live as long as the process does.
+struct {
+  nb::handle ndarray, mismatch;
+  nb::handle dtypes[4], scalar_types[4];  // By kind.
+} python;
+
+void store_strings(const Bytes* strings, size_t count, nb::handle array) {
+  auto** items = static_cast<PyObject**>(data_of(array));
+  for (size_t i = 0; i < count; ++i) Py_XSETREF(items[i], bytes_of(strings[i]).release().ptr());
+}
+
+nb::object array_of(const Feature& feature, Kind kind, nb::handle type, nb::handle shape) {
+  nb::object array = type(shape, python.dtypes[kind]);
+  if (kind == kBytes) {
+    std::vector<Bytes> strings(feature.count);
+    feature.decode(strings.data());
+    store_strings(strings.data(), strings.size(), array);
+  } else {
+    feature.decode(data_of(array));
+  }
+  return array;
+}
+
+nb::object array_of(const std::vector<int64_t>& numbers) {
+  nb::object array = python.ndarray(numbers.size(), python.dtypes[kInt64]);
+  std::copy(numbers.begin(), numbers.end(), static_cast<int64_t*>(data_of(array)));
+  return array;
+}
+
+// Numbers are handed over, not copied.
+nb::object take_values(Column& column, Kind kind) {
+  const size_t count = column.splits.back();
+  if (kind == kBytes || !count) {
+    nb::object array = python.ndarray(count, python.dtypes[kind]);
+    store_strings(reinterpret_cast<const Bytes*>(column.values.get()), count, array);
+    return array;
+  }
+  nb::capsule owner(column.values.get(), [](void* values) noexcept { delete[] static_cast<char*>(values); });
+  const auto dtype = kind == kFloat ? nb::dtype<float>() : nb::dtype<int64_t>();
+  return nb::cast(nb::ndarray<nb::numpy>(column.values.release(), {count}, owner, {}, dtype));
+}
+
+// Other buffers are copied, since they could change while the GIL is released. Null if the record is no buffer.
+nb::object as_bytes(PyObject* record) {
+  if (PyBytes_Check(record)) return nb::borrow(record);
+  return PyByteArray_Check(record) || PyMemoryView_Check(record) ? owned(PyBytes_FromObject(record)) : nb::object();
+}
+
+class BoundParser {
+ public:
+  // A rule is (name, key, kind, layout, shape, fallback).
+  BoundParser(nb::list rules, unsigned section, nb::object ragged_row_type)
+      : ragged_row_type_(std::move(ragged_row_type)), parser_(read_rules(rules), static_cast<Section>(section)) {}
+
+  nb::object parse_one(nb::handle record) const {
+    const nb::object bytes = as_bytes(record.ptr());
+    if (!bytes) throw Mismatch{0, std::nullopt};
+    std::optional<size_t> rule;
+    try {
+      std::vector<Slot> slots;
+      parser_.locate(view_of(bytes), slots);
+      nb::object result = owned(PyDict_Copy(blank_.ptr()));
+      for (size_t i = 0; i < names_.size(); ++i) {
+        rule = i;
+        const nb::object value = value_of(i, parser_.message_of(i, slots));
+        if (PyDict_SetItem(result.ptr(), names_[i].ptr(), value.ptr())) throw nb::python_error();
+      }
+      return result;
+    } catch (const wire::Malformed&) {
+      throw Mismatch{0, rule};
+    }
+  }
+
+  nb::dict parse_batch(nb::list batch) const {
+    std::vector<nb::object> held;
+    std::vector<Bytes> records;
+    held.reserve(batch.size());
+    records.reserve(batch.size());
+    for (size_t i = 0; i < batch.size(); ++i) {
+      if (!held.emplace_back(as_bytes(PyList_GET_ITEM(batch.ptr(), i)))) break;
+      records.push_back(view_of(held.back()));
+    }
+
+    const auto& rules = parser_.rules();
+    std::vector<Column> columns(rules.size());
+    std::vector<nb::object> arrays(rules.size());
+    std::vector<std::vector<Bytes>> strings(rules.size());
+    for (size_t i = 0; i < rules.size(); ++i) {
+      if (rules[i].layout != kFixed) continue;
+      arrays[i] = python.ndarray(nb::make_tuple(records.size()) + shapes_[i], python.dtypes[rules[i].kind]);
+      if (rules[i].kind == kBytes) strings[i].resize(records.size() * rules[i].width);
+      columns[i].fixed = rules[i].kind == kBytes ? strings[i].data() : data_of(arrays[i]);
+    }
+    {
+      nb::gil_scoped_release released;
+      parser_.parse(records, columns);
+    }
+    if (records.size() < held.size()) throw Mismatch{records.size(), std::nullopt};
+
+    nb::dict result;
+    for (size_t i = 0; i < rules.size(); ++i) {
+      Column& column = columns[i];
+      if (rules[i].layout != kFixed) {
+        nb::object values = take_values(column, rules[i].kind);
+        arrays[i] = nb::make_tuple(values, array_of(column.splits), array_of(column.list_splits));
+      } else if (rules[i].kind == kBytes) {
+        store_strings(strings[i].data(), strings[i].size(), arrays[i]);
+      }
+      result[names_[i]] = arrays[i];
+    }
+    return result;
+  }
+
+ private:
+  std::vector<Rule> read_rules(nb::list rules) {
+    std::vector<Rule> read;
+    for (nb::handle rule : rules) {
+      names_.push_back(rule[0]);
+      blank_[names_.back()] = nb::none();
+      shapes_.push_back(nb::cast<nb::tuple>(rule[4]));
+      size_t width = 1;
+      for (nb::handle axis : shapes_.back()) {
+        if (__builtin_mul_overflow(width, nb::cast<size_t>(axis), &width)) throw nb::value_error("shape is too large");
+      }
+      Rule& added = read.emplace_back();
+      added.key = view_of(nb::cast<nb::bytes>(rule[1]));
+      added.kind = static_cast<Kind>(nb::cast<unsigned>(rule[2]));
+      added.layout = static_cast<Layout>(nb::cast<unsigned>(rule[3]));
+      added.width = width;
+      if (!rule[5].is_none()) added.fallback = view_of(nb::cast<nb::bytes>(rule[5]));
+    }
+    return read;
+  }
+
+  nb::object value_of(size_t i, Bytes message) const {
+    const Rule& rule = parser_.rules()[i];
+    if (rule.layout == kFixed && !PyTuple_GET_SIZE(shapes_[i].ptr())) {
+      if (rule.kind == kBytes) {
+        Bytes string;
+        parser_.decode_fixed(i, message, &string);
+        return bytes_of(string);
+      }
+      auto* type = reinterpret_cast<PyTypeObject*>(python.scalar_types[rule.kind].ptr());
+      nb::object scalar = owned(PyObject_New(PyObject, type));
+      parser_.decode_fixed(i, message, value_of_scalar(scalar.ptr()));
+      return scalar;
+    }
+    const Feature feature = parser_.checked(i, message);
+    if (rule.layout == kRagged) return array_of(feature, rule.kind, ragged_row_type_, nb::int_(feature.count));
+    if (rule.layout == kFixed) return array_of(feature, rule.kind, python.ndarray, shapes_[i]);
+    return array_of(feature, rule.kind, python.ndarray, nb::make_tuple(feature.count / rule.width) + shapes_[i]);
+  }
+
+  std::vector<nb::object> names_;
+  std::vector<nb::tuple> shapes_;
+  nb::dict blank_;  // Copying a dict that has the keys is faster than growing one.
+  nb::object ragged_row_type_;
+  Parser parser_;
+};
+
+nb::list read_entries(nb::bytes record, unsigned section) {
+  nb::list entries;
+  for_each_entry(view_of(record), static_cast<Section>(section), [&](Entry entry, size_t size) {
+    entries.append(nb::make_tuple(bytes_of(entry.key), bytes_of(entry.value), size));
+  });
+  return entries;
+}
+
+nb::tuple read_feature(nb::bytes message) {
+  const Feature feature(view_of(message));
+  if (feature.kind == kNoKind) return nb::make_tuple(nb::none(), 0);
+  return nb::make_tuple(array_of(feature, feature.kind, python.ndarray, nb::int_(feature.count)), feature.payload);
+}
+
+nb::list read_fields(nb::bytes message) {
+  nb::list fields;
+  for (Bytes rest = view_of(message); !rest.empty();) {
+    const wire::Field field = wire::take_field(rest);
+    fields.append(nb::make_tuple(field.number, field.type == wire::kDelimited, bytes_of(field.bytes)));
+  }
+  return fields;
+}
+
+nb::object read_varints(nb::bytes packed) {
+  nb::object array = python.ndarray(wire::count_varints(view_of(packed)), python.dtypes[kInt64]);
+  wire::decode_varints(view_of(packed), static_cast<int64_t*>(data_of(array)));
+  return array;
+}
+
+bool holds_exactly(nb::handle mapping, nb::tuple items) {
+  if (!PyDict_Check(mapping.ptr()) || 2 * PyDict_GET_SIZE(mapping.ptr()) != PyTuple_GET_SIZE(items.ptr())) return false;
+  PyObject *key, *value;
+  for (Py_ssize_t position = 0, i = 0; PyDict_Next(mapping.ptr(), &position, &key, &value); i += 2) {
+    if (key != PyTuple_GET_ITEM(items.ptr(), i) || value != PyTuple_GET_ITEM(items.ptr(), i + 1)) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+void bind_example(nb::module_& module) {
+  const nb::module_ numpy = nb::module_::import_("numpy");
+  python.ndarray = nb::object(numpy.attr("ndarray")).release();
+  for (const auto& [kind, name] : {std::pair{kBytes, "object_"}, {kFloat, "float32"}, {kInt64, "int64"}}) {
+    python.scalar_types[kind] = nb::object(numpy.attr(name)).release();
+    python.dtypes[kind] = numpy.attr("dtype")(python.scalar_types[kind]).release();
+  }
+
+  python.mismatch = owned(PyErr_NewException("feedline._native.example.Mismatch", nullptr, nullptr)).release();
+  module.attr("Mismatch") = python.mismatch;
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Mismatch& mismatch) {
+      PyErr_SetObject(python.mismatch.ptr(), nb::make_tuple(mismatch.record, mismatch.rule).ptr());
+    }
+  });
+
+  nb::class_<BoundParser>(module, "Parser")
+      .def(nb::init<nb::list, unsigned, nb::object>())
+      .def("parse_one", &BoundParser::parse_one, nb::arg().none())
+      .def("parse_batch", &BoundParser::parse_batch);
+  module.def("read_entries", read_entries);
+  module.def("read_feature", read_feature);
+  module.def("read_fields", read_fields);
+  module.def("read_varints", read_varints);
+  module.def("holds_exactly", holds_exactly);
+  bind_example_encoder(module);
+  bind_stack(module);
+}
+
 }  // namespace feedline

@@ -1,0 +1,79 @@
+#include <nanobind/ndarray.h>
+
+#include "example_encoder.h"
+#include "example_numpy.h"
+
+namespace feedline {
+namespace {
+
+using namespace example;
+using Numbers = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+using Splits = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+// Keeps what sources point into alive while the GIL is released.
+class Lender {
+ public:
+  // A column is (key, values, splits).
+  Source borrow(nb::handle column) {
+    Source source{view_of(keep(nb::cast<nb::bytes>(column[0]))), kNoKind, nullptr, 0, {}};
+    const nb::object values = column[1], splits = column[2];
+    if (nb::isinstance<nb::list>(values)) {
+      auto& strings = strings_.emplace_back();
+      for (nb::handle value : values) strings.push_back(view_of(keep(nb::cast<nb::bytes>(value))));
+      source.kind = kBytes;
+      source.values = strings.data();
+      source.count = strings.size();
+    } else if (!values.is_none()) {
+      const Numbers& numbers = numbers_.emplace_back(nb::cast<Numbers>(values, false));
+      source.kind = numbers.dtype() == nb::dtype<float>() ? kFloat : kInt64;
+      if (source.kind == kInt64 && numbers.dtype() != nb::dtype<int64_t>())
+        throw nb::type_error("not float32 or int64");
+      source.values = numbers.data();
+      source.count = numbers.size();
+    }
+    if (!splits.is_none()) {
+      const auto offsets = nb::cast<Splits>(splits);
+      source.splits.assign(offsets.data(), offsets.data() + offsets.size());
+    }
+    return source;
+  }
+
+ private:
+  nb::handle keep(nb::object object) { return objects_.emplace_back(std::move(object)); }
+
+  std::vector<nb::object> objects_;
+  std::vector<Numbers> numbers_;
+  std::vector<std::vector<Bytes>> strings_;
+};
+
+template <typename Encode>
+nb::list encoded(size_t rows, Encode encode) {
+  Messages messages;
+  {
+    // Taking the GIL back can cost far more than one row does.
+    std::optional<nb::gil_scoped_release> released;
+    if (rows > 1) released.emplace();
+    messages = encode();
+  }
+  nb::list result;
+  for (const Bytes message : messages.items) result.append(bytes_of(message));
+  return result;
+}
+
+}  // namespace
+
+void bind_example_encoder(nb::module_& module) {
+  module.def("encode_examples", [](nb::list columns, size_t rows) {
+    Lender lender;
+    std::vector<Source> sources;
+    for (nb::handle column : columns) sources.push_back(lender.borrow(column));
+    return encoded(rows, [&] { return encode_examples(sources, rows); });
+  });
+  module.def("encode_features", [](nb::tuple column, size_t rows) {
+    Lender lender;
+    const Source source = lender.borrow(column);
+    return encoded(rows, [&] { return encode_features(source, rows); });
+  });
+}
+
+}  // namespace feedline

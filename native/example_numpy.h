@@ -1,0 +1,36 @@
+// NumPy arrays and scalars for the bindings, with no need of NumPy's headers at build time.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string_view>
+
+namespace feedline {
+
+namespace nb = nanobind;
+
+// Takes a new reference from the C API, where null means that an exception is set.
+inline nb::object owned(PyObject* object) {
+  if (!object) throw nb::python_error();
+  return nb::steal(object);
+}
+
+inline std::string_view view_of(nb::handle bytes) {
+  return {PyBytes_AS_STRING(bytes.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(bytes.ptr()))};
+}
+
+inline nb::object bytes_of(std::string_view view) { return owned(PyBytes_FromStringAndSize(view.data(), view.size())); }
+
+// The memory of a contiguous array that nobody else can resize, which lasts as long as the array does.
+inline void* data_of(nb::handle array) {
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_WRITABLE)) throw nb::python_error();
+  void* data = buffer.buf;
+  PyBuffer_Release(&buffer);
+  return data;
+}
+
+// A numeric scalar's value follows its object header: NumPy's ABI fixes that, for PyArrayScalar_VAL.
+inline char* value_of_scalar(PyObject* scalar) { return reinterpret_cast<char*>(scalar) + sizeof(PyObject); }
+
+}  // namespace feedline

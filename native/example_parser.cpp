@@ -1,0 +1,88 @@
+#include "example_parser.h"
+
+namespace feedline::example {
+namespace {
+
+// Shuffled records lie anywhere in memory.
+void prefetch(Bytes record) {
+  for (size_t i = 0; i < std::min<size_t>(record.size(), 1024); i += 64) __builtin_prefetch(record.data() + i);
+}
+
+void decode_all(const std::vector<Feature>& features, Kind kind, Column& column) {
+  column.splits.assign(1, 0);
+  for (const Feature& feature : features) column.splits.push_back(column.splits.back() + feature.count);
+  column.values.reset(new char[column.splits.back() * value_size(kind)]);
+  for (size_t i = 0; i < features.size(); ++i) {
+    features[i].decode(column.values.get() + column.splits[i] * value_size(kind));
+  }
+}
+
+}  // namespace
+
+Parser::Parser(std::vector<Rule> rules, Section section)
+    : rules_(std::move(rules)), section_(section), keys_(rules_.size()) {
+  for (const Rule& rule : rules_) {
+    if (rule.kind == kNoKind || rule.kind > kInt64 || rule.layout > kStepped ||
+        (rule.layout == kStepped && !rule.width) || (rule.layout == kFixed && section != kFeatures)) {
+      throw std::invalid_argument("the rule for " + rule.key + " cannot be followed");
+    }
+    slot_of_.push_back(keys_.add(rule.key));
+  }
+}
+
+void Parser::locate(Bytes record, std::vector<Slot>& slots) const {
+  slots.assign(keys_.size(), Slot{});
+  const char* limit = record.data() + record.size();
+  for_each_entry(record, section_, [&, first = slots.data()](Entry entry, size_t) {
+    Slot& slot = first[keys_.find(entry.key, limit)];
+    slot.last = entry.value;
+    if (!entry.value.empty()) slot.last_filled = entry.value;
+  });
+}
+
+Feature Parser::checked(size_t index, Bytes message) const {
+  const Rule& rule = rules_[index];
+  const Feature feature(message);
+  const bool exact = rule.layout == kFixed || section_ == kFeatureLists;
+  const bool fits = rule.layout == kRagged || (exact ? feature.count == rule.width : feature.count % rule.width == 0);
+  if (!fits || (feature.kind != rule.kind && feature.kind != kNoKind)) throw wire::Malformed();
+  return feature;
+}
+
+void Parser::parse(std::span<const Bytes> records, std::span<Column> columns) const {
+  // Features whose lengths vary are checked in record order, and decoded once their total is known.
+  std::vector<std::vector<Feature>> deferred(rules_.size());
+  std::vector<Slot> slots;
+  if (section_ == kFeatureLists) {
+    for (Column& column : columns) column.list_splits.assign(1, 0);
+  }
+  for (size_t row = 0; row < records.size(); ++row) {
+    if (row + 2 < records.size()) prefetch(records[row + 2]);
+    try {
+      locate(records[row], slots);
+    } catch (const wire::Malformed&) {
+      throw Mismatch{row, std::nullopt};
+    }
+    for (size_t i = 0, count = rules_.size(); i < count; ++i) {
+      try {
+        const Rule& rule = rules_[i];
+        const Bytes message = message_of(i, slots);
+        if (rule.layout == kFixed) {
+          decode_fixed(i, message, static_cast<char*>(columns[i].fixed) + row * rule.width * value_size(rule.kind));
+        } else if (section_ == kFeatures) {
+          deferred[i].push_back(checked(i, message));
+        } else {
+          for_each_message(message, 1, [&](Bytes step) { deferred[i].push_back(checked(i, step)); });
+          columns[i].list_splits.push_back(deferred[i].size());
+        }
+      } catch (const wire::Malformed&) {
+        throw Mismatch{row, i};
+      }
+    }
+  }
+  for (size_t i = 0; i < rules_.size(); ++i) {
+    if (rules_[i].layout != kFixed) decode_all(deferred[i], rules_[i].kind, columns[i]);
+  }
+}
+
+}  // namespace feedline::example

@@ -1,0 +1,102 @@
+// Stacks dicts of scalars into columns. Every step reads a Python object, so the GIL is held.
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <vector>
+
+#include "example_numpy.h"
+
+namespace feedline {
+namespace {
+
+struct Stack {
+  nb::object key, type, dtype;
+  size_t item_size;
+  char* data = nullptr;
+};
+
+template <typename T>
+void put(const Stack& stack, size_t row, T value) {
+  std::memcpy(stack.data + row * sizeof value, &value, sizeof value);
+}
+
+template <size_t Size>
+void copy_scalar(const Stack& stack, size_t row, PyObject* scalar) {
+  std::memcpy(stack.data + row * Size, value_of_scalar(scalar), Size);
+}
+
+// False if the value is of another type than the column, or beyond its range.
+bool store(const Stack& stack, size_t row, PyObject* value) {
+  const PyTypeObject* type = Py_TYPE(value);
+  if (reinterpret_cast<const PyObject*>(type) != stack.type.ptr()) return false;
+  if (type == &PyLong_Type) {
+    int overflow;
+    put<int64_t>(stack, row, PyLong_AsLongLongAndOverflow(value, &overflow));
+    return !overflow;
+  }
+  if (type == &PyFloat_Type) {
+    const double wide = PyFloat_AS_DOUBLE(value);
+    put(stack, row, static_cast<float>(wide));
+    return std::isinf(static_cast<float>(wide)) == std::isinf(wide);
+  }
+  if (type == &PyBool_Type) {
+    put(stack, row, value == Py_True);
+  } else if (stack.item_size == 8) {
+    copy_scalar<8>(stack, row, value);
+  } else if (stack.item_size == 4) {
+    copy_scalar<4>(stack, row, value);
+  } else {
+    std::memcpy(stack.data + row * stack.item_size, value_of_scalar(value), stack.item_size);
+  }
+  return true;
+}
+
+// `dtypes` maps each type that may be stacked to its column's dtype.
+nb::object stack_scalar_dicts(nb::list rows, nb::dict dtypes) {
+  const size_t count = rows.size();
+  if (!count || !PyDict_CheckExact(PyList_GET_ITEM(rows.ptr(), 0))) return nb::none();
+  std::vector<Stack> stacks;
+  PyObject *key, *value;
+  const nb::object first = rows[0];
+  for (Py_ssize_t position = 0; PyDict_Next(first.ptr(), &position, &key, &value);) {
+    const nb::handle type = nb::handle(value).type();
+    PyObject* dtype = PyDict_GetItem(dtypes.ptr(), type.ptr());
+    if (!dtype || !PyUnicode_CheckExact(key)) return nb::none();
+    stacks.push_back({nb::borrow(key), nb::borrow(type), nb::borrow(dtype), 0});
+  }
+
+  const nb::object empty = nb::module_::import_("numpy").attr("empty");
+  nb::dict columns, places;
+  for (Stack& stack : stacks) {
+    const nb::object column = empty(count, stack.dtype);
+    stack.item_size = nb::cast<size_t>(stack.dtype.attr("itemsize"));
+    stack.data = static_cast<char*>(data_of(column));
+    columns[stack.key] = column;
+    places[stack.key] = &stack - stacks.data();
+  }
+
+  // No Python code runs from here on, so the rows cannot change.
+  if (rows.size() != count) return nb::none();
+  for (size_t row = 0; row < count; ++row) {
+    PyObject* dict = PyList_GET_ITEM(rows.ptr(), row);
+    if (!PyDict_CheckExact(dict) || static_cast<size_t>(PyDict_GET_SIZE(dict)) != stacks.size()) return nb::none();
+    Py_ssize_t position = 0;
+    for (const Stack& expected : stacks) {
+      PyDict_Next(dict, &position, &key, &value);
+      const Stack* stack = &expected;
+      if (key != expected.key.ptr()) {
+        PyObject* place = PyUnicode_CheckExact(key) ? PyDict_GetItem(places.ptr(), key) : nullptr;
+        if (!place) return nb::none();
+        stack = &stacks[PyLong_AsSize_t(place)];
+      }
+      if (!store(*stack, row, value)) return nb::none();
+    }
+  }
+  return columns;
+}
+
+}  // namespace
+
+void bind_stack(nb::module_& module) { module.def("stack_scalar_dicts", stack_scalar_dicts); }
+
+}  // namespace feedline

@@ -1,0 +1,166 @@
+// The protocol buffer wire format.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <stdexcept>
+#include <string_view>
+
+namespace feedline::wire {
+
+static_assert(std::endian::native == std::endian::little, "words are loaded in the wire's byte order");
+
+using Bytes = std::string_view;
+
+struct Malformed : std::invalid_argument {
+  Malformed() : std::invalid_argument("not a valid protocol buffer") {}
+};
+
+enum Type : unsigned { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
+
+constexpr size_t kLongestVarint = 10;
+constexpr uint64_t kHighBits = 0x8080808080808080;
+
+constexpr uint8_t tag(unsigned number, Type type = kDelimited) { return static_cast<uint8_t>(number << 3 | type); }
+
+template <typename T>
+T load(const char* from) {
+  T value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+// The first `count` bytes of a word, for a count from 1 to 8.
+inline uint64_t low_bytes(uint64_t word, size_t count) { return word & (~uint64_t{0} >> (64 - 8 * count)); }
+
+// The value of the varint that `word` holds, with zeros after it.
+inline uint64_t squeeze(uint64_t word) {
+  word = (word & 0x007f007f007f007f) | (word & 0x7f007f007f007f00) >> 1;
+  word = (word & 0x00003fff00003fff) | (word & 0x3fff00003fff0000) >> 2;
+  return (word & 0x000000000fffffff) | (word & 0x0fffffff00000000) >> 4;
+}
+
+inline uint64_t take_varint(Bytes& rest) {
+  uint64_t value = 0;
+  for (size_t i = 0; i < rest.size() && i < kLongestVarint; ++i) {
+    const uint64_t byte = static_cast<uint8_t>(rest[i]);
+    value |= (byte & 0x7f) << (7 * i);
+    if (byte < 0x80) {
+      rest.remove_prefix(i + 1);
+      return value;
+    }
+  }
+  throw Malformed();
+}
+
+inline Bytes take_bytes(Bytes& rest, uint64_t count) {
+  if (count > rest.size()) throw Malformed();
+  const Bytes taken(rest.data(), count);
+  rest.remove_prefix(count);
+  return taken;
+}
+
+struct Field {
+  uint64_t number;
+  Type type;
+  Bytes bytes;  // What follows the tag and any length: a varint is left encoded.
+
+  bool is_message(uint64_t expected) const { return number == expected && type == kDelimited; }
+};
+
+inline Field take_field(Bytes& rest) {
+  const uint64_t key = take_varint(rest);
+  if (key < 8 || key > UINT32_MAX) throw Malformed();
+  const auto type = static_cast<Type>(key & 7);
+  uint64_t size;
+  if (type == kDelimited) {
+    size = take_varint(rest);
+  } else if (type == kVarint) {
+    Bytes after = rest;
+    take_varint(after);
+    size = rest.size() - after.size();
+  } else if (type == kFixed32 || type == kFixed64) {
+    size = type == kFixed32 ? 4 : 8;
+  } else {
+    throw Malformed();
+  }
+  return {key >> 3, type, take_bytes(rest, size)};
+}
+
+// Counts packed varints, and checks that each is whole and no longer than a varint can be.
+inline size_t count_varints(Bytes packed) {
+  size_t count = 0, unfinished = 0, i = 0;
+  for (; i + 8 <= packed.size(); i += 8) {
+    const uint64_t ends = ~load<uint64_t>(packed.data() + i) & kHighBits;
+    unfinished += std::countr_zero(ends) / 8;
+    if (unfinished >= kLongestVarint) throw Malformed();
+    if (ends) unfinished = std::countl_zero(ends) / 8;
+    count += (ends >> 7) * 0x0101010101010101 >> 56;
+  }
+  for (; i < packed.size(); ++i) {
+    const bool ends = static_cast<uint8_t>(packed[i]) < 0x80;
+    unfinished = ends ? 0 : unfinished + 1;
+    if (unfinished >= kLongestVarint) throw Malformed();
+    count += ends;
+  }
+  if (unfinished) throw Malformed();
+  return count;
+}
+
+// Decodes what `count_varints` accepted, and returns the end of the output. The ends of the varints in 64 bytes are
+// found at once, so that no branch depends on a value's length and no value waits for the one before it.
+inline int64_t* decode_varints(Bytes packed, int64_t* out) {
+  while (packed.size() >= 8) {
+    const size_t words = std::min<size_t>(8, packed.size() / 8 - 1);
+    uint64_t ends = 0;
+    for (size_t i = 0; i < words; ++i) {
+      ends |= ((~load<uint64_t>(packed.data() + 8 * i) & kHighBits) * 0x0002040810204081 >> 56) << (8 * i);
+    }
+    if (!ends) break;
+    size_t start = 0;
+    for (; ends; ends &= ends - 1) {
+      const size_t stop = std::countr_zero(ends) + 1;
+      if (stop - start <= 8) [[likely]] {
+        *out++ = squeeze(low_bytes(load<uint64_t>(packed.data() + start), stop - start));
+      } else {
+        Bytes varint(packed.data() + start, stop - start);
+        *out++ = take_varint(varint);
+      }
+      start = stop;
+    }
+    packed.remove_prefix(start);
+  }
+  while (!packed.empty()) *out++ = take_varint(packed);
+  return out;
+}
+
+inline size_t varint_size(uint64_t value) { return (std::bit_width(value | 1) * 9 + 64) / 64; }
+
+inline size_t delimited_size(size_t payload) { return 1 + (payload < 0x80 ? 1 : varint_size(payload)) + payload; }
+
+inline char* put_varint(char* out, uint64_t value) {
+  for (; value >= 0x80; value >>= 7) *out++ = static_cast<char>(value | 0x80);
+  *out++ = static_cast<char>(value);
+  return out;
+}
+
+// For values whose lengths cannot be predicted. It needs room for the longest varint, whatever the value.
+inline char* put_varint_with_slack(char* out, uint64_t value) {
+  if (value >> 56) return put_varint(out, value);
+  const size_t size = varint_size(value);
+  value = (value & 0x000000000fffffff) | (value & 0x00fffffff0000000) << 4;
+  value = (value & 0x00003fff00003fff) | (value & 0x0fffc0000fffc000) << 2;
+  value = (value & 0x007f007f007f007f) | (value & 0x3f803f803f803f80) << 1;
+  value |= low_bytes(kHighBits, size) >> 8;
+  std::memcpy(out, &value, sizeof value);
+  return out + size;
+}
+
+inline char* put_header(char* out, unsigned number, size_t payload) {
+  *out++ = static_cast<char>(tag(number));
+  return put_varint(out, payload);
+}
+
+}  // namespace feedline::wire

@@ -1,0 +1,25 @@
+"""The fast way to batch the commonest rows: flat dicts of numbers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from feedline._native import example as kernels
+from feedline.core.ragged import Array
+from feedline.core.spec import PYTHON_DTYPES
+
+_DTYPES: dict[type, np.dtype[Any]] = {
+    **{dtype.type: dtype for dtype in map(np.dtype, "?bhilqBHILQefdFD")},
+    **{kind: PYTHON_DTYPES[kind] for kind in (bool, int, float)},
+}
+
+
+def stack_scalar_dicts(rows: list[Any]) -> dict[str, Array] | None:
+    """The columns of plain dicts that have the same `str` keys and one type of number under each. Otherwise None.
+
+    >>> stack_scalar_dicts([{"x": 1}, {"x": 2}])
+    {'x': array([1, 2])}
+    """
+    return kernels.stack_scalar_dicts(rows, _DTYPES)
