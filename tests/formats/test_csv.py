@@ -1,0 +1,247 @@
+import csv
+import gzip
+import io
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from feedline.formats import csv_records
+from feedline.formats.csv import CsvFormat
+from tests.formats.tables_support import assert_resumes_everywhere, stream
+
+CLEAN = "name,zip,n,x\nAnn,007,1,1.5\nZoë,120,-2,\nBo,034,3000,1234.25\n"
+ROWS = [
+    {"name": "Ann", "zip": "007", "n": 1, "x": 1.5},
+    {"name": "Zoë", "zip": "120", "n": -2, "x": "nan"},
+    {"name": "Bo", "zip": "034", "n": 3000, "x": 1234.25},
+]
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture(scope="module")
+def save(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("csv")
+
+    def save(text, name="t.csv"):
+        (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return str(folder / name)
+
+    return save
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(csv_records, "BLOCK_BYTES", 32)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (CLEAN, {}),
+        ("\ufeff" + CLEAN, {}),
+        (CLEAN.rstrip(), {}),
+        (CLEAN.replace("\n", "\r\n"), {}),
+        (CLEAN.replace("\n", "\r"), {}),
+        (CLEAN.replace(",", "\t"), {}),
+        (CLEAN.replace(",", "|"), {}),
+        (CLEAN.replace(",", ", ").replace("Bo", ' "Bo" '), {}),
+        (CLEAN.replace("name,zip,", " name , zip,").replace("-2", " \N{MINUS SIGN}2 "), {}),
+        (CLEAN.replace("\n", ",\n"), {}),
+        (CLEAN.replace("\n", ",\n").replace("x,", "x"), {}),
+        (CLEAN.replace("\n", "\n\n,,,\n  \n"), {}),
+        ("".join('"' + line.replace(",", '","') + '"\n' for line in [*CLEAN.split(), ",,,"]), {}),
+        ("Sales, 2024\n\n" + CLEAN, {}),
+        ("Sales,,,\nExported,today,,\n,,,\n" + CLEAN, {}),
+        ("sep=;\n" + GERMAN, {}),
+        ("Umsatz, 2024\n" + GERMAN, {}),
+        (GERMAN.replace("3000", "3.000").replace("1234", "1.234"), {}),
+        (GERMAN.replace("1234", "1\xa0234"), {"thousands": " "}),
+        (CLEAN.replace("1234.25", '"1,234.25"'), {}),
+        (CLEAN.replace("-2,", "-2,N/A"), {}),
+        (CLEAN.replace("-2,", "-2,?"), {"na_values": "?"}),
+        (CLEAN.replace("-2,", "-2"), {"pad_rows": True}),
+        (CLEAN + "Total,,2999,\n", {"total_row": True}),
+        ("a,b,c,d\n" + CLEAN, {"skip_rows": 1}),
+        (CLEAN, {"column_names": list(ROWS[0])}),
+        (CLEAN.partition("\n")[2], {"column_names": list(ROWS[0])}),
+        (CLEAN.replace("name", "who"), {"column_names": list(ROWS[0]), "header": True}),
+        (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+        (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+        (gzip.compress(CLEAN.encode()), {}),
+    ],
+)
+def test_tables_as_people_save_them_give_the_same_rows(save, text, options):
+    assert repr(stream(CsvFormat(**options), save(text))) == repr(ROWS)
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        (["1", "+2", str(2**63 - 1)], {}, [1, 2, 2**63 - 1]),
+        (["1", str(2**63)], {}, ["1", str(2**63)]),
+        (["1", str(2**64 - 1), "-0"], {"dtypes": {"x": "uint64"}}, [1, 2**64 - 1, 0]),
+        (["1", ""], {}, [1.0, "nan"]),
+        (["1", "", "NA"], {"fill": {"x": -1}}, [1, -1, -1]),
+        (["", str(2**53 + 1)], {}, [None, str(2**53 + 1)]),
+        (["1", "2.5e3", "-inf", ".5", "1e300"], {}, [1.0, 2500.0, -np.inf, 0.5, 1e300]),
+        (["007", "3.0"], {"dtypes": [int, "int8"]}, [7, 3]),
+        (["0x1F", "0x20"], {}, ["0x1F", "0x20"]),
+        (["TRUE", "false"], {}, [True, False]),
+        (["TRUE", ""], {"dtypes": {"x": float}}, [1.0, "nan"]),
+        (["NA", " b ", "", '5" disk'], {}, ["NA", " b ", None, '5" disk']),
+        ([" b ", ""], {"strip": True, "fill": {"x": ""}}, ["b", ""]),
+        (["1", "é"], {"dtypes": {"x": bytes}}, [b"1", "é".encode()]),
+        (['"a'], {"quotechar": None}, ['"a']),
+        (["", ""], {}, ["nan", "nan"]),
+    ],
+)
+def test_types_and_missing_values(save, cells, options, expected):
+    path = save("k,x\n" + "".join(f"1,{cell}\n" for cell in cells))
+    assert repr([row["x"] for row in stream(CsvFormat(**options), path)]) == repr(expected)
+    assert all(
+        column.flags.writeable for block in CsvFormat(**options).read(path) for column in block.chunk.tree.values()
+    )
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        (b"x,1.5,a", ["column 'n'", "'x' is not a number", "dtypes={'n': str}"]),
+        (b"0x1,1.5,a", ["column 'n'", "not a number"]),
+        (b"1.5,1.5,a", ["column 'n'", "not a whole number", "dtypes={'n': float}"]),
+        (b",1.5,a", ["column 'n'", "missing", "fill={'n'"]),
+        (b"007,1.5,a", ["column 'n'", "leading zero"]),
+        (b"9223372036854775808,1.5,a", ["column 'n'", "does not fit int64"]),
+        (b"1,9007199254740993,a", ["column 'x'", "lose digits"]),
+        (b"1,1e999,a", ["column 'x'", "does not fit"]),
+        (b'1,"1,500",a', ["column 'x'", "thousands="]),
+        (b"1,1.5", ["2 cells", "pad_rows="]),
+        (b"1,1.5,a,b", ["4 cells", "delimiter="]),
+        (b'1,1.5,"a', ["not closed", "quotechar="]),
+        (b"1,1.5,\xe9", ["utf-8", "encoding="]),
+    ],
+)
+def test_a_late_fault_names_its_line_and_loses_one_row(save, small_blocks, row, words):
+    good = b'1,2.5,"two\r\nlines"\r\n\r\n'
+    path = save(b"n,x,t\n" + good * 4 + row + b"\n" + good * 2)
+    found = stream(CsvFormat(), path)
+    fault = found.pop(4)
+    assert found == [{"n": 1, "x": 2.5, "t": "two\r\nlines"}] * 6
+    assert str(fault).startswith(f"{path}, line 14")
+    assert [word for word in words if word not in str(fault)] == []
+    assert_resumes_everywhere(CsvFormat().resolved(path), path)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("a;b\n1;1,234\n", {}, "line 2, column 'b'.*decimal="),
+        ("a;b\n1;1.234\n", {}, "line 2, column 'b'.*decimal="),
+        ("a;b\n1.5;2,5\n", {}, "line 2, column 'b'.*decimal="),
+        ('a,b\n1,"1,5"\n', {}, "line 2, column 'b'.*decimal="),
+        ("a;b,c\n1;2,3\n", {}, "line 1.*delimiter="),
+        ("1,2.5,x\n3,4.5,y\n", {}, "line 1.*column_names="),
+        ("a,b\n1,2\n", {"column_names": ["c", "d"]}, "line 1.*header=True"),
+        ("a,b\nr1,1,2\nr2,3,4\n", {}, "line 1.*skip_rows=1.*column_names="),
+        ("a,a\n1,2\n", {}, "line 1.*called 'a'"),
+        ("a,b\n1,2\n3,4\n5,six\n", {}, "line 4, column 'b'.*dtypes="),
+        ("a,b\nx,2\nTotal,2\n", {}, "line 3.*total_row="),
+        ("a,b,\n" + "1,2,\n" * 9 + "1,2,3\n", {}, "line 11.*under no name"),
+        ("a,b\n1,2\n", {"dtypes": {"c": int}}, "no column 'c', which dtypes="),
+        ("a,b\n1,300\n", {"dtypes": "int8"}, "line 2, column 'b'.*does not fit int8"),
+        ("a,b\n1,\n", {"dtypes": int, "fill": {"b": 0.5}}, "fill= gives 0.5"),
+        (CLEAN.encode("utf-16"), {}, "line 1.*encoding="),
+        (CLEAN.encode("utf-16-le"), {}, "line 1.*encoding="),
+        (CLEAN, {"encoding": "ascii"}, "line 3.*encoding="),
+        (CLEAN, {"encoding": "utf-16"}, "encoding="),
+    ],
+)
+def test_what_is_ambiguous_or_wrong_names_the_way_out(save, small_blocks, text, options, message):
+    with pytest.raises(ValueError, match=message):
+        CsvFormat(**options).count([save(text)])
+
+
+@pytest.mark.parametrize(
+    "options", [{"delimiter": "::"}, {"decimal": "x"}, {"columns": "a"}, {"dtypes": complex}, {"fill": 0}]
+)
+def test_bad_options_are_refused_at_once(options):
+    with pytest.raises((TypeError, ValueError), match=f"{next(iter(options))}="):
+        CsvFormat(**options)
+
+
+def test_the_first_file_with_rows_fixes_columns_and_types(save):
+    empty = [save("", "0"), save("a,b\n", "1")]
+    form = CsvFormat().resolved(*empty, save("a,b\n007,1.5\n", "2"))
+    assert pickle.loads(pickle.dumps(form)) in {form}
+    assert form.count(empty) == 0
+    assert repr(stream(form, save("b;a\n2;3\n"))) == "[{'a': '3', 'b': 2.0}]"
+    with pytest.raises(ValueError, match="no column 'b'"):
+        stream(form, save("a,c\n1,2\n"))
+    wider = save("a,b,c\n1,2,3\n")
+    with pytest.raises(ValueError, match="'c' is not in the first file"):
+        stream(form, wider)
+    assert stream(CsvFormat(columns=["c"]), wider) == [{"c": 3}]
+
+
+def test_one_column_and_unnamed_columns(save):
+    assert stream(CsvFormat(), save('x\n1\n""\n\n3\n')) == [{"x": 1}, {"x": "nan"}, {"x": 3}]
+    assert stream(CsvFormat(), save(",x\n0,a\n")) == [{"column_0": 0, "x": "a"}]
+    assert stream(CsvFormat(header=False), save("1,a\n")) == [{"column_0": 1, "column_1": "a"}]
+
+
+@pytest.mark.parametrize(("encoding", "pack"), [("utf-8-sig", bytes), ("utf-16", bytes), ("utf-8", gzip.compress)])
+def test_resumes_at_every_row(save, small_blocks, encoding, pack):
+    text = "Title\nn,t\n" + "".join(f'{n},"{"é" * n}\n,"\r\n' for n in range(20))
+    path = save(pack(text.encode(encoding)))
+    assert [row["n"] for row in stream(CsvFormat(encoding=encoding), path)] == list(range(20))
+    assert_resumes_everywhere(CsvFormat(encoding=encoding).resolved(path), path)
+
+
+def test_rows_before_a_cut_in_the_gzip_stream_arrive(save):
+    packed = gzip.compress(("n\n" + "".join(f"{n}\n" for n in range(100_000))).encode())
+    found = []
+    with pytest.raises(OSError, match=r"t\.csv"):
+        for block in CsvFormat().read(save(packed[:-1000])):
+            found += block.chunk.tree["n"].tolist()
+    assert len(found) > 50_000 and found == list(range(len(found)))
+
+
+def test_an_endless_row_is_refused_and_an_endless_quote_loses_its_line(save, small_blocks, monkeypatch):
+    monkeypatch.setattr(csv_records, "MAX_RECORD_BYTES", 256)
+    with pytest.raises(ValueError, match="line 3: the row is longer than the limit"):
+        stream(CsvFormat(), save("a,b\n1,x\n2," + "x" * 999))
+    found = stream(CsvFormat(), save('a,b\n1,x\n2,"x\n' + "3,x\n" * 99))
+    assert [index for index, row in enumerate(found) if isinstance(row, Exception)] == [1] and len(found) == 101
+
+
+CELLS = st.text('a,"\n\r \0é\ufeff', max_size=6)
+
+
+@given(st.lists(st.tuples(CELLS.map("a{}".format), CELLS)), st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]))
+def test_reads_what_the_csv_module_writes(save, rows, quoting):
+    text = io.StringIO()
+    csv.writer(text, quoting=quoting).writerows([("x", "y"), *rows])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(csv_records, "BLOCK_BYTES", 16)
+        assert stream(CsvFormat(dtypes=str), save(text.getvalue())) == [{"x": x, "y": y or None} for x, y in rows]
+
+
+@settings(max_examples=300)
+@given(st.text('a,,""\n\n\r \0\ufeff', max_size=40), st.integers(1, 20))
+def test_any_text_reads_the_same_whatever_the_block_size(save, text, size):
+    form, path = CsvFormat(",", ["x", "y"], str, header=False, strip=False), save(text)
+    whole = repr(stream(form, path))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(csv_records, "BLOCK_BYTES", size)
+        assert repr(stream(form, path)) == whole
+
+
+@settings(max_examples=300)
+@given(st.text("0019.,+-eExnaif ", max_size=5), st.sampled_from(["1", "1.5", "1,5"]))
+def test_a_number_reads_the_same_beside_an_unusual_one(save, cell, first):
+    form = CsvFormat(";").resolved(save(f"k;x\nk;{first}\n"))
+    alone = stream(form, save(f"k;x\nk;{cell}\n"))[0]
+    assert repr(stream(form, save(f"k;x\nk;{cell}\nk; 1\n"))[0]) == repr(alone)
