@@ -1,0 +1,131 @@
+"""Turning rows into columns, where nothing about the elements is lost by it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from operator import attrgetter, itemgetter
+from typing import Any
+
+import numpy as np
+
+from feedline.core.chunk import Chunk, Columns, Rows, copy_arrays
+from feedline.core.ragged import Array, Ragged, VarLenArray, splits_of
+from feedline.core.structure import map_across, map_leaves, rebuild
+
+# What an object array may hold if it is to be a column.
+STRING_TYPES = frozenset({bytes, str, type(None)})
+_IMMUTABLE_TYPES = STRING_TYPES | {bool, int, float, complex}
+
+
+class _NotColumnarError(Exception):
+    pass
+
+
+def compact(chunks: Sequence[Chunk]) -> Chunk:
+    """The same elements as one chunk that shares no array with `chunks`: columns if they give back the same types.
+
+    >>> compact([Rows([(np.zeros(2), np.int32(1))]), Rows([(np.ones(2), np.int32(2))])]).tree[1]
+    array([1, 2], dtype=int32)
+    >>> compact([Rows([1, 2])]).items
+    [1, 2]
+    """
+    columns = join_columns(chunks)
+    if columns is not None:
+        return columns
+    rows = all_rows(chunks)
+    try:
+        return Columns(_stack(rows), len(rows))
+    except _NotColumnarError:
+        return Rows(_copy_leaf(rows))
+
+
+def all_rows(chunks: Sequence[Chunk]) -> list[Any]:
+    rows: list[Any] = []
+    for chunk in chunks:
+        rows += chunk.rows()
+    return rows
+
+
+def join_columns(chunks: Sequence[Chunk]) -> Columns | None:
+    """A copy of all `chunks` as one, if they are columns of one layout."""
+    columns = [chunk for chunk in chunks if isinstance(chunk, Columns)]
+    if not columns or len(columns) < len(chunks):
+        return None
+    layout = columns[0].layout()
+    if any(chunk.layout() != layout for chunk in columns[1:]):
+        return None
+    tree = map_across(lambda parts, path: join(parts), [chunk.tree for chunk in columns])
+    return Columns(tree, sum(map(len, columns)))
+
+
+def join(parts: Sequence[Any]) -> Any:
+    """Arrays or `Ragged` of one `row_layout`, end to end. Unlike NumPy's default, this keeps byte order and padding."""
+    if isinstance(parts[0], Ragged):
+        lengths = np.concatenate([part.row_lengths() for part in parts])
+        return Ragged.unchecked(join([part.values for part in parts]), splits_of(lengths))
+    return np.concatenate(parts, dtype=parts[0].dtype).view(np.ndarray)
+
+
+def row_layout(value: Any) -> Any:
+    """Equal for arrays or `Ragged` that differ only in length. `None` if there are no rows of NumPy's to join."""
+    if isinstance(value, Ragged):
+        inner = row_layout(value.values)
+        return inner and (Ragged, inner)
+    return (value.dtype, value.shape[1:]) if isinstance(value, np.ndarray) and value.ndim else None
+
+
+def object_array(items: Sequence[Any]) -> Array:
+    """One axis of `items`, even if they are sequences themselves."""
+    return np.fromiter(items, object, len(items))
+
+
+def _stack(values: Sequence[Any]) -> Any:
+    kinds = set(map(type, values))
+    if kinds and kinds <= STRING_TYPES:
+        return object_array(values)
+    kind, first = _only(kinds), values[0]
+    if kind is dict:
+        keys = _only(set(map(tuple, values)))
+        if not all(type(key) is str for key in keys):  # The keys 1, 1.0 and True are equal, yet not the same.
+            _only({tuple(map(type, value)) for value in values})
+        return {key: _stack(list(map(itemgetter(key), values))) for key in keys}
+    if kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
+        size = _only(set(map(len, values)))
+        return rebuild(first, [_stack(list(map(itemgetter(place), values))) for place in range(size)])
+    if kind is np.ndarray and first.ndim:
+        _only(set(map(attrgetter("dtype"), values)))
+        shape = _only(set(map(attrgetter("shape"), values)))
+        return _checked(join(values)).reshape(len(values), *shape)
+    if kind in (VarLenArray, Ragged) and _only(set(map(row_layout, values))):
+        return Ragged.unchecked(_checked(join(values)), splits_of(list(map(len, values))))
+    # NumPy's strings are left out because an array would drop their trailing NULs.
+    if issubclass(kind, np.generic) and not issubclass(kind, np.character) and first.dtype.type is kind:
+        return _checked(np.array(values, _only(set(map(attrgetter("dtype"), values)))))
+    raise _NotColumnarError
+
+
+def _only(found: set[Any]) -> Any:
+    if len(found) != 1:
+        raise _NotColumnarError
+    return found.pop()
+
+
+def _checked(column: Any) -> Any:
+    if isinstance(column, Ragged):
+        _checked(column.values)
+    elif column.dtype.hasobject and not set(map(type, column.flat)) <= STRING_TYPES:
+        raise _NotColumnarError
+    return column
+
+
+def _copy_leaf(leaf: Any) -> Any:
+    """Goes further than `copy_arrays`, which judges a list by its first item and does not look into object arrays."""
+    if type(leaf) in _IMMUTABLE_TYPES:
+        return leaf
+    if type(leaf) is list:
+        flat = set(map(type, leaf)) <= _IMMUTABLE_TYPES
+        return leaf.copy() if flat else [map_leaves(_copy_leaf, item) for item in leaf]
+    if type(leaf) is np.ndarray and leaf.dtype == object:
+        return object_array(_copy_leaf(leaf.ravel().tolist())).reshape(leaf.shape)
+    # A structured scalar is a view of the array that it came from.
+    return leaf.copy() if isinstance(leaf, np.void) else copy_arrays(leaf)
