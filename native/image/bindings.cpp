@@ -1,0 +1,99 @@
+// The only file of the image kernels that knows Python. Callers allocate the outputs.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
+
+#include <optional>
+
+#include "copy.h"
+#include "jpeg.h"
+#include "resize.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace feedline::image {
+namespace {
+
+template <class Byte>
+using Array = nb::ndarray<Byte, nb::ndim<3>, nb::device::cpu>;
+using Source = Array<const std::uint8_t>;
+using Target = Array<std::uint8_t>;
+using Corners = std::array<int, 4>;
+
+// Winning the GIL back can take milliseconds, so a copy of some microseconds keeps it.
+constexpr std::size_t kLargeCopy = 1 << 20;
+
+template <class Byte>
+View<Byte> view(const Array<Byte>& array) {
+  const std::size_t height = array.shape(0), width = array.shape(1), channels = array.shape(2);
+  if (array.size() == 0 || height > kMaxRowBytes || width * channels > kMaxRowBytes) {
+    throw std::invalid_argument("the array is empty, or has a side of over 2**30 bytes");
+  }
+  if ((channels > 1 && array.stride(2) != 1) || (width > 1 && array.stride(1) != static_cast<std::int64_t>(channels))) {
+    throw std::invalid_argument("the array's rows are not contiguous");
+  }
+  return {array.data(), static_cast<int>(height), static_cast<int>(width), static_cast<int>(channels), array.stride(0)};
+}
+
+Instructions instructions(bool portable) { return portable ? Instructions::portable : best_instructions(); }
+
+Resize job(Corners box, int reduction, Method method, bool antialias, bool portable) {
+  return {{box[0], box[1], box[2], box[3]}, reduction, {method, antialias}, instructions(portable)};
+}
+
+#ifdef FEEDLINE_JPEG
+std::string_view view(const nb::bytes& data) { return {data.c_str(), data.size()}; }
+
+void bind_jpeg(nb::module_& module) {
+  nb::exception<JpegError>(module, "JpegError", PyExc_ValueError);
+  module.def("jpeg_shape", [](const nb::bytes& data) {
+    const auto [height, width, channels] = jpeg_shape(view(data));
+    return nb::make_tuple(height, width, channels);
+  });
+  module.def("decode_jpeg", [](const nb::bytes& data, const Target& out, int y, int x) {
+    const auto bytes = view(data);
+    nb::gil_scoped_release released;
+    decode_jpeg(bytes, y, x, view(out));
+  });
+  module.def("resize_jpeg",
+             [](const nb::bytes& data, const Target& out, Corners box, int reduction, Method method, bool antialias) {
+               const auto bytes = view(data);
+               nb::gil_scoped_release released;
+               resize_jpeg(bytes, job(box, reduction, method, antialias, false), view(out));
+             });
+}
+#endif
+
+void bind(nb::module_& module) {
+  nb::enum_<Method>(module, "Method")
+      .value("nearest", Method::nearest)
+      .value("bilinear", Method::bilinear)
+      .value("bicubic", Method::bicubic);
+  module.def(
+      "resize",
+      [](const Source& source, const Target& out, Corners box, int reduction, Method method, bool antialias,
+         bool portable) {
+        nb::gil_scoped_release released;
+        resize(view(source), job(box, reduction, method, antialias, portable), view(out));
+      },
+      "source"_a.noconvert(), "out"_a.noconvert(), "box"_a, "reduction"_a, "method"_a, "antialias"_a,
+      "portable"_a = false);
+  module.def(
+      "copy",
+      [](const Source& source, const Target& out, bool mirror, bool portable) {
+        std::optional<nb::gil_scoped_release> released;
+        if (out.size() > kLargeCopy) released.emplace();
+        copy(view(source), view(out), mirror, instructions(portable));
+      },
+      "source"_a.noconvert(), "out"_a.noconvert(), "mirror"_a, "portable"_a = false);
+#ifdef FEEDLINE_JPEG
+  bind_jpeg(module);
+#endif
+  module.attr("HAS_JPEG") = nb::hasattr(module, "decode_jpeg");
+}
+
+}  // namespace
+}  // namespace feedline::image
+
+NB_MODULE(_image, module) { feedline::image::bind(module); }

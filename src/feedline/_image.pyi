@@ -1,0 +1,42 @@
+"""Image kernels. Arrays are uint8, height x width x channels, with contiguous rows; a box is (y, x, height, width)."""
+
+from enum import Enum
+
+import numpy as np
+from numpy.typing import NDArray
+
+HAS_JPEG: bool
+
+class Method(Enum):
+    nearest = 0
+    bilinear = 1
+    bicubic = 2
+
+def resize(
+    source: NDArray[np.uint8],
+    out: NDArray[np.uint8],
+    box: tuple[int, int, int, int],
+    reduction: int,
+    method: Method,
+    antialias: bool,
+    portable: bool = False,
+) -> None:
+    """Resamples `box`, measured in an image `reduction` times the size of `source`, to fill `out`."""
+
+def copy(source: NDArray[np.uint8], out: NDArray[np.uint8], mirror: bool, portable: bool = False) -> None: ...
+
+# The names below exist only if HAS_JPEG.
+
+class JpegError(ValueError): ...
+
+def jpeg_shape(data: bytes, /) -> tuple[int, int, int]: ...
+def decode_jpeg(data: bytes, out: NDArray[np.uint8], y: int, x: int, /) -> None: ...
+def resize_jpeg(
+    data: bytes,
+    out: NDArray[np.uint8],
+    box: tuple[int, int, int, int],
+    reduction: int,
+    method: Method,
+    antialias: bool,
+    /,
+) -> None: ...

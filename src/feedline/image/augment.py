@@ -1,0 +1,114 @@
+"""Random crops and flips. Given a tuple of images, such as `(image, mask)`, each applies one draw to them all.
+
+Every draw is one `rng.random()`: it is the Generator's cheapest, and unlike a draw of an array it keeps the GIL.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from feedline.core.structure import rebuild
+from feedline.image.codecs import as_array, open_image
+from feedline.image.geometry import as_method, as_size, room_for
+from feedline.image.source import Array, Box, Image, Pixels, Size, Source
+
+Images = Image | tuple[Image, ...]
+_Opened = TypeVar("_Opened", bound=Source)
+
+_ATTEMPTS = 10
+
+
+def random_crop(image: Images, size: Size | int, rng: np.random.Generator) -> Any:
+    """A region of `(height, width)`, at any position with equal chance. An int is a square.
+
+    >>> fl.image.random_crop(np.zeros((40, 60, 3), np.uint8), (32, 32), np.random.default_rng(0)).shape
+    (32, 32, 3)
+    """
+    sources = _open_all(image, open_image)
+    box = _placed(as_size(size), sources[0].size, rng)
+    return _like(image, [source.crop(box) for source in sources])
+
+
+def random_flip(image: Images, rng: np.random.Generator) -> Any:
+    """Swaps left and right half of the time.
+
+    >>> rng = np.random.default_rng(0)
+    >>> [fl.image.random_flip(np.array([[1, 2, 3]], np.uint8), rng).tolist() for _ in range(2)]
+    [[[1, 2, 3]], [[3, 2, 1]]]
+    """
+    sources = _open_all(image, _open_pixels)
+    mirror = rng.random() < 0.5
+    return _like(image, [source.crop((0, 0, *source.size), mirror) for source in sources])
+
+
+def random_resized_crop(
+    image: Images,
+    size: Size | int,
+    rng: np.random.Generator,
+    *,
+    scale: tuple[float, float] = (0.08, 1.0),
+    ratio: tuple[float, float] = (3 / 4, 4 / 3),
+    method: str | tuple[str, ...] = "bilinear",
+    antialias: bool = True,
+) -> Any:
+    """Resizes a random region to `(height, width)`. Pass a JPEG still encoded, and only that region is decoded.
+
+    The region's share of the area is uniform in `scale`, and its width over its height is log-uniform in `ratio`.
+    If ten draws do not fit, it is the largest central region within `ratio`.
+
+    >>> image, mask = np.zeros((40, 60, 3), np.uint8), np.zeros((40, 60), np.int32)
+    >>> rng = np.random.default_rng(0)
+    >>> image, mask = fl.image.random_resized_crop((image, mask), (8, 8), rng, method=("bilinear", "nearest"))
+    >>> image.shape, mask.shape
+    ((8, 8, 3), (8, 8))
+    """
+    if not (0 <= scale[0] <= scale[1] < math.inf and 0 < ratio[0] <= ratio[1] < math.inf):
+        raise ValueError(f"scale and ratio are each a positive (least, most), not {scale} and {ratio}.")
+    sources, size = _open_all(image, open_image), as_size(size)
+    methods = (method,) * len(sources) if isinstance(method, str) else method
+    if len(methods) != len(sources):
+        raise ValueError(f"Got {len(methods)} methods for {len(sources)} images. Give one in all, or one for each.")
+    box = _draw_box(sources[0].size, scale, ratio, rng)
+    antialias = bool(antialias)
+    return _like(
+        image, [source.resize(box, size, as_method(name), antialias) for source, name in zip(sources, methods)]
+    )
+
+
+def _draw_box(image: Size, scale: tuple[float, float], ratio: tuple[float, float], rng: np.random.Generator) -> Box:
+    rows, columns = image
+    for _ in range(_ATTEMPTS):
+        area = rows * columns * (scale[0] + (scale[1] - scale[0]) * rng.random())
+        aspect = ratio[0] * (ratio[1] / ratio[0]) ** rng.random()
+        height, width = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
+        if 0 < height <= rows and 0 < width <= columns:
+            return _placed((height, width), image, rng)
+    height, width = min(rows, round(columns / ratio[0]) or 1), min(columns, round(rows * ratio[1]) or 1)
+    return (rows - height) // 2, (columns - width) // 2, height, width
+
+
+def _placed(crop: Size, image: Size, rng: np.random.Generator) -> Box:
+    spare_rows, spare_columns = room_for(crop, image)
+    return int(rng.random() * (spare_rows + 1)), int(rng.random() * (spare_columns + 1)), *crop
+
+
+def _open_pixels(image: Image) -> Pixels:
+    return Pixels(as_array(image))
+
+
+def _open_all(images: Images, open_one: Callable[[Image], _Opened]) -> list[_Opened]:
+    if not isinstance(images, tuple):
+        return [open_one(images)]
+    sources = [open_one(image) for image in images]
+    sizes = [source.size for source in sources]
+    if len(set(sizes)) != 1:
+        raise ValueError(f"Images that share a draw need one (height, width), not {sizes}. Resize them first.")
+    return sources
+
+
+def _like(images: Images, results: list[Array]) -> Any:
+    return rebuild(images, results) if isinstance(images, tuple) else results[0]

@@ -1,0 +1,90 @@
+"""The files and labels of a folder that holds a folder for each class."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from feedline.core.errors import PipelineWarning
+from feedline.formats import files, remote
+
+_IMAGES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp")
+_OTHER_IMAGES = (".tif", ".tiff", ".heic", ".heif", ".avif", ".jxl", ".jp2", ".ppm", ".pgm")
+
+
+@dataclass(frozen=True, repr=False)
+class LabelledFiles:
+    """A sequence of `(bytes, label)` that reads each file when asked. A label is an index into `class_names`."""
+
+    class_names: list[str]
+    paths: list[str]
+    labels: list[int]
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> tuple[bytes, int]:
+        return files.read_file(self.paths[index]), self.labels[index]
+
+    def __feedline_fingerprint__(self) -> object:
+        return [[path, label, *stat] for path, label, stat in zip(self.paths, self.labels, files.stat_all(self.paths))]
+
+
+def list_directory(path: files.AnyPath) -> LabelledFiles:
+    """The images at any depth below each class folder, sorted by class and then by path. Reads no image."""
+    root = files.as_path(path)
+    if files.is_remote(root):
+        root = root.rstrip("/")
+        names = _list_remote(root)
+    else:
+        root = os.path.abspath(root)
+        names = list(_walk(root, "", frozenset()))
+    # A class with no images keeps its label, so that the same folders always give the same labels.
+    members = sorted(name.split("/", 1) for name in names if "/" in name)
+    class_names = sorted({folder for folder, _ in members})
+    images = [(folder, name) for folder, name in members if name.lower().endswith(_IMAGES)]
+    if not images:
+        raise FileNotFoundError(
+            f"Found no JPEG, PNG, WebP, GIF or BMP file in a class folder of {root!r}. "
+            "Give the folder above the classes, as in photos/cat/1.jpg and photos/dog/2.jpg."
+        )
+    if others := [f"{folder}/{name}" for folder, name in members if name.lower().endswith(_OTHER_IMAGES)]:
+        warnings.warn(
+            f"Left out {len(others):,} of the images in {root!r}, such as {others[0]!r}, whose format fl.image "
+            "cannot decode. Convert them to PNG or JPEG.",
+            PipelineWarning,
+            stacklevel=3,
+        )
+    labels = {name: label for label, name in enumerate(class_names)}
+    paths = [f"{root}/{folder}/{name}" for folder, name in images]
+    return LabelledFiles(class_names, paths, [labels[folder] for folder, _ in images])
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def _list_remote(root: str) -> list[str]:
+    from fsspec.core import strip_protocol
+
+    prefix = f"{strip_protocol(root)}/"
+    names = (strip_protocol(url).removeprefix(prefix) for url in remote.glob(f"{root}/**"))
+    return [name for name in names if not any(map(_is_hidden, name.split("/")))]
+
+
+def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
+    """Relative names, those of folders ending in a slash. A link back to a folder `above` would repeat its files."""
+    real = os.path.realpath(folder)
+    if real in above:
+        return
+    yield prefix
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if _is_hidden(entry.name):
+                continue
+            if entry.is_dir():
+                yield from _walk(entry.path, f"{prefix}{entry.name}/", above | {real})
+            else:
+                yield prefix + entry.name

@@ -1,0 +1,89 @@
+"""The formats that Pillow decodes: PNG, WebP, GIF, BMP, CMYK JPEG, and every JPEG if libjpeg-turbo is not linked."""
+
+from __future__ import annotations
+
+import io
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
+
+from feedline import _image
+from feedline.image.source import Array, Box, Pixels, Size, check_pixel_limit, dct_reduction, undecodable
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP")
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_FAILURES = (OSError, ValueError, SyntaxError, EOFError, IndexError, struct.error, Image.DecompressionBombError)
+_START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
+
+
+class PillowImage:
+    """An encoded image that is decoded whole. `channels` is what is stored."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        with self._errors():
+            self._header = _open(data)
+        self.size: Size = self._header.height, self._header.width
+        self.channels = len(self._header.getbands())
+        self._is_jpeg = isinstance(self._header, JpegImagePlugin.JpegImageFile)
+        check_pixel_limit(data, *self.size)
+
+    def crop(self, box: Box, channels: int = 3) -> Array:
+        return self._decode(channels, 1).crop(box)
+
+    def resize(self, box: Box, size: Size, method: _image.Method, antialias: bool) -> Array:
+        reduction = dct_reduction(box, size, method) if self._is_jpeg else 1
+        return self._decode(3, reduction).resize(box, size, method, antialias, reduction)
+
+    def orientation(self) -> object:
+        with self._errors():
+            return self._header.getexif().get(ExifTags.Base.Orientation)
+
+    def _decode(self, channels: int, reduction: int) -> Pixels:
+        with self._errors():
+            if self._header.format == "PNG":
+                _open(self._data).verify()  # Decoding alone skips the checksums.
+            image = _open(self._without_end_marker() if self._is_jpeg else self._data)
+            image.draft(_MODES.get(channels), (image.width // reduction, image.height // reduction))
+            return Pixels(np.atleast_3d(np.asarray(_converted(image, channels))))
+
+    def _without_end_marker(self) -> bytes:
+        """Pillow paints the rest grey when a scan meets the end marker early, but raises when it runs out of data."""
+        data = self._data
+        scan = data.rfind(_START_OF_SCAN)
+        end = data.find(_END_OF_IMAGE, scan)
+        one_scan = not self._header.info.get("progressive") and data[scan + 4 : scan + 5] == bytes([self.channels])
+        return data[:end] + bytes(8) if one_scan and end > 0 else data  # The decoder reads up to 8 bytes ahead.
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except UnidentifiedImageError:
+            raise undecodable(self._data, "it has no whole JPEG, PNG, WebP, GIF or BMP header") from None
+        except _FAILURES as error:
+            raise undecodable(self._data, error) from error
+
+
+def _open(data: bytes) -> Image.Image:
+    return Image.open(io.BytesIO(data), formats=_FORMATS)
+
+
+def _converted(image: Image.Image, channels: int) -> Image.Image:
+    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip. Pillow scales 16-bit colour itself.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode == "1":
+        image = image.convert("L")
+    elif channels and image.mode == "P" and "transparency" in image.info:
+        image = image.convert("RGBA")  # Pillow warns on any other way out of a palette with alpha.
+    mode = _MODES.get(channels, image.mode)
+    return image if mode == image.mode else image.convert(mode)
+
+
+def encode(array: Array, file_format: str, **options: object) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(array[..., 0] if array.shape[2] == 1 else array).save(file, file_format, **options)
+    return file.getvalue()

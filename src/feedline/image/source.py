@@ -1,0 +1,122 @@
+"""One interface over arrays and encoded images, so that each operation decodes no more than it needs."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline import _image
+
+Array = NDArray[Any]
+Encoded = bytes | bytearray | memoryview
+Image = Array | Encoded
+Size = tuple[int, int]
+Box = tuple[int, int, int, int]  # y, x, height, width
+
+MAX_PIXELS = 2**27
+
+
+class ImageError(ValueError):
+    """An image is cut, corrupt, too large or of an unknown format. `Dataset.ignore_errors` skips it.
+
+    >>> fl.image.decode(b"<html>")
+    Traceback (most recent call last):
+    feedline.image.source.ImageError: Cannot decode the image of 6 bytes that starts b'<html>': ...
+    """
+
+
+def undecodable(data: bytes, reason: object) -> ImageError:
+    return ImageError(
+        f"Cannot decode the image of {len(data):,} bytes that starts {data[:12]!r}: {str(reason).rstrip('.')}. "
+        "Replace the file, or skip such elements with ignore_errors()."
+    )
+
+
+def check_pixel_limit(data: bytes, height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise undecodable(data, f"{height} x {width} is over the limit of {MAX_PIXELS:,} pixels")
+
+
+class Source(Protocol):
+    """Boxes lie within `size`. Results are new, contiguous arrays."""
+
+    size: Size
+
+    def crop(self, box: Box) -> Array: ...
+
+    def resize(self, box: Box, size: Size, method: _image.Method, antialias: bool) -> Array: ...
+
+
+class Pixels:
+    """An array of height x width, with or without channels."""
+
+    def __init__(self, array: Array) -> None:
+        if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "buif":
+            raise ValueError(
+                "An image is encoded bytes or a numeric array of height x width [x channels], not an array of shape "
+                f"{array.shape} and dtype {array.dtype}. Apply image functions to single images, before batch()."
+            )
+        self._array = array
+        self.size: Size = array.shape[0], array.shape[1]
+
+    def crop(self, box: Box, mirror: bool = False) -> Array:
+        y, x, height, width = box
+        out = self._empty((height, width))
+        _image.copy(_as_bytes(self._array[y : y + height, x : x + width]), _as_bytes(out), mirror)
+        return out
+
+    def resize(self, box: Box, size: Size, method: _image.Method, antialias: bool, reduction: int = 1) -> Array:
+        if self._array.dtype != np.uint8 and method is not _image.Method.nearest:
+            raise TypeError(
+                f"method={method.name!r} resizes uint8 images, not {self._array.dtype}. "
+                "Resize before converting or normalizing, or use method='nearest' for a mask."
+            )
+        out = self._empty(size)
+        _image.resize(_as_bytes(self._array), _as_bytes(out), box, reduction, method, antialias)
+        return out
+
+    def _empty(self, size: Size) -> Array:
+        return np.empty(size + self._array.shape[2:], self._array.dtype)
+
+
+def _as_bytes(array: Array) -> Array:
+    """`array` as the kernels take it: each pixel's bytes are its channels. Copies only if rows are not contiguous."""
+    if not array[0].flags.c_contiguous:
+        array = np.ascontiguousarray(array)
+    if array.ndim == 2:
+        array = array[..., None]
+    return array if array.dtype == np.uint8 else array.view(np.uint8)
+
+
+def dct_reduction(box: Box, size: Size, method: _image.Method) -> int:
+    """How many times smaller a JPEG may be decoded while `box` still has at least the pixels of `size`."""
+    spare = 1 if method is _image.Method.nearest else min(box[2] // size[0], box[3] // size[1])
+    return 8 if spare >= 8 else 4 if spare >= 4 else 2 if spare >= 2 else 1
+
+
+class TurboJpeg:
+    """A JPEG that libjpeg-turbo decodes a region at a time. `channels` is what is stored."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        height, width, self.channels = self._call(_image.jpeg_shape)
+        check_pixel_limit(data, height, width)
+        self.size: Size = height, width
+
+    def crop(self, box: Box, channels: int = 3) -> Array:
+        out = np.empty((box[2], box[3], channels or self.channels), np.uint8)
+        self._call(_image.decode_jpeg, out, box[0], box[1])
+        return out
+
+    def resize(self, box: Box, size: Size, method: _image.Method, antialias: bool) -> Array:
+        out = np.empty((*size, 3), np.uint8)
+        self._call(_image.resize_jpeg, out, box, dct_reduction(box, size, method), method, antialias)
+        return out
+
+    def _call(self, kernel: Any, *arguments: Any) -> Any:
+        try:
+            return kernel(self._data, *arguments)
+        except _image.JpegError as error:
+            raise undecodable(self._data, error) from None

@@ -1,0 +1,48 @@
+"""From pixels to a model's input."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from feedline.image.codecs import as_array
+from feedline.image.source import Image
+
+
+def normalize(image: Image, mean: ArrayLike, std: ArrayLike, *, channels_first: bool = False) -> NDArray[np.float32]:
+    """`(image - mean) / std` in float32, for an image or a batch whose last axis is channels.
+
+    `mean` and `std` are each a number, or one for each channel. For a uint8 image they are fractions of 255 if none
+    exceeds 1, as in torchvision, and otherwise grey levels. `channels_first` moves the channels before the height.
+
+    >>> image = np.array([[[0], [255]]], np.uint8)
+    >>> fl.image.normalize(image, 0.5, 0.5).ravel().tolist(), fl.image.normalize(image, 127.5, 127.5).ravel().tolist()
+    ([-1.0, 1.0], [-1.0, 1.0])
+    """
+    array = as_array(image)
+    if array.ndim < 3 or array.dtype.kind not in "buif":
+        raise ValueError(
+            f"normalize takes [batch x] height x width x channels, not {array.dtype} of shape {array.shape}. "
+            "Decode images before batch(), and give a grey image its channel with image[..., None]."
+        )
+    *_, width, channels = array.shape
+    shift, spread = _per_channel("mean", mean, channels), _per_channel("std", std, channels)
+    if not (spread > 0).all():
+        raise ValueError(f"std must be positive, not {std!r}.")
+    if array.dtype == np.uint8 and shift.max() <= 1 and spread.max() <= 1:
+        shift, spread = shift * np.float32(255), spread * np.float32(255)
+    if channels_first:
+        array, shift, spread = np.moveaxis(array, -1, -3), shift[:, None, None], spread[:, None, None]
+    else:  # Statistics a row wide let NumPy's inner loop run along the row, not along three channels.
+        shift, spread = np.tile(shift, (width, 1)), np.tile(spread, (width, 1))
+    out: NDArray[np.float32] = array.astype(np.float32, order="C")
+    out -= shift
+    out /= spread
+    return out
+
+
+def _per_channel(name: str, values: ArrayLike, channels: int) -> NDArray[np.float32]:
+    array = np.asarray(values, np.float32).ravel()
+    if array.size not in (1, channels):
+        raise ValueError(f"{name} has {array.size} values, but the image has {channels} channels on its last axis.")
+    return np.broadcast_to(array, channels)
