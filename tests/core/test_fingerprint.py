@@ -116,6 +116,19 @@ def test_every_constant_of_a_program_counts(tmp_path):
     assert len(set(digests)) == len(numbers) + 1 > 20
 
 
+def test_an_installed_package_counts_by_version(tmp_path):
+    def installed(name, version, body):
+        site = tmp_path / f"site-{name}"
+        (site / f"tool-{version}.dist-info").mkdir(parents=True)
+        (site / f"tool-{version}.dist-info" / "METADATA").write_text(f"Name: tool\nVersion: {version}\n")
+        (site / "tool").mkdir()
+        (site / "tool" / "__init__.py").write_text(f"def work(): return {body}")
+        program = f"import sys; sys.path.append({str(site)!r}); from tool import work\n"
+        return run(tmp_path / name, program + "from feedline.core.fingerprint import *; print(fingerprint(work))")
+
+    assert installed("a", "1.0", 1) == installed("b", "1.0", 2) != installed("c", "2.0", 1)
+
+
 def test_different_values_differ():
     values = [
         *(None, 0, False, 0.0, -0.0, "0", b"0", bytearray(b"0"), 10**5000, np.int8(0), np.uint8(0), np.array(0, "i1")),

@@ -49,6 +49,7 @@ _CLASS_NOISE = frozenset(
         "__annotate__",
         "__annotate_func__",
         "__annotations_cache__",
+        "__classdictcell__",
         "__orig_bases__",
         "__parameters__",
         "__dataclass_params__",

@@ -23,7 +23,14 @@ def is_installed_file(path: str) -> bool:
     if not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep)):
         return True
     own_folder = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
-    return os.path.realpath(path).startswith((_standard_folder(), own_folder))
+    if os.path.realpath(path).startswith((_standard_folder(), own_folder)):
+        return True
+    import glob
+
+    # A package that was installed into some other folder has its installer's record beside it.
+    roots = [os.path.join(root, "") for root in sys.path if root]
+    packages = [root + path.removeprefix(root).partition(os.sep)[0] for root in roots if path.startswith(root)]
+    return any(glob.glob(glob.escape(package) + "-*.dist-info") for package in packages)
 
 
 def is_installed_module(module: ModuleType) -> bool:
