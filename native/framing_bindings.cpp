@@ -1,5 +1,166 @@
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+
+#include "framing_gather.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
 
 namespace feedline {
-void bind_framing(nanobind::module_&) {}
+namespace {
+
+using namespace framing;
+using Integers = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+// Holds an object's contiguous memory in place, also while the GIL is released.
+class Pinned {
+ public:
+  explicit Pinned(nb::handle object, int flags = PyBUF_SIMPLE) {
+    if (PyObject_GetBuffer(object.ptr(), &view_, flags)) throw nb::python_error();
+  }
+  Pinned(const Pinned&) = delete;
+  ~Pinned() { PyBuffer_Release(&view_); }
+
+  ByteView bytes() const { return {static_cast<const uint8_t*>(view_.buf), static_cast<size_t>(view_.len)}; }
+
+ protected:
+  Py_buffer view_;
+};
+
+// A new NumPy array of objects, to be filled with `bytes`.
+class BytesColumn : Pinned {
+ public:
+  explicit BytesColumn(size_t count)
+      : Pinned(nb::module_::import_("numpy").attr("empty")(count, "O"), PyBUF_WRITABLE | PyBUF_FORMAT) {}
+
+  // Puts a `bytes` of `size` at `slot`, and returns its memory for the caller to fill.
+  uint8_t* allocate(size_t slot, size_t size) {
+    if (slot >= view_.len / sizeof(PyObject*)) throw nb::index_error("slot out of range");
+    PyObject*& item = static_cast<PyObject**>(view_.buf)[slot];
+    if (item != Py_None) throw nb::value_error("slot given twice");
+    PyObject* bytes = PyBytes_FromStringAndSize(nullptr, size);
+    if (!bytes) throw nb::python_error();
+    Py_SETREF(item, bytes);
+    return reinterpret_cast<uint8_t*>(PyBytes_AS_STRING(bytes));
+  }
+
+  nb::object array() const { return nb::borrow(view_.obj); }
+};
+
+template <typename Work>
+auto without_gil(Work work) {
+  nb::gil_scoped_release released;
+  return work();
+}
+
+template <uint32_t (*kernel)(ByteView, uint32_t)>
+uint32_t checksum(nb::handle buffer, uint32_t value) {
+  const Pinned data(buffer);
+  return without_gil([&] { return kernel(data.bytes(), value); });
+}
+
+nb::tuple scan_frames(nb::handle buffer, uint64_t max_length, bool check_payloads) {
+  const Pinned data(buffer);
+  const Scan found = without_gil([&] { return scan(data.bytes(), max_length, check_payloads); });
+  const nb::ndarray<nb::numpy, const int64_t> bounds(found.bounds.data(), {found.bounds.size()});
+  return nb::make_tuple(nb::cast(bounds, nb::rv_policy::copy), found.stop, found.length);
+}
+
+nb::object cut(nb::handle buffer, const Integers& bounds, bool framed) {
+  const Pinned data(buffer);
+  const ByteView bytes = data.bytes();
+  const size_t lead = framed ? kHeaderBytes : 0, overhead = framed ? kOverhead : 0;
+  if (!bounds.size()) throw nb::value_error("bounds must not be empty");
+  BytesColumn records(bounds.size() - 1);
+  for (size_t i = 0; i + 1 < bounds.size(); ++i) {
+    const auto start = static_cast<size_t>(bounds(i)), end = static_cast<size_t>(bounds(i + 1));
+    if (start > end || end > bytes.size() || end - start < overhead) throw nb::index_error("bounds out of range");
+    const size_t size = end - start - overhead;
+    std::memcpy(records.allocate(i, size), bytes.data() + start + lead, size);
+  }
+  return records.array();
+}
+
+nb::bytes frame(nb::handle records) {
+  const nb::tuple held(records);  // Another thread may change a list while the GIL is released.
+  std::vector<ByteView> payloads;
+  payloads.reserve(held.size());
+  size_t total = 0;
+  for (nb::handle record : held) {
+    if (!PyBytes_Check(record.ptr())) throw nb::type_error("records must be bytes");
+    const size_t size = PyBytes_GET_SIZE(record.ptr());
+    payloads.emplace_back(reinterpret_cast<const uint8_t*>(PyBytes_AS_STRING(record.ptr())), size);
+    total += size + kOverhead;
+  }
+  auto frames = nb::steal<nb::bytes>(PyBytes_FromStringAndSize(nullptr, total));
+  if (!frames.is_valid()) throw nb::python_error();
+  auto* out = reinterpret_cast<uint8_t*>(PyBytes_AS_STRING(frames.ptr()));
+  without_gil([&] {
+    for (ByteView payload : payloads) out = write_frame(payload, out);
+  });
+  return frames;
+}
+
+nb::tuple gather_records(const nb::tuple& paths, const Integers& files, const Integers& starts, const Integers& ends,
+                         const Integers& slots, bool framed) {
+  const size_t count = files.size();
+  if (starts.size() != count || ends.size() != count || slots.size() != count) {
+    throw nb::value_error("the arrays differ in length");
+  }
+  struct Run {
+    const char* path;
+    size_t first, count;
+  };
+  const size_t overhead = framed ? kOverhead : 0;
+  BytesColumn records(count);
+  std::vector<Extent> extents(count);
+  std::vector<Run> runs;
+  for (size_t i = 0; i < count; ++i) {
+    if (!i || files(i) != files(i - 1)) {
+      if (static_cast<size_t>(files(i)) >= paths.size()) throw nb::index_error("file out of range");
+      runs.push_back({nb::cast<nb::bytes>(paths[files(i)]).c_str(), i, 0});
+    }
+    ++runs.back().count;
+    const size_t size = static_cast<size_t>(ends(i)) - static_cast<size_t>(starts(i));
+    if (starts(i) < 0 || ends(i) < starts(i) || size < overhead) throw nb::index_error("extent out of range");
+    extents[i] = {starts(i), size, records.allocate(slots(i), size - overhead)};
+  }
+  const GatherResult result = without_gil([&] {
+    for (const Run& run : runs) {
+      const GatherResult part = gather(run.path, std::span(extents).subspan(run.first, run.count), framed);
+      if (part.done < run.count) return GatherResult{run.first + part.done, part.stop, part.error_number};
+    }
+    return GatherResult{count, Stop::kIncomplete, 0};
+  });
+  if (result.done == count) return nb::make_tuple(records.array(), nb::none());
+  return nb::make_tuple(nb::none(), nb::make_tuple(result.done, result.stop, result.error_number));
+}
+
+}  // namespace
+
+void bind_framing(nb::module_& module) {
+  module.attr("HEADER_BYTES") = kHeaderBytes;
+  module.attr("OVERHEAD") = kOverhead;
+  nb::enum_<Stop>(module, "Stop")
+      .value("INCOMPLETE", Stop::kIncomplete)
+      .value("BAD_HEADER", Stop::kBadHeader)
+      .value("BAD_PAYLOAD", Stop::kBadPayload)
+      .value("TOO_LONG", Stop::kTooLong);
+  module.def("crc32c", checksum<crc32c>, "buffer"_a, "value"_a = 0);
+  module.def("crc32c_portable", checksum<crc32c_portable>, "buffer"_a, "value"_a = 0);
+  module.def("mask", mask, "checksum"_a);
+  module.def("length_for_checksum", length_for_checksum, "masked"_a);
+  module.def("announced_length", [](nb::handle buffer) { return announced_length(Pinned(buffer).bytes()); });
+  module.def("check_frame", [](nb::handle buffer) { return check_frame(Pinned(buffer).bytes()); });
+  module.def("find_header", [](nb::handle buffer) {
+    const Pinned data(buffer);
+    return without_gil([&] { return find_header(data.bytes()); });
+  });
+  module.def("scan", scan_frames, "buffer"_a, "max_length"_a, "check_payloads"_a);
+  module.def("cut", cut, "buffer"_a, "bounds"_a, "framed"_a);
+  module.def("frame", frame, "records"_a);
+  module.def("gather", gather_records, "paths"_a, "files"_a, "starts"_a, "ends"_a, "slots"_a, "framed"_a);
+}
+
 }  // namespace feedline

@@ -1,0 +1,158 @@
+"""A sliding view of a file's content, inflated if need be, for the formats that are one run of bytes."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core.chunk import Columns
+from feedline.core.errors import DataLossError
+from feedline.core.ragged import Indices
+from feedline.core.structure import Json
+from feedline.formats.compression import WINDOW_BITS, InflateError, by_magic_number, compression_name, inflate
+from feedline.formats.files import open_binary
+from feedline.formats.protocol import Block
+
+BLOCK_BYTES = 1 << 20
+_FIRST_BLOCK_BYTES = 64 << 10
+
+
+def settle_options(options: Any) -> None:
+    """Checks the `compression` and `buffer_size` of a frozen format, and gives the former its one spelling."""
+    if options.compression is not None:
+        object.__setattr__(options, "compression", compression_name(options.compression))
+    if options.buffer_size is not None and options.buffer_size < -1:
+        raise ValueError(f"buffer_size must not be negative, and is {options.buffer_size}")
+
+
+class Stream:
+    """`data` is the content from `offset` on, as far as it has been read, and `record` counts the elements before it.
+
+    `size` is None unless it is known without reading. `data` is overwritten by the next `fill`.
+    """
+
+    def __init__(self, path: str, file: io.BufferedReader, compression: str, buffer_size: int | None) -> None:
+        self.path = path
+        self.compression = compression
+        self.size = None if compression else _size_of(file)
+        self.offset = 0
+        self.record = 0
+        self.data = self._memory = self._inflated = memoryview(b"")
+        self._file = file
+        self._pieces = inflate(file, compression) if compression else None
+        self._fault: str | None = None
+        self._block_bytes = min(buffer_size, BLOCK_BYTES) if buffer_size and buffer_size > 0 else BLOCK_BYTES
+
+    def fill_block(self, at_least: int) -> bool:
+        """Reads about a block, or less at the file's start. Tells whether `data` holds `at_least` bytes."""
+        block = self._block_bytes if self._memory else min(self._block_bytes, _FIRST_BLOCK_BYTES)
+        if len(self.data) < max(at_least, block // 2):
+            self.fill(max(at_least, block))
+        return len(self.data) >= at_least
+
+    def fill(self, count: int) -> bool:
+        """Reads until `data` holds `count` bytes, and tells whether it does. Memory grows only as bytes arrive."""
+        while (held := len(self.data)) < count:
+            goal = min(count, max(2 * held, BLOCK_BYTES, (self.size or 0) - self.offset))
+            if not goal <= len(self._memory) <= 4 * max(goal, BLOCK_BYTES):
+                self._memory = np.empty(goal, np.uint8).data
+            self._memory[:held] = self.data
+            self.data = self._memory[: held + self._read_into(self._memory[held:goal])]
+            if len(self.data) < goal:
+                return False
+        return True
+
+    def _read_into(self, out: memoryview) -> int:
+        if self._pieces is None:
+            return self._file.readinto(out)
+        done = 0
+        while done < len(out):
+            try:
+                self._inflated = self._inflated or memoryview(next(self._pieces))
+            except InflateError as error:
+                self._fault = str(error)
+                break
+            except StopIteration:
+                break
+            part, self._inflated = self._inflated[: len(out) - done], self._inflated[len(out) - done :]
+            out[done : done + len(part)] = part
+            done += len(part)
+        return done
+
+    def move_to(self, offset: int) -> bool:
+        """Moves the view, and tells whether the content reaches that far. Going back needs a known `size`."""
+        if self.size is not None and not 0 <= offset - self.offset <= len(self.data):
+            if offset > self.size:
+                return False
+            self.data, self.offset = self.data[:0], self._file.seek(offset)
+        while offset - self.offset > len(self.data):
+            self.data, self.offset = self.data[:0], self.offset + len(self.data)
+            if not self.fill(min(offset - self.offset, BLOCK_BYTES)):
+                return False
+        self.data, self.offset = self.data[offset - self.offset :], offset
+        return True
+
+    def resume(self, place: Json) -> None:
+        offset, self.record = place
+        if not self.move_to(offset):
+            raise self.ended_early("the file ends before the saved position", offset)
+
+    def take_block(self, records: NDArray[np.object_], bounds: Indices) -> Block:
+        """Moves past `records`, which lie between the `bounds` of `data`, and returns them as a block."""
+        block = Block(Columns(records, len(records)), partial(_place_after, self.offset, self.record, bounds))
+        self.move_to(self.offset + int(bounds[-1]))
+        self.record += len(records)
+        return block
+
+    def damage(self, reason: str, offset: int | None = None) -> DataLossError:
+        return DataLossError(reason, self.path, self.offset if offset is None else offset, self.record)
+
+    def ended_early(self, detail: str, offset: int | None = None) -> DataLossError:
+        return self.damage(self._fault or f"truncated: {detail}", offset)
+
+    def check_end(self) -> None:
+        """Raises if the content, which has run out, did so because the compressed stream is cut or damaged."""
+        if self._fault:
+            raise self.damage(self._fault)
+
+
+def _place_after(offset: int, record: int, bounds: Indices, count: int) -> Json:
+    return [offset + int(bounds[count]), record + count]
+
+
+def _size_of(file: io.BufferedReader) -> int | None:
+    try:
+        # Asking the raw file keeps what has been buffered.
+        position = file.raw.tell()
+        size = file.raw.seek(0, os.SEEK_END)
+    except OSError:  # A pipe, or a server that does not tell.
+        return None
+    file.raw.seek(position, os.SEEK_SET)
+    return size if size >= position else None
+
+
+@contextmanager
+def open_stream(
+    path: str, compression: str | None, is_plain: Callable[[bytes], bool], buffer_size: int | None = None
+) -> Iterator[Stream]:
+    """Finds the compression if it is None. A format's own test of the first bytes wins over a magic number."""
+    with open_binary(path) as file:
+        head = file.peek()
+        found = "" if compression == "" or is_plain(head) else by_magic_number(head)
+        if found and found not in WINDOW_BITS:
+            raise DataLossError(f"this is a {found} file. Unpack it: only GZIP and ZLIB can be read.", path, 0, 0)
+        if compression and head and found != compression:
+            raise DataLossError(wrong_compression(compression, found), path, 0, 0)
+        yield Stream(path, file, found, buffer_size)
+
+
+def wrong_compression(given: str, found: str) -> str:
+    actual = f"{found}-compressed" if found else "not compressed"
+    return f'the file is {actual}, but compression_type is "{given}". Leave it out, and it is found from the content.'

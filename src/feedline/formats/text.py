@@ -1,0 +1,72 @@
+"""Reading text files line by line."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core.structure import Json
+from feedline.formats.compression import is_utf8
+from feedline.formats.protocol import Block, FileFormat
+from feedline.formats.stream import Stream, open_stream, settle_options
+
+MAX_LINE_BYTES = 256 << 20
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+_SAMPLE_BYTES = 64
+
+
+@dataclass(frozen=True)
+class TextLineFormat(FileFormat):
+    """Lines as `bytes`. As in TensorFlow, a line ends at LF and loses every CR. A place is `[offset, line]`."""
+
+    kind: ClassVar[str] = "TextLineDataset"
+
+    compression: str | None = None
+    buffer_size: int | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        settle_options(self)
+
+    def read(self, path: str, place: Json = None) -> Generator[Block | Exception, None, None]:
+        with open_stream(path, self.compression, is_utf8, self.buffer_size) as stream:
+            if place is None:
+                _pass_mark(stream)
+            else:
+                stream.resume(place)
+            needed, more = 1, True
+            while more:
+                more = stream.fill_block(needed)
+                ends = np.flatnonzero(np.frombuffer(stream.data, np.uint8) == ord("\n")) + 1
+                if len(ends):
+                    yield stream.take_block(_lines(stream.data[: ends[-1]], len(ends)), np.append(0, ends))
+                if len(stream.data) > MAX_LINE_BYTES:
+                    raise ValueError(
+                        f"{path}, line {stream.record + 1}: longer than the limit of {MAX_LINE_BYTES:,} bytes. "
+                        "To read a file in one piece, use fl.io.read_file."
+                    )
+                needed = min(2 * len(stream.data), MAX_LINE_BYTES) + 1
+            stream.check_end()
+            if not stream.record and b"\r" in bytes(stream.data).strip(b"\r"):
+                raise ValueError(f"{path} ends its lines with CR alone. Save it with LF or CRLF line ends.")
+            if (last := _lines(stream.data, 1))[0]:
+                yield stream.take_block(last, np.array([0, len(stream.data)]))
+
+
+def _lines(data: memoryview, count: int) -> NDArray[np.object_]:
+    return np.fromiter(bytes(data).replace(b"\r", b"").split(b"\n"), object, count)
+
+
+def _pass_mark(stream: Stream) -> None:
+    stream.fill(_SAMPLE_BYTES)
+    head = bytes(stream.data[:_SAMPLE_BYTES])
+    # Without a mark, Latin text in UTF-16 shows as NUL in every other byte.
+    halves = sorted([head[::2].count(0), head[1::2].count(0)])
+    if head.startswith(_WIDE_MARKS) or (halves[0] == 0 and halves[1] > max(2, len(head) // 3)):
+        raise ValueError(f"{stream.path} is UTF-16 or UTF-32 text, which cannot be split as bytes. Save it as UTF-8.")
+    if head.startswith(codecs.BOM_UTF8):
+        stream.move_to(len(codecs.BOM_UTF8))
