@@ -15,7 +15,7 @@ using namespace example;
 
 // These live as long as the process does.
 struct {
-  nb::handle ndarray, mismatch;
+  nb::handle empty, mismatch;
   nb::handle dtypes[4], scalar_types[4];  // By kind.
 } python;
 
@@ -24,8 +24,8 @@ void store_strings(const Bytes* strings, size_t count, nb::handle array) {
   for (size_t i = 0; i < count; ++i) Py_XSETREF(items[i], bytes_of(strings[i]).release().ptr());
 }
 
-nb::object array_of(const Feature& feature, Kind kind, nb::handle type, nb::handle shape) {
-  nb::object array = type(shape, python.dtypes[kind]);
+nb::object array_of(const Feature& feature, Kind kind, nb::handle allocate, nb::handle shape) {
+  nb::object array = allocate(shape, python.dtypes[kind]);
   if (kind == kBytes) {
     std::vector<Bytes> strings(feature.count);
     feature.decode(strings.data());
@@ -37,7 +37,7 @@ nb::object array_of(const Feature& feature, Kind kind, nb::handle type, nb::hand
 }
 
 nb::object array_of(const std::vector<int64_t>& numbers) {
-  nb::object array = python.ndarray(numbers.size(), python.dtypes[kInt64]);
+  nb::object array = python.empty(numbers.size(), python.dtypes[kInt64]);
   std::copy(numbers.begin(), numbers.end(), static_cast<int64_t*>(data_of(array)));
   return array;
 }
@@ -46,7 +46,7 @@ nb::object array_of(const std::vector<int64_t>& numbers) {
 nb::object take_values(Column& column, Kind kind) {
   const size_t count = column.splits.back();
   if (kind == kBytes || !count) {
-    nb::object array = python.ndarray(count, python.dtypes[kind]);
+    nb::object array = python.empty(count, python.dtypes[kind]);
     store_strings(reinterpret_cast<const Bytes*>(column.values.get()), count, array);
     return array;
   }
@@ -102,7 +102,7 @@ class BoundParser {
     std::vector<std::vector<Bytes>> strings(rules.size());
     for (size_t i = 0; i < rules.size(); ++i) {
       if (rules[i].layout != kFixed) continue;
-      arrays[i] = python.ndarray(nb::make_tuple(records.size()) + shapes_[i], python.dtypes[rules[i].kind]);
+      arrays[i] = python.empty(nb::make_tuple(records.size()) + shapes_[i], python.dtypes[rules[i].kind]);
       if (rules[i].kind == kBytes) strings[i].resize(records.size() * rules[i].width);
       columns[i].fixed = rules[i].kind == kBytes ? strings[i].data() : data_of(arrays[i]);
     }
@@ -156,14 +156,14 @@ class BoundParser {
         return bytes_of(string);
       }
       auto* type = reinterpret_cast<PyTypeObject*>(python.scalar_types[rule.kind].ptr());
-      nb::object scalar = owned(PyObject_New(PyObject, type));
+      nb::object scalar = owned(type->tp_alloc(type, 0));
       parser_.decode_fixed(i, message, value_of_scalar(scalar.ptr()));
       return scalar;
     }
     const Feature feature = parser_.checked(i, message);
     if (rule.layout == kRagged) return array_of(feature, rule.kind, ragged_row_type_, nb::int_(feature.count));
-    if (rule.layout == kFixed) return array_of(feature, rule.kind, python.ndarray, shapes_[i]);
-    return array_of(feature, rule.kind, python.ndarray, nb::make_tuple(feature.count / rule.width) + shapes_[i]);
+    if (rule.layout == kFixed) return array_of(feature, rule.kind, python.empty, shapes_[i]);
+    return array_of(feature, rule.kind, python.empty, nb::make_tuple(feature.count / rule.width) + shapes_[i]);
   }
 
   std::vector<nb::object> names_;
@@ -184,7 +184,7 @@ nb::list read_entries(nb::bytes record, unsigned section) {
 nb::tuple read_feature(nb::bytes message) {
   const Feature feature(view_of(message));
   if (feature.kind == kNoKind) return nb::make_tuple(nb::none(), 0);
-  return nb::make_tuple(array_of(feature, feature.kind, python.ndarray, nb::int_(feature.count)), feature.payload);
+  return nb::make_tuple(array_of(feature, feature.kind, python.empty, nb::int_(feature.count)), feature.payload);
 }
 
 nb::list read_fields(nb::bytes message) {
@@ -197,7 +197,7 @@ nb::list read_fields(nb::bytes message) {
 }
 
 nb::object read_varints(nb::bytes packed) {
-  nb::object array = python.ndarray(wire::count_varints(view_of(packed)), python.dtypes[kInt64]);
+  nb::object array = python.empty(wire::count_varints(view_of(packed)), python.dtypes[kInt64]);
   wire::decode_varints(view_of(packed), static_cast<int64_t*>(data_of(array)));
   return array;
 }
@@ -215,7 +215,7 @@ bool holds_exactly(nb::handle mapping, nb::tuple items) {
 
 void bind_example(nb::module_& module) {
   const nb::module_ numpy = nb::module_::import_("numpy");
-  python.ndarray = nb::object(numpy.attr("ndarray")).release();
+  python.empty = nb::object(numpy.attr("empty")).release();
   for (const auto& [kind, name] : {std::pair{kBytes, "object_"}, {kFloat, "float32"}, {kInt64, "int64"}}) {
     python.scalar_types[kind] = nb::object(numpy.attr(name)).release();
     python.dtypes[kind] = numpy.attr("dtype")(python.scalar_types[kind]).release();

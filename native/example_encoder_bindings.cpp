@@ -1,4 +1,4 @@
-#include <nanobind/ndarray.h>
+#include <deque>
 
 #include "example_encoder.h"
 #include "example_numpy.h"
@@ -7,8 +7,29 @@ namespace feedline {
 namespace {
 
 using namespace example;
-using Numbers = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
-using Splits = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+// A contiguous array, or a NumPy scalar, of float32 or int64.
+class Numbers {
+ public:
+  explicit Numbers(nb::handle array) {
+    if (PyObject_GetBuffer(array.ptr(), &buffer_, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)) throw nb::python_error();
+  }
+  Numbers(const Numbers&) = delete;
+  ~Numbers() { PyBuffer_Release(&buffer_); }
+
+  const void* data() const { return buffer_.buf; }
+  size_t size() const { return buffer_.len / value_size(kind()); }
+
+  Kind kind() const {
+    const std::string_view format = buffer_.format;
+    if (format == "f") return kFloat;
+    if ((format == "l" || format == "q") && buffer_.itemsize == 8) return kInt64;
+    throw nb::type_error("expected aligned float32 or int64 in this machine's byte order");
+  }
+
+ private:
+  Py_buffer buffer_;
+};
 
 // Keeps what sources point into alive while the GIL is released.
 class Lender {
@@ -24,16 +45,16 @@ class Lender {
       source.values = strings.data();
       source.count = strings.size();
     } else if (!values.is_none()) {
-      const Numbers& numbers = numbers_.emplace_back(nb::cast<Numbers>(values, false));
-      source.kind = numbers.dtype() == nb::dtype<float>() ? kFloat : kInt64;
-      if (source.kind == kInt64 && numbers.dtype() != nb::dtype<int64_t>())
-        throw nb::type_error("not float32 or int64");
+      const Numbers& numbers = numbers_.emplace_back(values);
+      source.kind = numbers.kind();
       source.values = numbers.data();
       source.count = numbers.size();
     }
     if (!splits.is_none()) {
-      const auto offsets = nb::cast<Splits>(splits);
-      source.splits.assign(offsets.data(), offsets.data() + offsets.size());
+      const Numbers offsets(splits);
+      if (offsets.kind() != kInt64) throw nb::type_error("splits are int64");
+      const auto* first = static_cast<const int64_t*>(offsets.data());
+      source.splits.assign(first, first + offsets.size());
     }
     return source;
   }
@@ -42,7 +63,7 @@ class Lender {
   nb::handle keep(nb::object object) { return objects_.emplace_back(std::move(object)); }
 
   std::vector<nb::object> objects_;
-  std::vector<Numbers> numbers_;
+  std::deque<Numbers> numbers_;
   std::vector<std::vector<Bytes>> strings_;
 };
 

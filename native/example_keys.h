@@ -13,7 +13,8 @@ class KeyTable {
   static constexpr uint32_t kUnknown = 0;
 
   // Mostly empty buckets make the first probe nearly always the last.
-  explicit KeyTable(size_t capacity) : keys_(1), buckets_(std::bit_ceil(16 * capacity + 1), kUnknown) {}
+  explicit KeyTable(size_t capacity)
+      : keys_(1), buckets_(std::bit_ceil(16 * capacity + 1), kUnknown), last_bucket_(buckets_.size() - 1) {}
 
   // Keys are numbered from 1, so there are this many numbers with `kUnknown`.
   size_t size() const { return keys_.size(); }
@@ -38,7 +39,7 @@ class KeyTable {
 
     Words(wire::Bytes key, const char* limit) {
       const size_t width = std::min<size_t>(key.size(), 8);
-      if (width && limit - key.data() >= 8) [[likely]] {
+      if (limit - key.data() >= 8) [[likely]] {
         head = wire::low_bytes(wire::load<uint64_t>(key.data()), width);
         tail = wire::low_bytes(wire::load<uint64_t>(key.data() + key.size() - width), width);
       } else {
@@ -54,15 +55,17 @@ class KeyTable {
   };
 
   static uint64_t mix(uint64_t hash, uint64_t word) {
-    hash = (hash + word) * 0x9e3779b97f4a7c15;
-    return hash ^ hash >> 32;
+    const auto product = static_cast<unsigned __int128>(hash ^ 0x9e3779b97f4a7c15) * (word ^ 0xd6e8feb86659fd93);
+    return static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
   }
 
   size_t bucket_of(wire::Bytes key, Words words) const {
-    uint64_t hash = mix(key.size(), words.head);
-    for (size_t i = 8; i + 8 < key.size(); i += 8) hash = mix(hash, wire::load<uint64_t>(key.data() + i));
-    for (size_t bucket = mix(hash, words.tail) >> 16;; ++bucket) {
-      bucket &= buckets_.size() - 1;
+    uint64_t hash = words.head + key.size();
+    if (key.size() > 16) [[unlikely]] {
+      for (size_t i = 8; i + 8 < key.size(); i += 8) hash = mix(hash, wire::load<uint64_t>(key.data() + i));
+    }
+    for (size_t bucket = mix(hash, words.tail);; ++bucket) {
+      bucket &= last_bucket_;
       if (buckets_[bucket] == kUnknown) return bucket;
       const Key& known = keys_[buckets_[bucket]];
       const bool alike = known.head == words.head && known.tail == words.tail && known.text.size() == key.size();
@@ -72,6 +75,7 @@ class KeyTable {
 
   std::vector<Key> keys_;
   std::vector<uint32_t> buckets_;
+  size_t last_bucket_;
 };
 
 }  // namespace feedline::example

@@ -30,8 +30,9 @@ Parser::Parser(std::vector<Rule> rules, Section section)
   }
 }
 
-void Parser::locate(Bytes record, std::vector<Slot>& slots) const {
-  slots.assign(keys_.size(), Slot{});
+[[gnu::flatten]] void Parser::locate(Bytes record, std::vector<Slot>& slots) const {
+  slots.resize(keys_.size());
+  std::memset(static_cast<void*>(slots.data()), 0, slots.size() * sizeof(Slot));
   const char* limit = record.data() + record.size();
   for_each_entry(record, section_, [&, first = slots.data()](Entry entry, size_t) {
     Slot& slot = first[keys_.find(entry.key, limit)];

@@ -19,7 +19,7 @@ struct Entry {
 
 // Nothing for a field that is not an entry. As in TensorFlow, an entry needs both its parts, which turns away most
 // messages that only look like Examples.
-inline std::optional<Entry> take_any_entry(Bytes& rest) {
+[[gnu::noinline]] inline std::optional<Entry> take_entry(Bytes& rest) {
   const wire::Field outer = wire::take_field(rest);
   if (!outer.is_message(1)) return std::nullopt;
   Entry entry;
@@ -32,20 +32,13 @@ inline std::optional<Entry> take_any_entry(Bytes& rest) {
   return entry;
 }
 
-inline std::optional<Entry> take_entry(Bytes& rest) {
+// An entry of under 128 bytes with its key first: the usual kind, which needs no varint decoded.
+inline bool starts_with_short_entry(Bytes rest) {
   const auto* at = reinterpret_cast<const uint8_t*>(rest.data());
-  if (rest.size() >= 6 && at[0] == wire::tag(1) && at[1] < 0x80 && at[2] == wire::tag(1)) {
-    const size_t size = at[1], key = at[3];
-    if (size + 2 <= rest.size() && key + 4 <= size && at[key + 4] == wire::tag(2) && at[key + 5] == size - key - 4) {
-      const Entry entry{{rest.data() + 4, key}, {rest.data() + key + 6, size - key - 4}};
-      rest.remove_prefix(size + 2);
-      return entry;
-    }
-  }
-  Bytes copy = rest;  // Lets the caller keep `rest` in registers.
-  const auto entry = take_any_entry(copy);
-  rest = copy;
-  return entry;
+  if (rest.size() < 6 || (wire::load<uint32_t>(rest.data()) & 0xff80ff) != wire::tag(1) * 0x010001u) return false;
+  const size_t size = at[1], key = at[3];
+  return size + 2 <= rest.size() && key + 4 <= size &&
+         wire::load<uint16_t>(rest.data() + key + 4) == (wire::tag(2) | (size - key - 4) << 8);
 }
 
 // Calls `visit` with the bytes of each field `number` of a message.
@@ -62,8 +55,15 @@ template <typename Visit>
 void for_each_entry(Bytes record, Section section, Visit visit) {
   for_each_message(record, section, [&](Bytes rest) {
     while (!rest.empty()) {
-      const size_t before = rest.size();
-      if (const auto entry = take_entry(rest)) visit(*entry, before - rest.size());
+      if (starts_with_short_entry(rest)) [[likely]] {
+        const size_t size = static_cast<uint8_t>(rest[1]) + 2, key = static_cast<uint8_t>(rest[3]);
+        visit(Entry{{rest.data() + 4, key}, {rest.data() + key + 6, size - key - 6}}, size);
+        rest.remove_prefix(size);
+      } else {
+        Bytes after = rest;  // A copy, so that `rest` can stay in registers.
+        if (const auto entry = take_entry(after)) visit(*entry, rest.size() - after.size());
+        rest = after;
+      }
     }
   });
 }

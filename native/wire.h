@@ -32,8 +32,12 @@ T load(const char* from) {
   return value;
 }
 
-// The first `count` bytes of a word, for a count from 1 to 8.
-inline uint64_t low_bytes(uint64_t word, size_t count) { return word & (~uint64_t{0} >> (64 - 8 * count)); }
+// The first `count` bytes of a word, for a count up to 8. A table is faster than a shift where BMI2 cannot be assumed.
+inline uint64_t low_bytes(uint64_t word, size_t count) {
+  static constexpr uint64_t masks[] = {
+      0, 0xff, 0xffff, 0xffffff, 0xffffffff, 0xffffffffff, 0xffffffffffff, 0xffffffffffffff, UINT64_MAX};
+  return word & masks[count];
+}
 
 // The value of the varint that `word` holds, with zeros after it.
 inline uint64_t squeeze(uint64_t word) {

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 # Name, key, kind, layout, shape, and the message to read for a missing key.
 _Rule: TypeAlias = tuple[str, bytes, int, int, tuple[int, ...], bytes | None]
 # Key, values (float32, int64, strings, or None for no kind), and row splits unless the rows are equally long.
-_Column: TypeAlias = tuple[bytes, NDArray[Any] | list[bytes] | None, NDArray[np.int64] | None]
+_Column: TypeAlias = tuple[bytes, NDArray[Any] | np.generic | list[bytes] | None, NDArray[np.int64] | None]
 
 class Mismatch(Exception):
     """Its arguments are the record's index and the rule's, which is None if the record is malformed."""

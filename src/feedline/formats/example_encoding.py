@@ -24,8 +24,8 @@ def encode_example(features: Mapping[str, Any]) -> bytes:
     >>> fl.io.parse_single_example(fl.io.encode_example({"tokens": [4, 7], "text": "hi"}))
     {'tokens': array([4, 7]), 'text': array([b'hi'], dtype=object)}
     """
-    columns = [(_key(name), stored_values(value, name), None) for name, value in _mapping(features).items()]
-    return kernels.encode_examples(columns, 1)[0]
+    items = _mapping(features).items()
+    return kernels.encode_examples([(_key(name), _scalar_or_values(value, name), None) for name, value in items], 1)[0]
 
 
 def encode_sequence_example(
@@ -68,6 +68,10 @@ def _key(name: Any) -> bytes:
     return name.encode()
 
 
+def _scalar_or_values(value: Any, name: str) -> Values | np.generic:
+    return value if type(value) in (np.int64, np.float32) else stored_values(value, name)
+
+
 def _column(rows: Any, name: str) -> tuple[bytes, Values, Indices | None]:
     if not isinstance(rows, Ragged):
         return _key(name), stored_values(rows, name), None
@@ -76,13 +80,18 @@ def _column(rows: Any, name: str) -> tuple[bytes, Values, Indices | None]:
             f"Feature {name!r} varies in length along two axes, and a feature is one flat list. "
             "Store its values and its row lengths as separate features."
         )
-    return _key(name), stored_values(rows.values, name), rows.row_splits * int(np.prod(rows.values.shape[1:]))
+    return (
+        _key(name),
+        stored_values(rows.values, name),
+        np.asarray(rows.row_splits, np.int64) * int(np.prod(rows.values.shape[1:])),
+    )
 
 
 def _encoded_steps(steps: Any, name: str) -> list[bytes]:
-    if isinstance(steps, Ragged) or (getattr(steps, "ndim", 0) and steps.dtype != object):
+    is_array = hasattr(steps, "__array__") and np.ndim(steps) > 0
+    if isinstance(steps, Ragged) or (is_array and steps.dtype != object):
         return kernels.encode_features(_column(steps, name), len(steps))
-    if not isinstance(steps, (list, tuple, range)) and not getattr(steps, "ndim", 0):
+    if not is_array and not isinstance(steps, (list, tuple, range)):
         raise TypeError(f"Feature list {name!r} needs a list or an array of steps, not a {type(steps).__name__}.")
     parts = [stored_values(step, name) for step in steps]
     splits = splits_of([0 if part is None else len(part) for part in parts])

@@ -24,6 +24,10 @@ def stored_values(value: Any, name: str) -> Values:
         return _from_items(value, name)
     if isinstance(value, int):
         return _integers([value], name)
+    if isinstance(value, float) and abs(value) <= _LARGEST_FLOAT:
+        return np.array([value], np.float32)
+    if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+        raise TypeError(f"Feature {name!r} is a masked array, and its mask would be lost. Store its .filled() values.")
     if isinstance(value, float) or hasattr(value, "__array__"):
         return _from_array(np.asarray(value), name)
     raise _unstorable(value, name)
@@ -40,24 +44,27 @@ def _from_array(array: Array, name: str) -> Values:
     if kind == "u" and array.itemsize == 8 and array.size and int(array.max()) >= 2**63:
         raise _beyond_int64(name)
     if kind in "biu":
-        return array.astype(np.int64, order="C", copy=False).ravel()
+        return _flat(array, np.int64)
     if np.can_cast(array.dtype, np.float32):
-        return array.astype(np.float32, order="C", copy=False).ravel()
+        return _flat(array, np.float32)
     if kind != "f":
         raise TypeError(
             f"Feature {name!r} has dtype {array.dtype}, but an Example holds only integers, floats and strings. "
             "Convert it to one of those."
         )
-    if array.size == 1 and abs(array.item()) <= _LARGEST_FLOAT:  # Spares a scalar the cost of `errstate`.
-        return array.astype(np.float32).ravel()
     try:
         with np.errstate(over="raise", under="ignore"):
-            return array.astype(np.float32, order="C").ravel()
+            return _flat(array, np.float32)
     except FloatingPointError:
         raise ValueError(
             f"Feature {name!r} has a value beyond the range of float32, the only float that an Example holds. "
             "Store fl.io.serialize_tensor(value) instead."
         ) from None
+
+
+def _flat(array: Array, dtype: type[np.generic]) -> Array:
+    # The view drops a byte order that is spelled out, which the kernel does not read.
+    return array.astype(dtype, order="C", copy=not array.flags.aligned).ravel().view(dtype)
 
 
 def _from_items(items: Any, name: str) -> Values:

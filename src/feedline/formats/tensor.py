@@ -74,6 +74,8 @@ def decode_raw(
 def _strings_of(value: Any) -> tuple[tuple[int, ...], list[Any]]:
     if isinstance(value, (bytes, bytearray, memoryview)):
         return (), [bytes(value)]
+    if isinstance(value, np.ndarray) and value.dtype.kind == "S":
+        raise TypeError("An array of dtype S loses the trailing NULs of its strings. Use a list, or dtype=object.")
     array = np.asarray(value, object)
     strings = array.ravel().tolist()
     for kind in set(map(type, strings)):
