@@ -34,11 +34,32 @@ using Kernel = uint32_t (*)(ByteView, uint32_t);
 
 #if defined(__x86_64__)
 
+constexpr size_t kLaneBytes = 64;
+
+// kLaneShift[k][b] is what byte k of the state, if it is b, turns into over a lane of zeros.
+constexpr auto kLaneShift = [] {
+  std::array<std::array<uint32_t, 256>, 4> tables{};
+  for (uint32_t byte = 0; byte < 256; ++byte) {
+    uint32_t state = byte;
+    for (size_t zeros = 1; zeros <= kLaneBytes; ++zeros) {
+      state = (state >> 8) ^ kTables[0][state & 0xFF];
+      if (kLaneBytes - zeros < 4) tables[kLaneBytes - zeros][byte] = state;
+    }
+  }
+  return tables;
+}();
+
 __attribute__((target("sse4.2"))) uint32_t crc32c_hardware(ByteView data, uint32_t value) {
   const uint8_t* at = data.data();
   size_t left = data.size();
   uint64_t wide = ~value;
-#pragma GCC unroll 4
+  // The instruction takes three cycles, but one can start in each. Lanes that start from zero overlap.
+  for (; left >= kLaneBytes; at += kLaneBytes, left -= kLaneBytes) {
+    uint64_t lane = 0;
+    for (size_t i = 0; i < kLaneBytes; i += 8) lane = _mm_crc32_u64(lane, load_unaligned<uint64_t>(at + i));
+    for (int k = 0; k < 4; ++k) lane ^= kLaneShift[k][(wide >> (8 * k)) & 0xFF];
+    wide = lane;
+  }
   for (; left >= 8; at += 8, left -= 8) wide = _mm_crc32_u64(wide, load_unaligned<uint64_t>(at));
   auto state = static_cast<uint32_t>(wide);
   for (; left; ++at, --left) state = _mm_crc32_u8(state, *at);

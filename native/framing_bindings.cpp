@@ -13,6 +13,9 @@ namespace {
 using namespace framing;
 using Integers = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
+// Getting the GIL back from a busy thread takes far longer than framing fewer bytes than this.
+constexpr size_t kWorthReleasing = 64 << 10;
+
 // Holds an object's contiguous memory in place, also while the GIL is released.
 class Pinned {
  public:
@@ -96,42 +99,51 @@ nb::bytes frame(nb::handle records) {
   auto frames = nb::steal<nb::bytes>(PyBytes_FromStringAndSize(nullptr, total));
   if (!frames.is_valid()) throw nb::python_error();
   auto* out = reinterpret_cast<uint8_t*>(PyBytes_AS_STRING(frames.ptr()));
-  without_gil([&] {
-    for (ByteView payload : payloads) out = write_frame(payload, out);
-  });
+  std::optional<nb::gil_scoped_release> released;
+  if (total >= kWorthReleasing) released.emplace();
+  for (ByteView payload : payloads) out = write_frame(payload, out);
+  released.reset();
   return frames;
 }
 
+// The strings live as long as the tuple.
+std::vector<const char*> as_paths(const nb::tuple& paths) {
+  std::vector<const char*> names;
+  names.reserve(paths.size());
+  for (nb::handle path : paths) {
+    names.push_back(PyBytes_AsString(path.ptr()));
+    if (!names.back()) throw nb::python_error();
+  }
+  return names;
+}
+
+void map_files(MappedFiles* self, const nb::tuple& paths) {
+  const auto names = as_paths(paths);
+  without_gil([&] { new (self) MappedFiles(names); });
+}
+
 nb::tuple gather_records(const nb::tuple& paths, const Integers& files, const Integers& starts, const Integers& ends,
-                         const Integers& slots, bool framed) {
+                         const Integers& slots, bool framed, const MappedFiles* mapped) {
   const size_t count = files.size();
   if (starts.size() != count || ends.size() != count || slots.size() != count) {
     throw nb::value_error("the arrays differ in length");
   }
-  struct Run {
-    const char* path;
-    size_t first, count;
-  };
+  const auto names = as_paths(paths);
   const size_t overhead = framed ? kOverhead : 0;
   BytesColumn records(count);
   std::vector<Extent> extents(count);
-  std::vector<Run> runs;
   for (size_t i = 0; i < count; ++i) {
-    if (!i || files(i) != files(i - 1)) {
-      if (static_cast<size_t>(files(i)) >= paths.size()) throw nb::index_error("file out of range");
-      runs.push_back({nb::cast<nb::bytes>(paths[files(i)]).c_str(), i, 0});
-    }
-    ++runs.back().count;
+    const auto file = static_cast<size_t>(files(i));
     const size_t size = static_cast<size_t>(ends(i)) - static_cast<size_t>(starts(i));
-    if (starts(i) < 0 || ends(i) < starts(i) || size < overhead) throw nb::index_error("extent out of range");
-    extents[i] = {starts(i), size, records.allocate(slots(i), size - overhead)};
+    if (file >= names.size() || starts(i) < 0 || ends(i) < starts(i) || size < overhead) {
+      throw nb::index_error("extent out of range");
+    }
+    extents[i] = {file, starts(i), size, records.allocate(slots(i), size - overhead)};
   }
   const GatherResult result = without_gil([&] {
-    for (const Run& run : runs) {
-      const GatherResult part = gather(run.path, std::span(extents).subspan(run.first, run.count), framed);
-      if (part.done < run.count) return GatherResult{run.first + part.done, part.stop, part.error_number};
-    }
-    return GatherResult{count, Stop::kIncomplete, 0};
+    const size_t done = mapped && framed ? mapped->gather_frames(extents) : 0;
+    const GatherResult rest = gather(names, std::span(extents).subspan(done), framed);
+    return GatherResult{done + rest.done, rest.stop, rest.error_number};
   });
   if (result.done == count) return nb::make_tuple(records.array(), nb::none());
   return nb::make_tuple(nb::none(), nb::make_tuple(result.done, result.stop, result.error_number));
@@ -160,7 +172,9 @@ void bind_framing(nb::module_& module) {
   module.def("scan", scan_frames, "buffer"_a, "max_length"_a, "check_payloads"_a);
   module.def("cut", cut, "buffer"_a, "bounds"_a, "framed"_a);
   module.def("frame", frame, "records"_a);
-  module.def("gather", gather_records, "paths"_a, "files"_a, "starts"_a, "ends"_a, "slots"_a, "framed"_a);
+  nb::class_<MappedFiles>(module, "MappedFiles").def("__init__", map_files, "paths"_a);
+  module.def("gather", gather_records, "paths"_a, "files"_a, "starts"_a, "ends"_a, "slots"_a, "framed"_a,
+             "mapped"_a.none() = nb::none());
 }
 
 }  // namespace feedline

@@ -1,4 +1,4 @@
-// Reads scattered records from a local file. It uses pread, because a mapped file that shrinks kills the process.
+// Reads scattered records from local files.
 #pragma once
 
 #include "framing.h"
@@ -6,6 +6,7 @@
 namespace feedline::framing {
 
 struct Extent {
+  size_t file;
   int64_t start;
   size_t size;       // In the file, so with the frame if there is one.
   uint8_t* payload;  // Room for the record without its frame.
@@ -17,7 +18,24 @@ struct GatherResult {
   int error_number;
 };
 
-// Neighbouring extents share one read. With `framed`, each must be at least kOverhead long.
-GatherResult gather(const char* path, std::span<const Extent> extents, bool framed);
+// Neighbouring extents share one read. Each `file` must be among `paths`, and a frame at least kOverhead long.
+GatherResult gather(std::span<const char* const> paths, std::span<const Extent> extents, bool framed);
+
+// Spares small frames a system call each. Touching a mapped file that has shrunk kills the process, so the mappings
+// are only ever read by the kernel, which copies many frames in one call and returns an error instead.
+class MappedFiles {
+ public:
+  explicit MappedFiles(std::span<const char* const> paths);
+  MappedFiles(const MappedFiles&) = delete;
+  ~MappedFiles();
+
+  // Returns how many leading frames it could read and verify. `gather` reads the rest, or tells what is wrong.
+  size_t gather_frames(std::span<const Extent> extents) const;
+
+ private:
+  bool covers(const Extent& extent) const;
+
+  std::vector<std::span<uint8_t>> mappings_;  // Empty for a file that could not be mapped.
+};
 
 }  // namespace feedline::framing

@@ -33,6 +33,12 @@ class TestChecksum:
                 assert crc32c(data[middle:end], crc32c(data[start:middle])) == expected
 
 
+@given(st.binary(min_size=1), st.integers(0, 5000), st.integers(0, 2**32 - 1))
+def test_the_portable_and_the_vector_checksum_agree(pattern, size, value):
+    data = (pattern * size)[:size]
+    assert framing.crc32c(data, value) == framing.crc32c_portable(data, value)
+
+
 @given(st.integers(0, 2**32 - 1))
 def test_a_length_is_recovered_from_its_checksum(length):
     assert framing.length_for_checksum(int.from_bytes(header(length)[8:], "little")) == length

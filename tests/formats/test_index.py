@@ -10,13 +10,19 @@ import pytest
 
 from feedline._native.framing import frame
 from feedline.core.errors import DataLossError, NoRandomAccessError
-from feedline.formats import index
+from feedline.formats import extents, index
 from feedline.formats.tfrecord import TFRecordFormat
 from tests.record_files import COMPRESSORS, flipped, random_records, read_all, save
 
 AUTO = TFRecordFormat()
 RECORDS = random_records(50)
 CONTENT = frame(RECORDS)
+
+
+@pytest.fixture(params=["mapped", "read"])
+def either_way(request, monkeypatch):
+    if request.param == "read":
+        monkeypatch.setattr(extents, "_MAX_MAPPED_FILES", 0)
 
 
 @pytest.fixture
@@ -35,7 +41,7 @@ def everything(table):
     return table.gather(np.arange(len(table))).rows()
 
 
-def test_gathers_any_order_across_files(tmp_path):
+def test_gathers_any_order_across_files(tmp_path, either_way):
     parts = [[], random_records(4000, 900), [], random_records(12, 400_000), [bytes(3 << 20), b""], []]
     paths = [save(tmp_path / str(number), frame(part)) for number, part in enumerate(parts)]
     records = [record for part in parts for record in part]
@@ -52,7 +58,7 @@ def test_no_files():
     assert (AUTO.count([]), everything(AUTO.table([]))) == (0, [])
 
 
-def test_more_files_than_descriptors(tmp_path):
+def test_more_files_than_descriptors(tmp_path, either_way):
     paths = [save(tmp_path / str(number), frame([b"%d" % number])) for number in range(300)]
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 40, limits[1]))
@@ -127,7 +133,7 @@ def test_indexing_reports_damage(tmp_path, compression, tail, reason):
 
 
 @pytest.mark.parametrize("change", [lambda at: flipped(CONTENT, at + 9), lambda at: flipped(CONTENT, at + 13), None])
-def test_gather_reports_damage_that_came_after_indexing(tmp_path, path, change):
+def test_gather_reports_damage_that_came_after_indexing(tmp_path, path, change, either_way):
     table = AUTO.table([save(tmp_path / "other", CONTENT), path])
     offset = len(frame(RECORDS[:20]))
     overwrite_unnoticed(path, change(offset) if change else CONTENT[: offset + 3])
@@ -135,6 +141,16 @@ def test_gather_reports_damage_that_came_after_indexing(tmp_path, path, change):
         table.gather(np.array([70, 3, 69]))
     assert (caught.value.path, caught.value.record, caught.value.offset) == (path, 20, offset)
     assert table.gather(np.array([69])).rows() == [RECORDS[19]]
+
+
+@pytest.mark.parametrize("size", [0, 4096, 10_000])
+def test_a_file_cut_between_gathers_gives_an_error(tmp_path, either_way, size):
+    path = save(tmp_path / "data", frame([b"x" * 84] * 1000))
+    table = AUTO.table([path])
+    assert everything(table) == everything(pickle.loads(pickle.dumps(table)))
+    os.truncate(path, size)
+    with pytest.raises(DataLossError, match=f"record {size // 100} .*truncated"):
+        everything(table)
 
 
 def test_gather_names_a_removed_file(path):

@@ -7,6 +7,7 @@ import os
 import threading
 import tracemalloc
 import zlib
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -87,7 +88,7 @@ def test_empty_files(path, compression):
 @given(st.lists(st.integers(0, len(CONTENT)), max_size=5))
 def test_concatenated_gzip_members_may_split_anywhere(tmp_path_factory, cuts):
     cuts = [0, *sorted(cuts), len(CONTENT)]
-    members = b"".join(gzip.compress(CONTENT[start:end]) for start, end in zip(cuts, cuts[1:]))
+    members = b"".join(gzip.compress(CONTENT[start:end]) for start, end in pairwise(cuts))
     assert read_all(AUTO, save(tmp_path_factory.getbasetemp() / "members", members + bytes(7))) == RECORDS
 
 

@@ -49,7 +49,18 @@ def cut(buffer: _Buffer, bounds: _Integers, framed: bool) -> NDArray[np.object_]
 def frame(records: Iterable[bytes]) -> bytes:
     """The records as they lie in a plain TFRecord file."""
 
+class MappedFiles:
+    """Mappings that make `gather` faster for small frames. They hold no descriptor."""
+
+    def __init__(self, paths: tuple[bytes, ...]) -> None: ...
+
 def gather(
-    paths: tuple[bytes, ...], files: _Integers, starts: _Integers, ends: _Integers, slots: _Integers, framed: bool
+    paths: tuple[bytes, ...],
+    files: _Integers,
+    starts: _Integers,
+    ends: _Integers,
+    slots: _Integers,
+    framed: bool,
+    mapped: MappedFiles | None = None,
 ) -> tuple[NDArray[np.object_], None] | tuple[None, tuple[int, Stop, int]]:
     """Puts `starts[i]:ends[i]` of `paths[files[i]]` at `slots[i]`, or tells the first i to fail, why, and its errno."""

@@ -54,6 +54,10 @@ def is_utf8(head: bytes) -> bool:
     return True
 
 
+def is_text(head: bytes) -> bool:
+    return is_utf8(head) and b"\0" not in head
+
+
 def inflates(head: bytes) -> bool:
     """Whether these first bytes of a file are surely GZIP or ZLIB, and not data that starts like them."""
     compression = by_magic_number(head)

@@ -16,6 +16,11 @@ from feedline.core.ragged import Indices, splits_of
 from feedline.formats import remote
 from feedline.formats.files import is_remote, open_binary
 
+# Mapping pays where a system call costs more than copying a record. It takes page tables, and a process's mappings are
+# limited in number.
+_SMALL_RECORD = 8 << 10
+_MAX_MAPPED_FILES = 4096
+_MAX_MAPPED_BYTES = 16 << 30
 _PAYLOAD = slice(framing.HEADER_BYTES, framing.HEADER_BYTES - framing.OVERHEAD)
 
 DAMAGE = {
@@ -53,6 +58,9 @@ class ExtentTable(ABC):
     def _extents(self, files: Indices, indices: Indices) -> tuple[Indices, Indices]:
         """The start and end offsets of these records, which lie in these files."""
 
+    def _mapped(self) -> framing.MappedFiles | None:
+        return None
+
     def gather(self, indices: Indices) -> Columns:
         # In file order, each file is opened once and neighbours share a read.
         slots = np.argsort(indices)
@@ -63,7 +71,7 @@ class ExtentTable(ABC):
             records = np.empty(len(slots), object)
             records[slots] = self._fetch(files, indices, starts, ends)
             return Columns(records, len(slots))
-        read, failure = framing.gather(self._addresses, files, starts, ends, slots, self._framed)
+        read, failure = framing.gather(self._addresses, files, starts, ends, slots, self._framed, self._mapped())
         if failure is None:
             return Columns(read, len(slots))
         at, stop, error_number = failure
@@ -107,6 +115,19 @@ class IndexedTable(ExtentTable):
         super().__init__(paths, [len(part) - 1 for part in bounds], framed=True)
         self._bounds = np.concatenate([np.empty(0, np.int64), *bounds])
         self._limit = max_record_bytes
+        total = sum(int(part[-1]) for part in bounds)
+        self._worth_mapping = len(paths) <= _MAX_MAPPED_FILES and total <= min(
+            _MAX_MAPPED_BYTES, _SMALL_RECORD * len(self)
+        )
+        self._mappings: framing.MappedFiles | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__ | {"_mappings": None}
+
+    def _mapped(self) -> framing.MappedFiles | None:
+        if self._worth_mapping and self._mappings is None:
+            self._mappings = framing.MappedFiles(self._addresses)
+        return self._mappings
 
     def _extents(self, files: Indices, indices: Indices) -> tuple[Indices, Indices]:
         positions = indices + files

@@ -15,7 +15,7 @@ from feedline.core.errors import DataLossError
 from feedline.core.ragged import Indices
 from feedline.core.structure import Json
 from feedline.formats import index
-from feedline.formats.compression import inflates, is_utf8
+from feedline.formats.compression import inflates, is_text
 from feedline.formats.extents import DAMAGE, IndexedTable, no_random_access, too_long
 from feedline.formats.protocol import Block, FileFormat, RecordTable
 from feedline.formats.stream import BLOCK_BYTES, Stream, open_stream, settle_options, wrong_compression
@@ -119,7 +119,7 @@ def _starts_with_header(data: bytes | memoryview) -> bool:
 
 
 def _is_plain(head: bytes) -> bool:
-    return _starts_with_header(head) or is_utf8(head)
+    return _starts_with_header(head) or is_text(head)
 
 
 def _has_header(stream: Stream) -> bool:
@@ -156,7 +156,7 @@ def _bad_header_reason(stream: Stream) -> str:
         return DAMAGE[framing.Stop.BAD_HEADER]
     stream.fill(BLOCK_BYTES)
     head = bytes(stream.data[:4096])
-    if is_utf8(head) and b"\0" not in head:
+    if is_text(head):
         return "not a TFRecord file: it holds text. Read it with TextLineDataset or CsvDataset."
     if inflates(head):
         return "the file is compressed twice. Unpack it once."

@@ -110,19 +110,18 @@ class _Shard:
     def __init__(self, path: str, options: TFRecordOptions) -> None:
         self._compressor = _new_compressor(options)
         self._flush_mode = options.flush_mode
-        self._waiting: list[bytes] = []
-        self._waiting_bytes = 0
+        self._waiting = bytearray()
         self.draft = Draft(path)
 
-    def add(self, records: list[bytes]) -> None:
-        self._waiting += records
-        self._waiting_bytes += sum(map(len, records)) + framing.OVERHEAD * len(records)
-        if self._waiting_bytes >= _BUFFER_BYTES:
-            self.drain(self._flush_mode)
+    def add(self, frames: bytes) -> None:
+        if len(self._waiting) + len(frames) < _BUFFER_BYTES:
+            self._waiting += frames
+        else:
+            self.drain(self._flush_mode, frames)
 
-    def drain(self, flush_mode: int | None) -> None:
-        data = framing.frame(self._waiting)
-        self._waiting, self._waiting_bytes = [], 0
+    def drain(self, flush_mode: int | None, frames: bytes = b"") -> None:
+        data = self._waiting + frames if self._waiting else frames
+        self._waiting = bytearray()
         if self._compressor:
             data = self._compressor.compress(data) + (self._compressor.flush(flush_mode) if flush_mode else b"")
         # Appending would quietly start again if the draft had been removed.
@@ -187,26 +186,31 @@ class _Writer:
 
     def write(self, record: Record) -> None:
         """Adds one record. A str is written as UTF-8."""
-        self._deal([record if type(record) is bytes else _as_bytes(record)])
+        self._deal([framing.frame((record if type(record) is bytes else _as_bytes(record),))], 1)
 
     def write_many(self, records: Iterable[Record]) -> None:
         """Adds records, much faster than one by one."""
         if isinstance(records, (bytes, str)):
             raise TypeError("write_many takes a list of records. For one record, use write.")
-        listed: list[Any] = list(records)
-        self._deal(listed if set(map(type, listed)) <= {bytes} else list(map(_as_bytes, listed)))
+        listed: tuple[Any, ...] = tuple(records)
+        step = len(self._shards)
+        hands = [listed[lead::step] for lead in range(min(step, len(listed)))]
+        try:
+            framed = list(map(framing.frame, hands))
+        except TypeError:
+            framed = [framing.frame(map(_as_bytes, hand)) for hand in hands]
+        self._deal(framed, len(listed))
 
-    def _deal(self, records: list[bytes]) -> None:
-        count = len(self._shards)
+    def _deal(self, framed: list[bytes], records: int) -> None:
         with self._lock:
             self._check_open()
             try:
-                for lead in range(min(count, len(records))):
-                    self._shards[(self._turn + lead) % count].add(records[lead::count])
+                for turn, frames in enumerate(framed, self._turn):
+                    self._shards[turn % len(self._shards)].add(frames)
             except BaseException:
                 self._fail()
                 raise
-            self._turn = (self._turn + len(records)) % count
+            self._turn += records
 
     def flush(self) -> None:
         """Hands buffered records to the system. The file still appears only on `close`."""
