@@ -58,7 +58,8 @@ def small_blocks(monkeypatch):
         ("sep=;\n" + GERMAN, {}),
         ("Umsatz, 2024\n" + GERMAN, {}),
         (GERMAN.replace("3000", "3.000").replace("1234", "1.234"), {}),
-        (GERMAN.replace("1234", "1\xa0234"), {"thousands": " "}),
+        (GERMAN.replace("1234", "1\xa0234").replace("3000", "3\u202f000"), {}),
+        (GERMAN.replace("1234", "1 234"), {"thousands": " "}),
         (CLEAN.replace("1234.25", '"1,234.25"'), {}),
         (CLEAN.replace("-2,", "-2,N/A"), {}),
         (CLEAN.replace("-2,", "-2,?"), {"na_values": "?"}),
@@ -118,8 +119,8 @@ def test_types_and_missing_values(save, cells, options, expected):
         (b"1,9007199254740993,a", ["column 'x'", "lose digits"]),
         (b"1,1e999,a", ["column 'x'", "does not fit"]),
         (b'1,"1,500",a', ["column 'x'", "thousands="]),
-        (b"1,1.5", ["2 cells", "pad_rows="]),
-        (b"1,1.5,a,b", ["4 cells", "delimiter="]),
+        (b"1,1.5", ["3 columns, but the row has 2", "pad_rows="]),
+        (b"1,1.5,a,b", ["the row has 4", "delimiter="]),
         (b'1,1.5,"a', ["not closed", "quotechar="]),
         (b"1,1.5,\xe9", ["utf-8", "encoding="]),
     ],
@@ -186,10 +187,16 @@ def test_the_first_file_with_rows_fixes_columns_and_types(save):
     assert stream(CsvFormat(columns=["c"]), wider) == [{"c": 3}]
 
 
+def test_a_row_of_units_is_refused_and_changes_no_type(save):
+    fault, *rows = stream(CsvFormat(), save(CLEAN.replace("x\n", "x\n,,,kg\n")))
+    assert "line 2" in str(fault)
+    assert repr(rows) == repr(ROWS)
+
+
 def test_one_column_and_unnamed_columns(save):
     assert stream(CsvFormat(), save('x\n1\n""\n\n3\n')) == [{"x": 1}, {"x": "nan"}, {"x": 3}]
     assert stream(CsvFormat(), save(",x\n0,a\n")) == [{"column_0": 0, "x": "a"}]
-    assert stream(CsvFormat(header=False), save("1,a\n")) == [{"column_0": 1, "column_1": "a"}]
+    assert stream(CsvFormat(header=False), save("x^2,a\n")) == [{"column_0": "x^2", "column_1": "a"}]
 
 
 @pytest.mark.parametrize(("encoding", "pack"), [("utf-8-sig", bytes), ("utf-16", bytes), ("utf-8", gzip.compress)])
@@ -239,9 +246,13 @@ def test_any_text_reads_the_same_whatever_the_block_size(save, text, size):
         assert repr(stream(form, path)) == whole
 
 
-@settings(max_examples=300)
-@given(st.text("0019.,+-eExnaif ", max_size=5), st.sampled_from(["1", "1.5", "1,5"]))
+@settings(max_examples=200)
+@given(
+    st.lists(st.sampled_from([*"0019.,+-eEx \t", "nan", "inf", "9" * 17]), max_size=4).map("".join),
+    st.sampled_from(["1", "1.5", "1,5"]),
+)
 def test_a_number_reads_the_same_beside_an_unusual_one(save, cell, first):
     form = CsvFormat(";").resolved(save(f"k;x\nk;{first}\n"))
     alone = stream(form, save(f"k;x\nk;{cell}\n"))[0]
-    assert repr(stream(form, save(f"k;x\nk;{cell}\nk; 1\n"))[0]) == repr(alone)
+    for other in "007;1", "007; 1":
+        assert repr(stream(form, save(f"k;x\nk;{cell}\n{other}\n"))[0]) == repr(alone)

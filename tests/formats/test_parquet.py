@@ -118,6 +118,12 @@ def test_chooses_columns_counts_and_resumes(save, monkeypatch):
         stream(ParquetFormat(["e"]), path)
 
 
+def test_blocks_stay_small_however_well_a_row_group_is_encoded(save):
+    path = save({"a": [b"x" * 10_000] * 2000}, row_group_size=2000)
+    sizes = [len(block.chunk) for block in ParquetFormat().read(path)]
+    assert (sum(sizes), max(sizes), max(sizes[1:])) == (2000, 256, 104)
+
+
 def test_damage_loses_one_row_group_and_a_cut_the_file(save):
     path = save({"a": [b"one", b"two", b"three", b"four", b"five"]}, compression=None, write_page_checksum=True)
     with open(path, "r+b") as file:

@@ -113,6 +113,11 @@ def test_a_size_beyond_the_file_takes_no_memory(save, form):
         stream(TarFormat(), save(info.tobuf(form) + bytes(2048)))
 
 
+def test_a_name_that_begins_as_zlib_does(save):
+    info = tarfile.TarInfo("x^2.x")
+    assert stream(TarFormat(), save(info.tobuf() + bytes(1024))) == [{"__key__": "x^2", "x": b""}]
+
+
 def test_an_empty_archive_has_no_samples_and_text_is_no_archive(save):
     assert stream(TarFormat(), save(bytes(10240))) == []
     with pytest.raises(DataLossError, match="no tar"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -17,7 +18,6 @@ _ROWS_LOOKED_AT = 100
 _FEWEST_ROWS = 8
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 _LINE_END = re.compile(rb"\r\n?|\n")
-_BYTE_ORDER_MARK = "\ufeff".encode()
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class _Head:
 
 def find_layout(data: bytes, last: bool, enough: bool, options: CsvFormat, path: str) -> Layout | None:
     """The layout of the file that begins with `data`. `None` if that has no row, or few and is not `enough`."""
-    offset = len(_BYTE_ORDER_MARK) if data.startswith(_BYTE_ORDER_MARK) else 0
+    offset = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
     line = 1 + (options.skip_rows or 0)
     for _ in range(line - 1):
         line_end = _LINE_END.search(data, offset)

@@ -9,17 +9,16 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from feedline.core.chunk import Columns
 from feedline.core.errors import DataLossError
 from feedline.core.structure import Json
 from feedline.formats.arrow import blocks_between, pa, pc, to_numpy
-from feedline.formats.compression import by_magic_number, inflates, is_text
+from feedline.formats.compression import by_magic_number, inflates
 from feedline.formats.csv_layout import Layout, find_layout, wrong_encoding
 from feedline.formats.csv_records import BLOCK_BYTES, MAX_RECORD_BYTES, Records, read_records
-from feedline.formats.csv_values import Column, Sample, Style, choose_style, convert
+from feedline.formats.csv_values import Column, Sample, Style, choose_style, convert, has_leading_zero, plain_numbers
 from feedline.formats.protocol import Block
 from feedline.formats.stream import Stream, open_stream
 from feedline.formats.table_options import check_columns, check_no_others
@@ -85,7 +84,7 @@ def _text(path: str, encoding: str, offset: int) -> Iterator[Callable[[int], byt
 
 
 def _is_plain(head: bytes) -> bool:
-    return is_text(head) or (by_magic_number(head) == "ZLIB" and not inflates(head))
+    return by_magic_number(head) == "ZLIB" and not inflates(head)  # Text such as "x^2" begins as ZLIB does.
 
 
 def _read(stream: Stream, size: int) -> bytes:
@@ -148,8 +147,14 @@ class _Run:
         return line if column is None else f"{line}, column {column!r}"
 
     def guess_schema(self) -> Schema:
-        options = self.options
         table, faults = self._cells()
+        schema = self._guess(table, faults)
+        # A row that is refused, such as one of units, must not turn the other columns into floats or text.
+        refused = self._convert(table, schema, faults)[1]
+        return self._guess(table, refused) if len(faults) < len(refused) < len(table) else schema
+
+    def _guess(self, table: Any, faults: dict[int, str]) -> Schema:
+        options = self.options
         sound = [row for row in range(len(self.records)) if row not in faults]
         if faults:
             table = table.take(pa.array(sound, pa.int64()))
@@ -186,12 +191,12 @@ class _Run:
         check_columns(names, self.layout.names, "the first file", self.path)
         others = [] if self.options.columns else sorted(set(self.layout.names) - set(names))
         check_no_others([name for name in others if name not in self.layout.unnamed], self.path)
-        table, faults = self._cells()
-        tree = {}
-        for column in schema.columns:
-            tree[column.name], reasons = convert(table[column.name].chunk(0), column, schema.style)
-            for row, reason in reasons.items():
-                faults.setdefault(row, f"{self.where(row, column.name)}: {reason}")
+        if plain := self._convert_while_parsing(schema):
+            table, tree = plain
+            faults = self._total_row()
+        else:
+            table, faults = self._cells()
+            tree, faults = self._convert(table, schema, faults)
         for name in others:
             for row in (~_blank(table[name].chunk(0))).nonzero()[0].tolist():
                 reason = "a value lies under no name. Quote cells that hold the delimiter, or pass columns=."
@@ -201,6 +206,33 @@ class _Run:
             rows = rows.slice(0, len(rows) - 1)
         return rows, {row: ValueError(message) for row, message in faults.items() if row < len(rows)}
 
+    def _convert_while_parsing(self, schema: Schema) -> tuple[Any, dict[str, Any]] | None:
+        """The table and its columns in a third less time, if nothing in these records is unusual."""
+        if has_leading_zero(self.records.data, self.layout.dialect.delimiter + self.layout.dialect.quote):
+            return None
+        table = self._parse_as_it_is(schema)
+        if table is None:
+            return None
+        tree = {}
+        for column in schema.columns:
+            cells = table[column.name].chunk(0)
+            values, reasons = (
+                (plain_numbers(cells, column), {}) if column.is_number else convert(cells, column, schema.style)
+            )
+            if values is None or reasons:
+                return None
+            tree[column.name] = values
+        return table, tree
+
+    def _convert(self, table: Any, schema: Schema, faults: dict[int, str]) -> tuple[dict[str, Any], dict[int, str]]:
+        """The columns, and `faults` with those of the cells added."""
+        tree, faults = {}, dict(faults)
+        for column in schema.columns:
+            tree[column.name], reasons = convert(table[column.name].chunk(0), column, schema.style)
+            for row, reason in reasons.items():
+                faults.setdefault(row, f"{self.where(row, column.name)}: {reason}")
+        return tree, faults
+
     def _cells(self) -> tuple[Any, dict[int, str]]:
         """A table of text with a row for each record, and the faults of the records that are no row."""
         faults: dict[int, str] = {}
@@ -209,22 +241,22 @@ class _Run:
             blank = self.layout.dialect.join([b""] * len(self.layout.names))
             texts = [self._tidy(self.records[row]) for row in range(len(self.records))]
             faults = {row: f"{self.where(row)}: {text}" for row, text in enumerate(texts) if isinstance(text, str)}
-            table = self._parse([blank if isinstance(text, str) else text for text in texts])
-        final = len(self.records) - 1
-        total_row = self.options.total_row
-        if self.records.last and (total_row or (total_row is None and _TOTAL.match(self.records[final]))):
-            faults[final] = (
-                f"{self.where(final)}: the last row looks like totals. "
-                "Pass total_row=True to leave it out, or total_row=False if it is data."
-            )
-        return table, faults
+            table = self._parse(b"".join(blank if isinstance(text, str) else text for text in texts))
+        return table, faults | self._total_row()
 
-    def _parse_as_it_is(self) -> Any:
+    def _total_row(self) -> dict[int, str]:
+        final, told = len(self.records) - 1, self.options.total_row
+        if not self.records.last or not (_TOTAL.match(self.records[final]) if told is None else told):
+            return {}
+        advice = "Pass total_row=True to leave it out, or total_row=False if it is data."
+        return {final: f"{self.where(final)}: the last row looks like totals. {advice}"}
+
+    def _parse_as_it_is(self, schema: Schema | None = None) -> Any:
         if not self.records.regular or self.layout.strip or not _is_utf8(self.records.data):
             return None
         try:
-            return self._parse([self.records.joined()])
-        except pa.ArrowInvalid:  # Some row has too few cells or too many.
+            return self._parse(self.records.joined(), schema)
+        except pa.ArrowInvalid:  # Some row has too few cells or too many, or a cell is no plain number.
             return None
 
     def _tidy(self, record: bytes) -> bytes | str:
@@ -238,7 +270,7 @@ class _Run:
         if quoted and not dialect.record.fullmatch(record):
             return "a quoted cell is not closed, or has text after its quote. Pass quotechar=None if quotes are text."
         cells = dialect.cells(record)
-        count = f"the row has {len(cells)} cells, but the table has {self.layout.required} columns."
+        count = f"the table has {self.layout.required} columns, but the row has {len(cells)}."
         if any(map(bytes.strip, cells[width:])):
             return f"{count} Quote cells that hold {dialect.delimiter.decode()!r}, or pass the right delimiter=."
         if len(cells) < self.layout.required and not self.options.pad_rows:
@@ -246,15 +278,17 @@ class _Run:
         cells = (cells + [b""] * width)[:width]
         return dialect.join([cell.strip() for cell in cells] if self.layout.strip else cells)
 
-    def _parse(self, texts: list[bytes]) -> Any:
+    def _parse(self, data: bytes, schema: Schema | None = None) -> Any:
+        """A table of text, or with the numbers of a `schema` as numbers."""
         import pyarrow.csv
 
         dialect, names = self.layout.dialect, self.layout.names
-        # Arrow drops a byte-order mark at the start of what it is given, so it gets a line to skip first.
-        data = b"".join(chain([b"-\n"], texts))
+        numbers = {column.name: column.dtype for column in schema.columns if column.is_number} if schema else {}
+        if data.startswith(codecs.BOM_UTF8):  # Arrow drops one from the start of what it is given.
+            data = codecs.BOM_UTF8 + data
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(column_names=names, skip_rows=1, use_threads=False, block_size=len(data) + 1),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
             pyarrow.csv.ParseOptions(
                 delimiter=dialect.delimiter.decode(),
                 quote_char=dialect.quote.decode() or False,
@@ -262,7 +296,8 @@ class _Run:
                 ignore_empty_lines=False,
             ),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
+                column_types=dict.fromkeys(names, pa.string()) | numbers,
+                decimal_point=schema.style.decimal if schema else ".",
                 null_values=["", *(self.options.na_values or ())],
                 strings_can_be_null=True,
                 check_utf8=False,

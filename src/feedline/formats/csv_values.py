@@ -15,6 +15,9 @@ from feedline.formats.arrow import EXACT_IN_FLOAT, fill_value, pa, pc, to_numpy
 _NO_NUMBER = r"(?i)^(|na|n/a|#n/a|<na>|nan|null|none|\\n)$"
 _BOOLEAN = r"(?i)^(true|false)$"
 _LEADING_ZERO = r"^0[0-9]"
+_NO_BREAK = "\xa0"
+# A plain space joins digits only when asked to: "12 345" may be two tokens.
+_SPACES: dict[str | None, str] = {" ": "[ \xa0\u202f]", _NO_BREAK: "[\xa0\u202f]"}
 _SWAP_MARKS = bytes.maketrans(b",.", b".,")
 _ZERO = ord("0")
 
@@ -26,7 +29,7 @@ class Style(NamedTuple):
     thousands: str | None
 
     def whole(self) -> str:
-        mark = r"[ \x{a0}\x{202f}]" if self.thousands == " " else re.escape(self.thousands or "")
+        mark = _SPACES.get(self.thousands) or re.escape(self.thousands or "")
         return rf"[+-]?([0-9]+|[1-9][0-9]{{0,2}}({mark}[0-9]{{3}})+)" if mark else "[+-]?[0-9]+"
 
     def number(self) -> str:
@@ -45,6 +48,10 @@ class Column(NamedTuple):
     declared: bool  # A declared type takes what would have made a guess go another way, such as leading zeros.
     fill: Any
 
+    @property
+    def is_number(self) -> bool:
+        return self.dtype not in ("str", "bytes", "bool")
+
 
 def convert(cells: Any, column: Column, style: Style) -> tuple[Array, dict[int, str]]:
     """The values, and for each cell that has none, what is wrong and what would settle it."""
@@ -52,7 +59,7 @@ def convert(cells: Any, column: Column, style: Style) -> tuple[Array, dict[int, 
         cells = cells.cast(pa.binary()) if column.dtype == "bytes" else cells
         return to_numpy(_filled(cells, column)), {}
     kind = pa.from_numpy_dtype(np.dtype(column.dtype))
-    if column.dtype != "bool" and (values := _cast_plain(cells, column, style, kind)) is not None:
+    if column.is_number and (values := _cast_plain(cells, column, style, kind)) is not None:
         return values, {}
     return _cast_carefully(cells, column, style, kind)
 
@@ -63,27 +70,46 @@ def _filled(values: Any, column: Column) -> Any:
 
 def _cast_plain(cells: Any, column: Column, style: Style, kind: Any) -> Array | None:
     """The numbers, if no cell is in any way unusual. Where this answers, it agrees with `_cast_carefully`."""
-    is_float = pa.types.is_floating(kind)
     validity, offsets, text = cells.buffers()
-    if not text or (cells.null_count and not is_float and column.fill is None):
+    if not text:
         return None
     bounds = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
     codes = np.frombuffer(text, np.uint8)
-    # Arrow would read 007 and 0x7 as 7.
-    zeros = bounds[:-1][(codes.take(bounds[:-1], mode="clip") == _ZERO) & (bounds[1:] - bounds[:-1] > 1)]
-    if (codes[zeros + 1] >= _ZERO).any():
+    if (_zero_led(codes).take(bounds[:-1], mode="clip") & (bounds[1:] - bounds[:-1] > 1)).any():
         return None
-    if is_float and style.decimal == ",":
+    if style.decimal == ",":
         swapped = pa.py_buffer(text.to_pybytes().translate(_SWAP_MARKS))
         cells = pa.Array.from_buffers(cells.type, len(cells), [validity, offsets, swapped], offset=cells.offset)
     try:
-        values = to_numpy(_filled(cells.cast(kind), column))
+        return plain_numbers(cells.cast(kind), column)
     except pa.ArrowInvalid:
         return None
-    empty = cells.null_count if column.fill is None else 0
-    if is_float and np.count_nonzero(np.abs(values) < EXACT_IN_FLOAT) + empty < len(values):
-        return None
-    return values
+
+
+def plain_numbers(numbers: Any, column: Column) -> Array | None:
+    """What Arrow made of cells with no leading zero, unless some value calls for a closer look."""
+    empty = numbers.null_count if column.fill is None else 0
+    if not pa.types.is_floating(numbers.type):
+        return None if empty else to_numpy(_filled(numbers, column))
+    values = to_numpy(_filled(numbers, column))
+    return values if np.count_nonzero(np.abs(values) < EXACT_IN_FLOAT) + empty == len(values) else None
+
+
+def _zero_led(codes: Array) -> Array:
+    """Where text begins as 007 and 0x7 do, both of which Arrow would read as 7."""
+    found: Array = codes == _ZERO
+    found[:-1] &= codes[1:] >= _ZERO
+    return found
+
+
+def has_leading_zero(text: bytes, separators: bytes) -> bool:
+    """Whether any word of `text` has one."""
+    codes = np.frombuffer(text, np.uint8)
+    found = _zero_led(codes)
+    before_word = codes[:-1] <= ord(" ")
+    for separator in separators:
+        before_word |= codes[:-1] == separator
+    return bool(found[0] or (found[1:] & before_word).any())
 
 
 def _matches(cells: Any, pattern: str) -> Array:
@@ -124,9 +150,9 @@ def _cast_carefully(cells: Any, column: Column, style: Style, kind: Any) -> tupl
             f"is not a number, but the column is {dtype}. Pass {as_text}, na_values= if this means missing, "
             "or decimal= and thousands= if it is a number.",
         )
+        if not column.declared:
+            refuse(_matches(text, _LEADING_ZERO), f"has a leading zero, which {dtype} would lose. Pass {as_text}.")
         text = style.plain(text)
-    if not column.declared:
-        refuse(_matches(text, _LEADING_ZERO), f"has a leading zero, which {dtype} would lose. Pass {as_text}.")
     if dtype.kind in "iu":
         text = pc.replace_substring_regex(text, r"^([-0-9]+)\.0*$", r"\1")
         refuse(~_matches(text, "^-?[0-9]+$"), f"is not a whole number, but the column is {dtype}. Pass {as_float}.")
@@ -174,13 +200,18 @@ class Sample:
         odd = len(self.rows) - count
         return count if 2 * odd <= count and odd <= max(1, len(self.rows) // 10) else 0
 
-    def styles(self, candidates: list[Style]) -> list[Style]:
-        """Those under which the most cells are numbers."""
+    def styles(self, candidates: list[Style], usual: Style | None) -> list[Style]:
+        """Those under which the most cells are numbers, or just the `usual` one if it is among them."""
+        if usual and self.numbers(usual) == len(self.rows):
+            return [usual]
         counts = [self.numbers(style) for style in candidates]
-        return [style for style, count in zip(candidates, counts) if count and count == max(counts)]
+        best = [style for style, count in zip(candidates, counts) if count and count == max(counts)]
+        return [usual] if usual and usual in best else best
 
     def first_with_mark(self) -> tuple[int, str] | None:
-        marked = np.flatnonzero(_matches(self.present, "^[-+]?[0-9]*[.,][0-9]"))
+        if self.digits_only:
+            return None
+        marked = np.flatnonzero(_matches(self.present, f"^[-+]?[0-9]*([.,]|{_SPACES[_NO_BREAK]})[0-9]"))
         return (int(self.rows[marked[0]]), self.present[int(marked[0])].as_py()) if len(marked) else None
 
     def dtype(self, style: Style, fill: Any) -> str:
@@ -193,7 +224,7 @@ class Sample:
             return "str"
         numbers = self.present
         if not self.digits_only:
-            numbers = style.plain(numbers.filter(_matches(numbers, style.number())))
+            numbers = style.plain(numbers.filter(pc.match_substring_regex(numbers, style.number())))
         if _matches(numbers, _LEADING_ZERO).any():
             return "str"
         whole = _matches(numbers, "^-?[0-9]+$")
@@ -215,13 +246,12 @@ def choose_style(
         Style(point, group)
         for point, other in (".,", ",.")
         if decimal in (None, point) and thousands != point
-        for group in ([thousands] if thousands else [None, other])
+        for group in ([thousands] if thousands else [None, other, _NO_BREAK])
     ]
+    # Only where semicolons hint at decimal commas can 1.234 be a thousand.
+    usual = None if delimiter == b";" or candidates[0].decimal == "," else candidates[0]
     marked = {name: cell for name, sample in samples.items() if (cell := sample.first_with_mark())}
-    fitting = {name: styles for name in marked if (styles := samples[name].styles(candidates))}
-    if delimiter != b";":  # Only where semicolons hint at decimal commas can 1.234 be a thousand.
-        usual = Style(".", thousands)
-        fitting = {name: [usual] if usual in styles else styles for name, styles in fitting.items()}
+    fitting = {name: styles for name in marked if (styles := samples[name].styles(candidates, usual))}
     points = {style.decimal for style in candidates}
     left_open = len(points) > 1
     for name, styles in fitting.items():
@@ -230,12 +260,14 @@ def choose_style(
             fitting = {name: styles}
             break
     # Between commas, "1,5" may as well be a list.
-    if fitting and left_open and (len(points) != 1 or (points == {","} and delimiter == b",")):
-        name = next(iter(fitting))
+    doubtful = [name for name in fitting if len(points) < 2 or re.search("[.,]", marked[name][1])]
+    if doubtful and left_open and (len(points) != 1 or (points == {","} and delimiter == b",")):
+        name = doubtful[0]
         row, text = marked[name]
         raise ValueError(
             f"{where(row, name)}: the file does not show what the mark in {text[:60]!r} means. "
             f"Pass decimal=',' or decimal='.', or dtypes={{{name!r}: str}} to read the column as text."
         )
-    plain, *grouped = (style for style in candidates if style.decimal == max(points))
-    return plain if all(plain in styles for styles in fitting.values()) else grouped[0]
+    # The first of equals wins, so thousands are grouped only where a column shows it.
+    left = [style for style in candidates if style.decimal == max(points)]
+    return max(left, key=lambda style: sum(style in styles or usual in styles for styles in fitting.values()))

@@ -17,7 +17,7 @@ _FLOAT_DIGITS = 15
 
 
 def _is_list(kind: Any) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    return hasattr(kind, "value_field")
 
 
 def _stored(kind: Any) -> Any:

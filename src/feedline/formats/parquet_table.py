@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from feedline.formats.parquet import ParquetFormat
 
 _BATCH_BYTES = 1 << 20
+_FIRST_BATCH_ROWS = 256
 _MAX_BATCH_ROWS = 1 << 14
 
 
@@ -90,10 +91,14 @@ def _opened(path: str) -> Iterator[Any]:
         yield file
 
 
-def _batches(file: Any, index: int, names: Sequence[str]) -> Any:
+def _batches(file: Any, index: int, names: Sequence[str]) -> Iterator[Any]:
+    """Batches grow from a few rows, since sizes in the metadata are of encoded data, which can be far smaller."""
     group = file.metadata.row_group(index)
-    rows = min(_MAX_BATCH_ROWS, max(1, _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size)))
-    return file.iter_batches(rows, row_groups=[index], columns=list(names), use_threads=False)
+    most = min(_MAX_BATCH_ROWS, max(1, _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size)))
+    for batch in file.iter_batches(min(most, _FIRST_BATCH_ROWS), [index], list(names), use_threads=False):
+        fitting = _BATCH_BYTES * len(batch) // max(1, batch.nbytes)
+        file.reader.set_batch_size(max(1, min(fitting, _MAX_BATCH_ROWS)))
+        yield batch
 
 
 def _schema_of(file: Any, options: ParquetFormat, path: str) -> Schema:

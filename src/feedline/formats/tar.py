@@ -40,7 +40,7 @@ class TarFormat(FileFormat):
             if len(block.chunk):
                 yield block
 
-        # A name such as "800.jpg" can begin as ZLIB does.
+        # A name such as "x^2.jpg" can begin as ZLIB does.
         with open_stream(path, None, lambda head: by_magic_number(head) == "ZLIB") as stream:
             stream.resume([offset, number])
             members = Members(stream)
