@@ -52,7 +52,8 @@ nb::object take_values(Column& column, Kind kind) {
   }
   nb::capsule owner(column.values.get(), [](void* values) noexcept { delete[] static_cast<char*>(values); });
   const auto dtype = kind == kFloat ? nb::dtype<float>() : nb::dtype<int64_t>();
-  return nb::cast(nb::ndarray<nb::numpy>(column.values.release(), {count}, owner, {}, dtype));
+  const nb::object array = nb::cast(nb::ndarray<nb::numpy>(column.values.release(), {count}, owner, {}, dtype));
+  return array.attr("view")(python.dtypes[kind]);  // Otherwise the integers are np.longlong, which is not np.int64.
 }
 
 // Other buffers are copied, since they could change while the GIL is released. Null if the record is no buffer.
@@ -173,6 +174,18 @@ class BoundParser {
   Parser parser_;
 };
 
+nb::dict read_example(nb::handle record, nb::handle row_type) {
+  const nb::object bytes = as_bytes(record.ptr());
+  if (!bytes) throw wire::Malformed();
+  nb::dict features;
+  for_each_entry(view_of(bytes), kFeatures, [&](Entry entry, size_t) {
+    const Feature feature(entry.value);
+    const nb::object name = owned(PyUnicode_FromStringAndSize(entry.key.data(), entry.key.size()));
+    features[name] = array_of(feature, feature.kind, row_type, nb::int_(feature.count));
+  });
+  return features;
+}
+
 nb::list read_entries(nb::bytes record, unsigned section) {
   nb::list entries;
   for_each_entry(view_of(record), static_cast<Section>(section), [&](Entry entry, size_t size) {
@@ -216,7 +229,8 @@ bool holds_exactly(nb::handle mapping, nb::tuple items) {
 void bind_example(nb::module_& module) {
   const nb::module_ numpy = nb::module_::import_("numpy");
   python.empty = nb::object(numpy.attr("empty")).release();
-  for (const auto& [kind, name] : {std::pair{kBytes, "object_"}, {kFloat, "float32"}, {kInt64, "int64"}}) {
+  for (const auto& [kind, name] :
+       {std::pair{kNoKind, "bool_"}, {kBytes, "object_"}, {kFloat, "float32"}, {kInt64, "int64"}}) {
     python.scalar_types[kind] = nb::object(numpy.attr(name)).release();
     python.dtypes[kind] = numpy.attr("dtype")(python.scalar_types[kind]).release();
   }
@@ -235,6 +249,7 @@ void bind_example(nb::module_& module) {
       .def(nb::init<nb::list, unsigned, nb::object>())
       .def("parse_one", &BoundParser::parse_one, nb::arg().none())
       .def("parse_batch", &BoundParser::parse_batch);
+  module.def("read_example", read_example, nb::arg().none(), nb::arg());
   module.def("read_entries", read_entries);
   module.def("read_feature", read_feature);
   module.def("read_fields", read_fields);

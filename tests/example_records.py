@@ -57,7 +57,9 @@ def features_of(draw, kind, count):
     if count is None or accident == "length":
         count = draw(st.sampled_from([0, 1, 2, 4, 6, 30]))
     count *= accident != "empty"
-    return feature(kind, draw(st.lists(VALUES[kind], min_size=count, max_size=count)), draw(st.booleans()))
+    # TensorFlow 2.21 writes past its buffer when a fixed feature has too many unpacked floats.
+    packed = draw(st.booleans()) or (kind == "float" and accident == "length")
+    return feature(kind, draw(st.lists(VALUES[kind], min_size=count, max_size=count)), packed)
 
 
 @st.composite
@@ -75,4 +77,4 @@ def plain(value):
     if isinstance(value, (tuple, Ragged)):
         return [plain(item) for item in value]
     array = np.asarray(value, object if isinstance(value, bytes) else None)
-    return str(array.dtype), array.shape, repr(array.tolist())
+    return array.dtype.type, array.shape, repr(array.tolist())

@@ -61,7 +61,19 @@ def test_the_rows_of_a_chunk_are_the_records_parsed_alone(spec, records):
 
 def test_a_batch_with_no_spec_has_every_key_of_any_record():
     batch = parse_example([encode_example({"a": 1, "no kind": []}), encode_example({"b": ["x", "y"]})])
-    assert {key: rows.to_list() for key, rows in batch.items()} == {"a": [[1], []], "b": [[], [b"x", b"y"]]}
+    assert {key: rows.to_list() for key, rows in batch.items()} == {
+        "a": [[1], []],
+        "no kind": [[], []],
+        "b": [[], [b"x", b"y"]],
+    }
+
+
+@pytest.mark.parametrize("value", [2**62 + 1, 0.1, b"x"])
+def test_a_feature_with_no_kind_joins_any_other_and_is_written_back_as_it_was(value):
+    records = [encode_example({"x": []}), encode_example({"x": value})]
+    empty, filled = (parse_single_example(record)["x"] for record in records)
+    assert plain(np.concatenate([empty, filled])) == plain(filled) == plain(parse_example(records)["x"].values)
+    assert [encode_example({"x": empty}), encode_example({"x": filled})] == records
 
 
 def test_results_belong_to_the_receiver():

@@ -18,6 +18,9 @@ class Parser:
         """An array for each fixed rule. For the others: values, feature splits and feature list splits."""
 
 # The readers raise ValueError for malformed bytes.
+def read_example(record: object, row_type: type, /) -> dict[str, Any]:
+    """Every feature as a 1-D array of `row_type`. One with no kind is an empty array of bool."""
+
 def read_entries(record: bytes, section: int, /) -> list[tuple[bytes, bytes, int]]:
     """The key, value and whole size of each map entry."""
 

@@ -57,7 +57,9 @@ _NO_FEATURES: Features = {}
 def parse_single_example(
     serialized: Any, features: Features | None = None, example_names: Any = None, name: str | None = None
 ) -> Parsed:
-    """Parses one Example. With no spec, every feature that has a kind comes back as a 1-D array.
+    """Parses one Example. With no spec, every feature comes back as a 1-D array.
+
+    A feature with no kind is then an empty array of bool, which takes the dtype of any array that it is joined to.
 
     >>> record = fl.io.encode_example({"name": "ada", "scores": [3, 5]})
     >>> spec = {"name": fl.io.FixedLenFeature([], bytes), "scores": fl.io.VarLenFeature("int64")}

@@ -23,7 +23,7 @@ from feedline.formats.features import (
     as_spec,
     record_key,
 )
-from feedline.formats.wire import FEATURE_LISTS, FEATURES, KINDS
+from feedline.formats.wire import FEATURE_LISTS, FEATURES, KINDS, NO_KIND
 
 Records = Sequence[bytes] | Array
 
@@ -77,7 +77,7 @@ def _padded(feature: FixedLenSequenceFeature, values: Array, step_splits: Indice
 
 
 class ExampleParser(_Compiled):
-    """Parses Examples by a spec. With none, every feature that has a kind is parsed as one of variable length.
+    """Parses Examples by a spec. With none, every feature is parsed as one of variable length.
 
     It pickles, and threads may share it.
 
@@ -114,7 +114,7 @@ class ExampleParser(_Compiled):
     def parse_batch(self, records: Records) -> dict[str, Any]:
         records = _as_list(records)
         if self.spec is None:
-            return ExampleParser(_spec_of_every_feature(records)).parse_batch(records)
+            return _every_column(records)
         columns = self._run(records)
         for name, feature in self._varying.items():
             values, splits, _ = columns[name]
@@ -158,21 +158,21 @@ class ExampleParser(_Compiled):
 
 def _every_feature(record: Any, index: int) -> dict[str, Any]:
     try:
-        entries = kernels.read_entries(
-            bytes(record) if isinstance(record, (bytearray, memoryview)) else record, FEATURES
-        )
-        features = {key.decode(): kernels.read_feature(message)[0] for key, message, _ in entries}
-    except (TypeError, ValueError):
+        return kernels.read_example(record, VarLenArray)
+    except ValueError:
         raise ParseError(unreadable(record), index) from None
-    return {key: values.view(VarLenArray) for key, values in features.items() if values is not None}
 
 
-def _spec_of_every_feature(records: list[Any]) -> Spec:
+def _every_column(records: list[Any]) -> dict[str, Any]:
     dtypes: dict[str, Any] = {}
     for index, record in enumerate(records):
         for key, values in _every_feature(record, index).items():
-            dtypes.setdefault(key, values.dtype)
-    return {key: VarLenFeature(dtype) for key, dtype in dtypes.items()}
+            if dtypes.get(key, NO_KIND) == NO_KIND:
+                dtypes[key] = values.dtype
+    spec = {key: VarLenFeature(dtype) for key, dtype in dtypes.items() if dtype != NO_KIND}
+    columns = ExampleParser(spec).parse_batch(records)
+    no_values = Ragged.unchecked(np.empty(0, NO_KIND), np.zeros(len(records) + 1, np.int64))
+    return {key: columns[key] if key in spec else no_values.copy() for key in dtypes}
 
 
 class FeatureListParser(_Compiled):

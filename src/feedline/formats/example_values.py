@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from feedline.core.ragged import Array
+from feedline.formats.wire import NO_KIND
 
 # Flat int64, flat float32, strings, or None for an empty list, which has no kind.
 Values: TypeAlias = "Array | list[bytes] | None"
@@ -38,6 +39,8 @@ def _encoded(string: Any) -> bytes:
 
 
 def _from_array(array: Array, name: str) -> Values:
+    if array.dtype == NO_KIND and not array.size:
+        return None
     kind = array.dtype.kind
     if kind in "OSUT":
         return _from_items(array.ravel().tolist(), name) if array.size else []

@@ -16,6 +16,8 @@ KINDS: dict[np.dtype[Any], str] = {
     np.dtype(np.float32): "float",
     np.dtype(np.int64): "int64",
 }
+# An empty array of this dtype stands for a Feature with no kind: joined to any other array, it changes no dtype.
+NO_KIND = np.dtype(bool)
 
 
 def varint(value: int) -> bytes:
