@@ -6,6 +6,7 @@ to RGB. Every result is a new, writable, contiguous array.
 
 from feedline.image.augment import random_crop, random_flip, random_resized_crop
 from feedline.image.codecs import decode, decode_and_crop, encode_jpeg, encode_png, jpeg_backend, shape
+from feedline.image.folder import from_directory
 from feedline.image.geometry import center_crop, resize
 from feedline.image.source import ImageError
 from feedline.image.values import normalize
@@ -17,6 +18,7 @@ __all__ = [
     "decode_and_crop",
     "encode_jpeg",
     "encode_png",
+    "from_directory",
     "jpeg_backend",
     "normalize",
     "random_crop",

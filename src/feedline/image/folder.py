@@ -1,0 +1,33 @@
+"""A dataset from a folder that holds a folder for each class."""
+
+from __future__ import annotations
+
+from feedline.core.options import AUTOTUNE
+from feedline.dataset import Dataset
+from feedline.formats.files import AnyPath
+from feedline.image.listing import list_directory
+
+
+class ImageFolder(Dataset):
+    """What `from_directory` returns. A label is an index into `class_names`."""
+
+    class_names: list[str]
+
+
+def from_directory(path: AnyPath) -> ImageFolder:
+    """A dataset of `(bytes, label)`, in sorted order, from the images below each class's folder in `path`.
+
+    Labels follow the sorted folder names, which are in `class_names`. Hidden and stray files are passed over.
+
+    >>> from pathlib import Path
+    >>> for name in "dog", "cat":
+    ...     Path("pets", name).mkdir(parents=True)
+    ...     _ = Path("pets", name, "1.png").write_bytes(fl.image.encode_png(np.zeros((2, 2), np.uint8)))
+    >>> pets = fl.image.from_directory("pets")
+    >>> pets.class_names, [label for data, label in pets]
+    (['cat', 'dog'], [0, 1])
+    """
+    files = list_directory(path)
+    dataset = ImageFolder(Dataset.from_sequence(files, AUTOTUNE, executor="thread")._stage)
+    dataset.class_names = files.class_names
+    return dataset
