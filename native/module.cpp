@@ -4,6 +4,7 @@
 namespace feedline {
 void bind_framing(nanobind::module_& module);
 void bind_example(nanobind::module_& module);
+void bind_runs(nanobind::module_& module);
 }  // namespace feedline
 
 NB_MODULE(_native, module) {
@@ -11,4 +12,5 @@ NB_MODULE(_native, module) {
   feedline::bind_framing(framing);
   auto example = module.def_submodule("example");
   feedline::bind_example(example);
+  feedline::bind_runs(module);
 }

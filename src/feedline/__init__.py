@@ -1,0 +1,62 @@
+"""Fast, exact input pipelines for training jobs: tf.data's vocabulary, with no framework."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from feedline.core.errors import CheckpointError, DataLossError, NoRandomAccessError, PipelineWarning, WorkerError
+from feedline.core.options import AUTOTUNE, Options
+from feedline.core.ragged import Ragged
+from feedline.core.spec import ArraySpec
+from feedline.core.stage import INFINITE as INFINITE_CARDINALITY
+from feedline.core.stage import UNKNOWN as UNKNOWN_CARDINALITY
+from feedline.dataset import Dataset
+from feedline.iterator import Iterator
+from feedline.readers import (
+    CsvDataset,
+    FixedLengthRecordDataset,
+    ParquetDataset,
+    TarDataset,
+    TextLineDataset,
+    TFRecordDataset,
+)
+
+if TYPE_CHECKING:
+    from feedline import image, io, testing
+    from feedline.report import Report
+
+__version__ = "0.1.0"
+__all__ = [
+    "AUTOTUNE",
+    "INFINITE_CARDINALITY",
+    "UNKNOWN_CARDINALITY",
+    "ArraySpec",
+    "CheckpointError",
+    "CsvDataset",
+    "DataLossError",
+    "Dataset",
+    "FixedLengthRecordDataset",
+    "Iterator",
+    "NoRandomAccessError",
+    "Options",
+    "ParquetDataset",
+    "PipelineWarning",
+    "Ragged",
+    "Report",
+    "TFRecordDataset",
+    "TarDataset",
+    "TextLineDataset",
+    "WorkerError",
+    "image",
+    "io",
+    "testing",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("image", "io", "testing"):
+        return importlib.import_module(f"feedline.{name}")
+    if name == "Report":
+        return importlib.import_module("feedline.report").Report
+    raise AttributeError(f"module 'feedline' has no attribute {name!r}")

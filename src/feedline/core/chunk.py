@@ -12,11 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.ragged import Indices, Ragged, VarLenArray
+from feedline.core.ragged import Indices, Ragged, VarLenArray, join
+from feedline.core.spec import object_array
 from feedline.core.structure import is_branch, leaves, map_across, map_leaves, transpose
 
 # Sizes are estimated from this many items of a chunk, so that they are paid for by the chunk.
 _SAMPLES = 8
+# What an object array may hold if it is to be a column.
+STRING_TYPES = frozenset({bytes, str, type(None)})
+_IMMUTABLE_TYPES = STRING_TYPES | {bool, int, float, complex}
 
 
 class Chunk(ABC):
@@ -42,6 +46,9 @@ class Chunk(ABC):
     @abstractmethod
     def nbytes(self) -> int:
         """An estimate of the memory held."""
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} elements>"
 
     def copy_at(self, indices: Indices) -> Chunk:
         """Like `take`, but the result shares no array with this chunk."""
@@ -130,19 +137,28 @@ def concatenate(chunks: Sequence[Chunk]) -> Chunk:
     """All the elements of `chunks`, of which there is at least one, as columns where their layouts allow it."""
     if len(chunks) == 1:
         return chunks[0]
-    columns = [chunk for chunk in chunks if isinstance(chunk, Columns)]
-    if len(columns) == len(chunks):
-        layout = columns[0].layout()
-        if all(chunk.layout() == layout for chunk in columns[1:]):
-            return Columns(map_across(_join, [chunk.tree for chunk in columns]), sum(map(len, columns)))
+    columns = join_columns(chunks)
+    return Rows(all_rows(chunks)) if columns is None else columns
+
+
+def all_rows(chunks: Sequence[Chunk]) -> list[Any]:
     rows: list[Any] = []
     for chunk in chunks:
         rows += chunk.rows()
-    return Rows(rows)
+    return rows
 
 
-def _join(parts: Sequence[Any], path: str) -> Any:
-    return Ragged.concatenate(parts) if isinstance(parts[0], Ragged) else np.concatenate(parts)
+def join_columns(chunks: Sequence[Chunk]) -> Columns | None:
+    """A copy of all `chunks` as one, if they are columns of one layout."""
+    columns = [chunk for chunk in chunks if isinstance(chunk, Columns)]
+    if not columns or len(columns) < len(chunks):
+        return None
+    layout = columns[0].layout()
+    if any(chunk.layout() != layout for chunk in columns[1:]):
+        return None
+    return Columns(
+        map_across(lambda parts, path: join(parts), [chunk.tree for chunk in columns]), sum(map(len, columns))
+    )
 
 
 def split_leading_axis(tree: Any, length: int) -> Chunk:
@@ -150,7 +166,7 @@ def split_leading_axis(tree: Any, length: int) -> Chunk:
     columns = Columns(tree, length)
     for leaf in leaves(tree):
         holds_objects = isinstance(leaf, np.ndarray) and leaf.ndim == 1 and leaf.dtype == object
-        if holds_objects and not set(map(type, leaf)) <= {bytes, str, type(None)}:
+        if holds_objects and not set(map(type, leaf)) <= STRING_TYPES:
             return Rows(columns.rows())
     return columns
 
@@ -161,11 +177,15 @@ def copy_arrays(element: Any) -> Any:
 
 
 def _copy_leaf(leaf: Any) -> Any:
-    if isinstance(leaf, (np.ndarray, Ragged, bytearray)):
+    kind = type(leaf)
+    if kind in _IMMUTABLE_TYPES:
+        return leaf
+    if kind is list:
+        return leaf.copy() if set(map(type, leaf)) <= _IMMUTABLE_TYPES else list(map(copy_arrays, leaf))
+    if kind is np.ndarray and leaf.dtype == object:
+        return object_array(_copy_leaf(leaf.ravel().tolist())).reshape(leaf.shape)
+    if isinstance(leaf, (np.ndarray, Ragged, bytearray, np.void)):  # A structured scalar is a view of its array.
         return leaf.copy()
-    if type(leaf) is list:
-        nested = leaf and isinstance(leaf[0], (list, tuple, dict, np.ndarray))
-        return list(map(copy_arrays, leaf)) if nested else leaf.copy()
     torch = sys.modules.get("torch")
     return leaf.clone() if torch and isinstance(leaf, getattr(torch, "Tensor", ())) else leaf
 

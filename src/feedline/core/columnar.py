@@ -8,13 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, Columns, Rows, copy_arrays
-from feedline.core.ragged import Array, Ragged, VarLenArray, splits_of
-from feedline.core.structure import map_across, map_leaves, rebuild
-
-# What an object array may hold if it is to be a column.
-STRING_TYPES = frozenset({bytes, str, type(None)})
-_IMMUTABLE_TYPES = STRING_TYPES | {bool, int, float, complex}
+from feedline.core.chunk import STRING_TYPES, Chunk, Columns, Rows, all_rows, copy_arrays, join_columns
+from feedline.core.ragged import Ragged, VarLenArray, join, splits_of
+from feedline.core.spec import object_array
+from feedline.core.structure import rebuild
 
 
 class _NotColumnarError(Exception):
@@ -36,34 +33,7 @@ def compact(chunks: Sequence[Chunk]) -> Chunk:
     try:
         return Columns(_stack(rows), len(rows))
     except _NotColumnarError:
-        return Rows(_copy_leaf(rows))
-
-
-def all_rows(chunks: Sequence[Chunk]) -> list[Any]:
-    rows: list[Any] = []
-    for chunk in chunks:
-        rows += chunk.rows()
-    return rows
-
-
-def join_columns(chunks: Sequence[Chunk]) -> Columns | None:
-    """A copy of all `chunks` as one, if they are columns of one layout."""
-    columns = [chunk for chunk in chunks if isinstance(chunk, Columns)]
-    if not columns or len(columns) < len(chunks):
-        return None
-    layout = columns[0].layout()
-    if any(chunk.layout() != layout for chunk in columns[1:]):
-        return None
-    tree = map_across(lambda parts, path: join(parts), [chunk.tree for chunk in columns])
-    return Columns(tree, sum(map(len, columns)))
-
-
-def join(parts: Sequence[Any]) -> Any:
-    """Arrays or `Ragged` of one `row_layout`, end to end. Unlike NumPy's default, this keeps byte order and padding."""
-    if isinstance(parts[0], Ragged):
-        lengths = np.concatenate([part.row_lengths() for part in parts])
-        return Ragged.unchecked(join([part.values for part in parts]), splits_of(lengths))
-    return np.concatenate(parts, dtype=parts[0].dtype).view(np.ndarray)
+        return Rows(copy_arrays(rows))
 
 
 def row_layout(value: Any) -> Any:
@@ -72,11 +42,6 @@ def row_layout(value: Any) -> Any:
         inner = row_layout(value.values)
         return inner and (Ragged, inner)
     return (value.dtype, value.shape[1:]) if isinstance(value, np.ndarray) and value.ndim else None
-
-
-def object_array(items: Sequence[Any]) -> Array:
-    """One axis of `items`, even if they are sequences themselves."""
-    return np.fromiter(items, object, len(items))
 
 
 def _stack(values: Sequence[Any]) -> Any:
@@ -116,16 +81,3 @@ def _checked(column: Any) -> Any:
     elif column.dtype.hasobject and not set(map(type, column.flat)) <= STRING_TYPES:
         raise _NotColumnarError
     return column
-
-
-def _copy_leaf(leaf: Any) -> Any:
-    """Goes further than `copy_arrays`, which judges a list by its first item and does not look into object arrays."""
-    if type(leaf) in _IMMUTABLE_TYPES:
-        return leaf
-    if type(leaf) is list:
-        flat = set(map(type, leaf)) <= _IMMUTABLE_TYPES
-        return leaf.copy() if flat else [map_leaves(_copy_leaf, item) for item in leaf]
-    if type(leaf) is np.ndarray and leaf.dtype == object:
-        return object_array(_copy_leaf(leaf.ravel().tolist())).reshape(leaf.shape)
-    # A structured scalar is a view of the array that it came from.
-    return leaf.copy() if isinstance(leaf, np.void) else copy_arrays(leaf)

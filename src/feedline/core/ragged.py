@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from feedline import _native
+
 Array = NDArray[Any]
 Indices = NDArray[np.int64]
 
@@ -47,6 +49,18 @@ def expand_ranges(starts: Indices, splits: Indices) -> Indices:
     return indices
 
 
+def copy_runs(source: Array, starts: Indices, target: Array, places: Indices, lengths: Indices) -> None:
+    """Copies runs of rows into `target`, which is contiguous and has the rows of `source`."""
+    if not (source.size and target.size):
+        return
+    if source.dtype.hasobject or not source.flags.c_contiguous:
+        splits = splits_of(lengths)
+        target[expand_ranges(places, splits)] = source[expand_ranges(starts, splits)]
+    else:
+        source_bytes, target_bytes = source.reshape(-1).view(np.uint8), target.reshape(-1).view(np.uint8)
+        _native.copy_runs(source_bytes, starts, target_bytes, places, lengths, source.nbytes // len(source))
+
+
 class Ragged:
     """A batch whose rows differ in length: row `i` is `values[row_splits[i]:row_splits[i + 1]]`.
 
@@ -79,11 +93,20 @@ class Ragged:
         return ragged
 
     @classmethod
+    def from_runs(cls, values: Any, starts: Indices, lengths: Indices) -> Ragged:
+        """A copy of these runs of `values`, a row each."""
+        splits = splits_of(lengths)
+        if isinstance(values, Ragged):
+            return cls.unchecked(values.take(expand_ranges(starts, splits)), splits)
+        gathered = np.empty((splits[-1], *values.shape[1:]), values.dtype)
+        copy_runs(values, starts, gathered, splits[:-1], lengths)
+        return cls.unchecked(gathered, splits)
+
+    @classmethod
     def concatenate(cls, parts: Sequence[Ragged]) -> Ragged:
         """The rows of all `parts`, in order."""
-        values = [part.values for part in parts]
-        joined = cls.concatenate(values) if isinstance(values[0], Ragged) else np.concatenate(values)
-        return cls.unchecked(joined, splits_of(np.concatenate([part.row_lengths() for part in parts])))
+        lengths = np.concatenate([part.row_lengths() for part in parts])
+        return cls.unchecked(join([part.values for part in parts]), splits_of(lengths))
 
     @property
     def dtype(self) -> Any:
@@ -108,8 +131,7 @@ class Ragged:
     def take(self, indices: Indices, axis: int = 0) -> Ragged:
         """A copy of the rows at `indices`, which must not be negative. `axis` is there to match arrays, and is 0."""
         starts = self.row_splits.take(indices)
-        splits = splits_of(self.row_splits.take(indices + 1) - starts)
-        return Ragged.unchecked(self.values.take(expand_ranges(starts, splits), axis=axis), splits)
+        return Ragged.from_runs(self.values, starts, self.row_splits.take(indices + 1) - starts)
 
     def to_list(self) -> list[Any]:
         """The rows as nested Python lists."""
@@ -125,7 +147,8 @@ class Ragged:
         if width is not None and width < longest:
             raise ValueError(f"A row of {longest} values does not fit a width of {width}.")
         dense = padding((len(self), longest if width is None else width, *values.shape[1:]), values, default_value)
-        dense[np.arange(dense.shape[1], dtype=np.int32) < lengths.astype(np.int32)[:, None]] = values
+        flat = dense.reshape(dense.shape[0] * dense.shape[1], *dense.shape[2:])
+        copy_runs(values, self.row_splits[:-1], flat, np.arange(len(self)) * dense.shape[1], lengths)
         return dense
 
     def __len__(self) -> int:
@@ -150,6 +173,14 @@ class Ragged:
         if self.row_splits[-1] <= 100 and len(self) <= 100 and isinstance(self.row_splits, np.ndarray):
             return f"Ragged({self.to_list()}, dtype={self.dtype})"
         return f"Ragged(shape={self.shape}, dtype={self.dtype})"
+
+
+def join(parts: Sequence[Any]) -> Any:
+    """Arrays or `Ragged`, end to end. Unlike NumPy's default, this keeps a dtype's byte order and padding."""
+    if isinstance(parts[0], Ragged):
+        return Ragged.concatenate(parts)
+    alike = all(part.dtype == parts[0].dtype for part in parts)
+    return np.concatenate(parts, dtype=parts[0].dtype if alike else None).view(np.ndarray)
 
 
 def padding(shape: tuple[int, ...], like: Array, value: Any) -> Array:

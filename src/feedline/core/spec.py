@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core.ragged import Array, Ragged, VarLenArray
-from feedline.core.structure import map_leaves
+from feedline.core.structure import StructureError, is_branch, located, map_across, map_leaves, mismatch
 
 OBJECT = np.dtype(object)
 PYTHON_DTYPES: dict[type, np.dtype[Any]] = {
@@ -112,6 +112,26 @@ def as_signature(signature: Any) -> Any:
         return ArraySpec(leaf.shape, leaf.dtype, ragged=hasattr(leaf, "ragged_rank"))
 
     return map_leaves(convert, signature)
+
+
+def common_spec(specs: Sequence[Any]) -> Any:
+    """The narrowest signature that admits the elements of all these."""
+
+    def merge(parts: Sequence[ArraySpec], path: str) -> ArraySpec:
+        if any(is_branch(part) for part in parts):
+            raise mismatch(parts, path)
+        if len({part.dtype for part in parts}) > 1:
+            raise StructureError(f"Datasets differ in dtype{located(path)}: {', '.join(str(p.dtype) for p in parts)}.")
+        shapes = [part.shape for part in parts if part.shape is not None]
+        same_rank = len(shapes) == len(parts) and len(set(map(len, shapes))) == 1
+        shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes)] if same_rank else None
+        return ArraySpec(shape, parts[0].dtype, any(part.ragged for part in parts))
+
+    return map_across(merge, specs)
+
+
+def unbatched_spec(spec: Any) -> Any:
+    return map_leaves(lambda leaf: ArraySpec(leaf.shape and leaf.shape[1:], leaf.dtype, leaf.ragged), spec)
 
 
 def spec_of(element: Any) -> Any:

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from feedline._native import framing
-from feedline.core.chunk import Chunk, Columns, Rows
-from feedline.core.columnar import all_rows, join_columns
+from feedline.core.chunk import Chunk, Columns, Rows, all_rows, join_columns
 from feedline.core.mapping import map_file
 from feedline.core.structure import Json
 from feedline.formats.segment_encoder import Encoder, UnstorableError

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.columnar import STRING_TYPES, join, row_layout
-from feedline.core.ragged import Array, Ragged, VarLenArray
+from feedline.core.chunk import STRING_TYPES
+from feedline.core.columnar import row_layout
+from feedline.core.ragged import Array, Ragged, VarLenArray, join
 from feedline.core.structure import Json
 from feedline.formats.segment_dtypes import describe_dtype
 from feedline.formats.segment_nodes import ALIGNMENT, INTEGER_WIDTHS, MAX_DEPTH

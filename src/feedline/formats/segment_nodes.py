@@ -12,8 +12,8 @@ from typing import Any, cast
 import numpy as np
 
 from feedline.core.chunk import Columns
-from feedline.core.columnar import object_array
 from feedline.core.ragged import Array, Indices, Ragged, expand_ranges, splits_of
+from feedline.core.spec import object_array
 from feedline.core.structure import Json
 from feedline.formats.segment_dtypes import parse_dtype
 

@@ -1,1 +1,15 @@
-"""What is done to a recipe before it runs: rewrites, warnings and the checkpoint signature."""
+"""The planner, which rewrites a recipe before it runs. No rewrite changes the elements, or the form of a position."""
+
+from __future__ import annotations
+
+from feedline.core.cursor import Context
+from feedline.core.stage import Stage
+from feedline.plan.fusion import fuse
+from feedline.plan.indexing import Lowering
+
+
+def plan(stage: Stage, ctx: Context, rewrite: bool = True) -> Stage:
+    """With `rewrite` off, it does only what a stage needs in order to run as documented."""
+    lenient = ctx.tolerance is not None
+    stage = Lowering(ctx, rewrite).lower(stage, lenient)
+    return fuse(stage, ctx.run.options, lenient) if rewrite else stage

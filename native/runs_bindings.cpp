@@ -1,0 +1,48 @@
+// Copies many runs of rows between two arrays: gathering and padding ragged batches, with no index for each value.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <cstdint>
+#include <cstring>
+
+namespace nb = nanobind;
+
+namespace feedline {
+namespace {
+
+using Source = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Target = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Numbers = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+// Below this, taking the GIL back could cost more than the copy.
+constexpr size_t kBytesWorthReleasing = 1 << 20;
+
+bool within(int64_t start, int64_t length, size_t rows) {
+  return start >= 0 && length >= 0 && size_t(start) <= rows && size_t(length) <= rows - size_t(start);
+}
+
+void copy_runs(Source source, Numbers from, Target target, Numbers to, Numbers lengths, size_t row_bytes) {
+  if (from.size() != lengths.size() || to.size() != lengths.size() || row_bytes == 0) {
+    throw nb::value_error("Each run needs a start on both sides, and rows need a size.");
+  }
+  const size_t source_rows = source.size() / row_bytes, target_rows = target.size() / row_bytes;
+  auto copy = [&] {
+    for (size_t run = 0; run < lengths.size(); ++run) {
+      const int64_t start = from(run), place = to(run), length = lengths(run);
+      if (length == 0) continue;
+      if (!within(start, length, source_rows) || !within(place, length, target_rows)) {
+        throw nb::index_error("A run lies outside its array.");
+      }
+      std::memmove(target.data() + place * row_bytes, source.data() + start * row_bytes, length * row_bytes);
+    }
+  };
+  if (target.size() < kBytesWorthReleasing) return copy();
+  nb::gil_scoped_release released;
+  copy();
+}
+
+}  // namespace
+
+void bind_runs(nb::module_& module) { module.def("copy_runs", &copy_runs); }
+
+}  // namespace feedline

@@ -1,0 +1,29 @@
+"""How many elements to take on at once."""
+
+from __future__ import annotations
+
+CHUNK_SECONDS = 0.004
+CHUNK_BYTES = 4 << 20
+LARGEST_CHUNK = 16384
+# For stages that cost little by the element and something by the chunk. Their inputs still keep to their own pace.
+BULK = 4096
+_GROWTH = 8
+
+
+class Pace:
+    """Starts at one element, so that a slow source never delays the first result, and grows to `seconds` of work."""
+
+    __slots__ = ("element_bytes", "seconds", "size")
+
+    def __init__(self) -> None:
+        self.size = 1
+        self.seconds = CHUNK_SECONDS
+        self.element_bytes = 0
+
+    def update(self, count: int, seconds: float, nbytes: int) -> None:
+        self.element_bytes = nbytes // count
+        in_time = int(count * self.seconds / max(seconds, 1e-9))
+        if count < self.size and seconds < self.seconds:
+            in_time = max(in_time, self.size)  # A short chunk is mostly overhead, and says little about a full one.
+        in_bytes = CHUNK_BYTES // max(self.element_bytes, 1)
+        self.size = max(1, min(in_time, in_bytes, max(self.size, count * _GROWTH), LARGEST_CHUNK))

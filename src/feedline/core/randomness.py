@@ -1,0 +1,83 @@
+"""Seeds and passes, and the keys that come of them."""
+
+from __future__ import annotations
+
+import operator
+import os
+import zlib
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from feedline.core.keys import mix
+from feedline.core.ranks import Ranks
+
+
+def _entropy() -> int:
+    return int.from_bytes(os.urandom(6))  # Few enough bits to pass through any JSON reader.
+
+
+class Randomness:
+    """A stage's seed and its count of passes, shared by every dataset built on that stage.
+
+    `purpose` keeps stages with one seed apart. `fresh` stages draw anew on each pass. `incidental` ones are not random
+    themselves, and only seed what a user's function may draw.
+    """
+
+    def __init__(
+        self,
+        purpose: str,
+        seed: int | None,
+        *,
+        ranks: Ranks | None = None,
+        fresh: bool = True,
+        incidental: bool = False,
+    ) -> None:
+        self.token = _entropy()  # An identity that survives pickling.
+        self.seeded = seed is not None
+        self.seed = _entropy() if seed is None else operator.index(seed)
+        self.purpose = zlib.crc32(purpose.encode())
+        self.ranks = ranks
+        self.fresh = fresh
+        self.incidental = incidental
+        self.passes = 0
+
+    def __feedline_fingerprint__(self) -> Any:
+        return self.purpose, self.seed if self.seeded else None, self.fresh, self.ranks
+
+
+def distinct(sources: Iterable[Randomness]) -> list[Randomness]:
+    return list({source.token: source for source in sources}.values())
+
+
+class Draws(NamedTuple):
+    """All that a running stage needs to make its key. It is small, and goes to workers with each job."""
+
+    passes: dict[int, tuple[int, int]]  # The seed and pass of each stage, by token.
+    salt: int = 0  # From the repeat index and the enclosing element.
+    inherited_seed: int | None = None  # For unseeded stages that a user's function builds.
+    shard: int = 0  # Keeps the global generators of different ranks and shards apart.
+
+    @classmethod
+    def upcoming(cls, sources: Iterable[Randomness]) -> Draws:
+        """The draws of the next pass, which is not used up."""
+        return cls({source.token: (source.seed, source.passes) for source in sources})
+
+    def seed_and_pass(self, source: Randomness) -> tuple[int, int]:
+        if source.token in self.passes:
+            return self.passes[source.token]
+        return source.seed if source.seeded or self.inherited_seed is None else self.inherited_seed, 0
+
+    def key(self, source: Randomness) -> int:
+        seed, number = self.seed_and_pass(source)
+        rank = source.ranks.resolve()[0] if source.ranks else 0
+        return mix(source.purpose, seed, rank, *((number, self.salt) if source.fresh else ()))
+
+    def repeated(self, index: int) -> Draws:
+        """The first repetition draws as the input alone would."""
+        return self._replace(salt=mix(self.salt, index)) if index else self
+
+    def within(self, source: Randomness, element: int) -> Draws:
+        """For the dataset that a function made of one element."""
+        seed, number = self.seed_and_pass(source)
+        rank = source.ranks.resolve()[0] if source.ranks else 0
+        return self._replace(salt=mix(self.salt, number, rank, element), inherited_seed=mix(seed, element))

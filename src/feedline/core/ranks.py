@@ -1,0 +1,46 @@
+"""Which of a job's processes this is."""
+
+from __future__ import annotations
+
+import os
+import sys
+from dataclasses import dataclass
+
+
+def find_rank() -> tuple[int, int] | None:
+    """The rank and world size from the launcher's variables, or from a framework that is already initialised."""
+    if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
+        return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    torch = sys.modules.get("torch.distributed")
+    if torch and torch.is_available() and torch.is_initialized():
+        return torch.get_rank(), torch.get_world_size()
+    jax = sys.modules.get("jax")
+    if jax and jax.distributed.is_initialized():
+        return jax.process_index(), jax.process_count()
+    return None
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """What is not given is looked up on use, because a pipeline is often built before its job is initialised."""
+
+    rank: int | None
+    world_size: int | None
+
+    def resolve(self) -> tuple[int, int]:
+        rank, size = self.rank, self.world_size
+        if rank is None or size is None:
+            found = find_rank()
+            if found is None and (rank or size not in (None, 1)):
+                raise ValueError(
+                    "distribute() got only one of rank and world_size, and found neither RANK and WORLD_SIZE nor an "
+                    "initialised torch or JAX. Pass both."
+                )
+            found = found or (0, 1)
+            rank, size = found[0] if rank is None else rank, found[1] if size is None else size
+        if not 0 <= rank < size:
+            raise ValueError(f"rank must be at least 0 and below world_size, but they are {rank} and {size}.")
+        return rank, size
+
+    def __feedline_fingerprint__(self) -> tuple[int, int]:
+        return self.resolve()

@@ -1,0 +1,195 @@
+"""A stage: one frozen node of a recipe."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
+
+from feedline.core.chunk import Chunk
+from feedline.core.errors import NoRandomAccessError
+from feedline.core.origin import Origin
+from feedline.core.position import Detail, Position
+from feedline.core.ragged import Indices
+from feedline.core.randomness import Draws, Randomness, distinct
+from feedline.core.spec import spec_of
+
+if TYPE_CHECKING:
+    from feedline.core.cursor import Context
+
+INFINITE = -1
+UNKNOWN = -2
+
+Output = Generator[tuple[Chunk, Detail | None], None, None]
+Probe = Callable[["Stage"], Any]  # Computes a stage's first element.
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
+class Frozen:
+    """Every subclass is a frozen dataclass. Fields that change only the speed have `compare=False`."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, eq=False, repr=False)(cls)
+
+    def identity(self) -> list[Any]:
+        """All that decides the output, but for inputs and files. A cache's key is made of it."""
+        names = (each.name for each in fields(self) if each.compare and each.name not in ("origin", "input", "sources"))
+        return [type(self).__name__, *(getattr(self, name) for name in names)]
+
+    @property
+    def randomness(self) -> tuple[Randomness, ...]:
+        return tuple(value for value in vars(self).values() if isinstance(value, Randomness))
+
+
+class Stage(Frozen):
+    origin: Origin
+
+    # It picks and orders elements without looking at them, so it does the same to their indices.
+    reorders: ClassVar[bool] = False
+
+    @property
+    def inputs(self) -> tuple[Stage, ...]:
+        return ()
+
+    def with_inputs(self, inputs: tuple[Stage, ...]) -> Self:
+        return replace(self)
+
+    def run(self, ctx: Context, at: Position) -> Output:
+        """Yields chunks from `at` on, of about `ctx.want` elements, each with the detail of its positions."""
+        raise NotImplementedError
+
+    def seeks(self, ctx: Context) -> bool:
+        """Whether `run` takes a position with no detail. If not, the cursor replays from the start."""
+        return False
+
+    def size(self, count_files: bool = False) -> int:
+        """The number of elements, `INFINITE` or `UNKNOWN`. No data is read unless `count_files`."""
+        return UNKNOWN
+
+    def spec(self, probe: Probe) -> Any:
+        return spec_of(probe(self))
+
+    def check_access(self) -> None:
+        """Raises `NoRandomAccessError` unless `indexed` would succeed."""
+        if not self.has_access:
+            raise NoRandomAccessError(f"{self.origin} can only be read in order")
+        for stage in self.inputs:
+            stage.check_access()
+
+    def indexed(self, ctx: Context) -> Stage:
+        """This stage made ready for `gather`, with indexes built and caches filled. Its size is known."""
+        return self.with_inputs(tuple(stage.indexed(ctx) for stage in self.inputs))
+
+    def gather(self, indices: Indices, draws: Draws) -> Chunk:
+        """The elements at `indices`, of which there is at least one, and all are in range."""
+        raise NotImplementedError
+
+    @property
+    def has_access(self) -> bool:
+        """Whether this stage has random access, given that its inputs do."""
+        return type(self).gather is not Stage.gather
+
+    @property
+    def passes_holes(self) -> bool:
+        """Whether the placeholder for a failed element can pass through, or arise, in step with the other elements."""
+        return self.reorders or not self.inputs
+
+    @property
+    def calls_user(self) -> bool:
+        return False
+
+    def files(self) -> Sequence[str]:
+        """The files that this stage reads or names."""
+        return ()
+
+    def __feedline_fingerprint__(self) -> Any:
+        return self.identity(), self.inputs
+
+    def walk(self) -> Iterator[Stage]:
+        """The sources first, and this stage last."""
+        order, pending = [], [self]
+        while pending:
+            order.append(pending.pop())
+            pending += order[-1].inputs
+        return reversed(order)
+
+    def all_randomness(self) -> list[Randomness]:
+        return distinct(source for stage in self.walk() for source in stage.randomness)
+
+
+class Unary(Stage):
+    input: Stage
+
+    @property
+    def inputs(self) -> tuple[Stage, ...]:
+        return (self.input,)
+
+    def with_inputs(self, inputs: tuple[Stage, ...]) -> Self:
+        return replace(self, input=inputs[0])
+
+    def spec(self, probe: Probe) -> Any:
+        return self.input.spec(probe)
+
+
+class Transparent(Unary):
+    """A stage whose elements and positions are its input's."""
+
+    def run(self, ctx: Context, at: Position) -> Output:
+        with ctx.open(self.input, at) as source:
+            for chunk, mark in source:
+                yield chunk, mark.detail
+
+    def seeks(self, ctx: Context) -> bool:
+        return True
+
+    def size(self, count_files: bool = False) -> int:
+        return self.input.size(count_files)
+
+    def gather(self, indices: Indices, draws: Draws) -> Chunk:
+        return self.input.gather(indices, draws)
+
+    @property
+    def passes_holes(self) -> bool:
+        return True
+
+    def __feedline_fingerprint__(self) -> Any:
+        return self.input.__feedline_fingerprint__()
+
+
+class Nary(Stage):
+    sources: tuple[Stage, ...]
+
+    @property
+    def inputs(self) -> tuple[Stage, ...]:
+        return self.sources
+
+    def with_inputs(self, inputs: tuple[Stage, ...]) -> Self:
+        return replace(self, sources=inputs)
+
+
+class _Undeclared(Exception):
+    pass
+
+
+def declared_spec(stage: Stage) -> Any:
+    """The spec if it is known without computing an element, or else `None`."""
+
+    def refuse(stage: Stage) -> Any:
+        raise _Undeclared
+
+    try:
+        return stage.spec(refuse)
+    except _Undeclared:
+        return None
+
+
+def stage_of(dataset: Any, needed_by: str) -> Stage:
+    stage = getattr(dataset, "_stage", None)
+    if not isinstance(stage, Stage):
+        raise TypeError(
+            f"{needed_by} must be a feedline Dataset, not {type(dataset).__name__}. "
+            "Dataset.from_tensor_slices and Dataset.from_generator make one."
+        )
+    return stage

@@ -1,0 +1,128 @@
+"""`Dataset`, the fluent API. Its methods, a group to a file, check their arguments and add a stage."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from typing import Any
+
+import numpy as np
+
+from feedline.core.errors import NoRandomAccessError
+from feedline.core.randomness import Draws
+from feedline.core.stage import INFINITE, UNKNOWN, Stage
+from feedline.core.structure import Json
+from feedline.dataset import arguments as check
+from feedline.dataset.adapting import Adapting
+from feedline.dataset.asking import Asking
+from feedline.dataset.batching import Batching
+from feedline.dataset.combining import Combining
+from feedline.dataset.ordering import Ordering
+from feedline.dataset.sources import Sources
+from feedline.dataset.speeding import Speeding
+from feedline.dataset.transforming import Transforming
+from feedline.iterator import Iterator, Pass
+from feedline.plan import checkpoint
+from feedline.plan.explain import chain
+
+
+def _call_site() -> tuple[int, int]:
+    frame = sys._getframe(1)
+    return (id(frame.f_back), frame.f_back.f_lasti) if frame.f_back else (0, 0)
+
+
+class Dataset(Sources, Transforming, Ordering, Batching, Combining, Speeding, Asking, Adapting):
+    """An immutable recipe for a stream of elements. It can be iterated many times, at once, and pickled.
+
+    >>> ds = fl.Dataset.range(6).map(lambda x: x * x).batch(3)
+    >>> ds
+    <Dataset range(stop=6) -> map() -> batch(batch_size=3)>
+    >>> list(ds)
+    [array([0, 1, 4]), array([ 9, 16, 25])]
+    """
+
+    _iterated_at: tuple[int, int] | None = None
+    _table: Stage | None = None
+
+    def __init__(self, stage: Stage) -> None:
+        if not isinstance(stage, Stage):
+            raise TypeError("A Dataset is made by a source, such as Dataset.from_tensor_slices or fl.TFRecordDataset.")
+        self._stage = stage
+
+    @staticmethod
+    def _wrap(stage: Stage) -> Dataset:
+        return Dataset(stage)
+
+    def __iter__(self) -> Iterator:
+        self._iterated_at = _call_site()
+        return Iterator(self._stage)
+
+    def as_numpy_iterator(self) -> Iterator:
+        """The same as `iter`: elements are NumPy values already.
+
+        >>> next(fl.Dataset.range(9).batch(2).as_numpy_iterator())
+        array([0, 1])
+        """
+        return Iterator(self._stage)
+
+    def iterate(self, *, epoch: int | None = None, state: Json = None) -> Iterator:
+        """An iterator over the next pass, over pass number `epoch`, or over the rest of the pass that `state` is of.
+
+        >>> ds = fl.Dataset.range(9).shuffle(seed=0)
+        >>> list(ds.iterate(epoch=0)) == list(ds)
+        True
+        """
+        if state is not None:
+            if epoch is not None:
+                raise ValueError("A state has its own epoch. Pass one of the two.")
+            return Iterator(self._stage, *checkpoint.restore(self._stage, state))
+        if epoch is None:
+            return Iterator(self._stage)
+        number = check.whole("epoch", epoch, 0)
+        return Iterator(
+            self._stage, Draws({source.token: (source.seed, number) for source in self._stage.all_randomness()})
+        )
+
+    def __len__(self) -> int:
+        """The number of elements. For files this builds their index, which is kept for later runs."""
+        # `list(ds)` asks for a length right after it calls `iter`, as a hint. That is not worth reading every file for.
+        hinted, self._iterated_at = self._iterated_at == _call_site(), None
+        size = self._stage.size(count_files=not hinted)
+        if size == INFINITE:
+            raise TypeError("The dataset has no end, so it has no length. Add take(n).")
+        if size == UNKNOWN:
+            raise TypeError(
+                "The dataset's length is not known without a pass. If you know it, add assert_cardinality(n)."
+            )
+        return size
+
+    def __getitem__(self, index: int) -> Any:
+        """One element of the next pass, computed alone."""
+        if self._table is None:
+            try:
+                self._stage.check_access()
+            except NoRandomAccessError as error:
+                raise NoRandomAccessError(f"ds[i] needs random access, but {error}. Put cache() before it.") from None
+            with Pass(self._stage) as running:
+                self._table = self._stage.indexed(running.ctx)
+        number, size = operator.index(index), self._table.size()
+        if not (number >= 0 if size == INFINITE else -size <= number < size):
+            raise IndexError(
+                f"Index {number} is out of range for {'an endless dataset' if size < 0 else f'{size} elements'}."
+            )
+        draws = Draws.upcoming(self._stage.all_randomness())
+        return self._table.gather(np.array([number + size * (number < 0)]), draws).rows()[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_table", "_iterated_at")}
+
+    def __feedline_fingerprint__(self) -> Any:
+        from feedline.stages.caching.key import key_of
+
+        return key_of(self._stage).parts
+
+    def __repr__(self) -> str:
+        return f"<Dataset {chain(self._stage)}>"

@@ -1,0 +1,47 @@
+"""What the groups of `Dataset`'s methods have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from feedline.core.origin import Origin
+from feedline.core.randomness import Randomness
+from feedline.core.stage import Stage
+from feedline.plan.mistakes import warn_about
+from feedline.runtime.task import Step
+from feedline.stages.distribute import Deal
+from feedline.stages.transform import Transform
+
+if TYPE_CHECKING:
+    from feedline.dataset import Dataset
+
+
+class Recipe:
+    _stage: Stage
+
+    @staticmethod
+    def _wrap(stage: Stage) -> Dataset:
+        raise NotImplementedError
+
+    def _call(self, kind: str, name: str | None, **arguments: Any) -> Origin:
+        """Records a call that is being added to this dataset."""
+        origin = Origin(kind, name, **arguments)
+        warn_about(origin, self._stage)
+        return origin
+
+    def _with_step(self, step: Step) -> Dataset:
+        return self._wrap(Transform.of(self._stage, step))
+
+    def _per_element(self, kind: str, seed: int | None, incidental: bool = False) -> Randomness:
+        """For a stage that draws for each element. Two in a row differ, even with one seed."""
+        earlier = sum(stage.origin.kind == kind for stage in self._stage.walk())
+        return randomness(f"{kind} {earlier}", seed, [self._stage], incidental=incidental)
+
+
+def randomness(
+    purpose: str, seed: int | None, inputs: Iterable[Stage], *, fresh: bool = True, incidental: bool = False
+) -> Randomness:
+    """After a `distribute`, each rank draws on its own."""
+    ranks = next((stage.ranks for input in inputs for stage in input.walk() if isinstance(stage, Deal)), None)
+    return Randomness(purpose, seed, ranks=ranks, fresh=fresh, incidental=incidental)

@@ -1,0 +1,236 @@
+"""The methods that make and unmake batches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from feedline.core.options import AUTOTUNE
+from feedline.core.spec import as_dtype
+from feedline.core.stage import Stage, declared_spec
+from feedline.dataset import arguments as check
+from feedline.dataset.base import Recipe
+from feedline.stages.batch import Collate, Group, Regroup, Unbatch
+from feedline.stages.buckets import Buckets, KeyedWindows
+from feedline.stages.interleave import Interleave
+from feedline.stages.packing import Pack, PackSplitting, TokenBatches
+from feedline.stages.stacking import Jagged, Padded, Stacked
+from feedline.stages.transform import Transform
+from feedline.stages.windows import Windows
+
+if TYPE_CHECKING:
+    from feedline.dataset import Dataset
+
+
+def _multiple(value: int | None) -> int | None:
+    return None if value is None else check.whole("pad_to_multiple_of", value, 1)
+
+
+class Batching(Recipe):
+    def _groups(self, kind: str, name: str | None, batch_size: int, drop_remainder: bool, **arguments: Any) -> Group:
+        size, drop = check.whole("batch_size", batch_size, 1), bool(drop_remainder)
+        return Group(
+            self._call(kind, name, batch_size=size, drop_remainder=drop, **arguments), self._stage, (size,), drop
+        )
+
+    def _collated(self, groups: Stage, style: Stacked) -> Dataset:
+        return self._wrap(Transform.of(groups, Collate(groups.origin, style, parallel=AUTOTUNE)))
+
+    def batch(
+        self,
+        batch_size: int,
+        drop_remainder: bool = False,
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        name: str | None = None,
+        *,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+    ) -> Dataset:
+        """Stacks consecutive elements, or passes them as a list to `collate_fn`.
+
+        >>> list(fl.Dataset.range(5).batch(3))
+        [array([0, 1, 2]), array([3, 4])]
+        """
+        groups = self._groups("batch", name, batch_size, drop_remainder)
+        function = None if collate_fn is None else check.function("collate_fn", collate_fn)
+        parallel = check.workers(num_parallel_calls) or (None if function else AUTOTUNE)
+        step = Collate(groups.origin, Stacked(), function, parallel=parallel, deterministic=deterministic)
+        return self._wrap(Transform.of(groups, step))
+
+    def padded_batch(
+        self,
+        batch_size: int,
+        padded_shapes: Any = None,
+        padding_values: Any = None,
+        drop_remainder: bool = False,
+        name: str | None = None,
+        *,
+        pad_to_multiple_of: int | None = None,
+    ) -> Dataset:
+        """Batches arrays of different sizes by padding them to `padded_shapes`, or to the largest.
+
+        `pad_to_multiple_of` rounds the first axis up, so that a compiler sees few shapes.
+
+        >>> fl.Dataset.range(1, 3).map(np.arange).padded_batch(2, padding_values=-1).peek().tolist()
+        [[0, -1], [0, 1]]
+        """
+        style = Padded(padded_shapes, padding_values, _multiple(pad_to_multiple_of))
+        return self._collated(
+            self._groups("padded_batch", name, batch_size, drop_remainder, multiple=style.multiple), style
+        )
+
+    def ragged_batch(
+        self, batch_size: int, drop_remainder: bool = False, row_splits_dtype: Any = np.int64, name: str | None = None
+    ) -> Dataset:
+        """Batches arrays of different lengths as `fl.Ragged`. A leaf whose shape is declared and fixed stays dense.
+
+        >>> fl.Dataset.range(1, 3).map(np.arange).ragged_batch(2).peek().to_list()
+        [[0], [0, 1]]
+        """
+        style = Jagged(declared_spec(self._stage), as_dtype(row_splits_dtype))
+        return self._collated(self._groups("ragged_batch", name, batch_size, drop_remainder), style)
+
+    def sparse_batch(self, batch_size: int, row_shape: Any = None, name: str | None = None) -> Dataset:
+        """`ragged_batch`. `row_shape` has no effect.
+
+        >>> fl.Dataset.range(1, 3).map(np.arange).sparse_batch(2).peek().to_list()
+        [[0], [0, 1]]
+        """
+        return self.ragged_batch(batch_size, name=name)
+
+    def unbatch(self, name: str | None = None) -> Dataset:
+        """Splits each element along its first axis.
+
+        >>> list(map(int, fl.Dataset.range(3).batch(2).unbatch()))
+        [0, 1, 2]
+        """
+        return self._wrap(Unbatch(self._call("unbatch", name), self._stage))
+
+    def rebatch(
+        self, batch_size: int | Sequence[int], drop_remainder: bool = False, name: str | None = None
+    ) -> Dataset:
+        """Cuts batches to another size, or to several sizes in turn.
+
+        >>> [len(batch) for batch in fl.Dataset.range(7).batch(3).rebatch([2, 1, 4])]
+        [2, 1, 4]
+        """
+        sizes = tuple(check.whole("batch_size", size, 1) for size in np.atleast_1d(batch_size))
+        if not sizes:
+            raise ValueError("batch_size must hold at least one size.")
+        origin = self._call("rebatch", name, batch_size=list(sizes), drop_remainder=bool(drop_remainder))
+        return self._collated(Regroup(origin, Unbatch(origin, self._stage), sizes, bool(drop_remainder)), Stacked())
+
+    def window(
+        self,
+        size: int,
+        shift: int | None = None,
+        stride: int = 1,
+        drop_remainder: bool = False,
+        name: str | None = None,
+    ) -> Dataset:
+        """Sliding windows, each with a dataset in place of every leaf.
+
+        >>> [list(map(int, window)) for window in fl.Dataset.range(4).window(3, 1, drop_remainder=True)]
+        [[0, 1, 2], [1, 2, 3]]
+        """
+        size, stride = check.whole("size", size, 1), check.whole("stride", stride, 1)
+        shift, drop = size if shift is None else check.whole("shift", shift, 1), bool(drop_remainder)
+        origin = self._call("window", name, size=size, shift=shift, stride=stride, drop_remainder=drop)
+        return self._wrap(Windows(origin, self._stage, size, shift, stride, drop, self._wrap))
+
+    def group_by_window(
+        self,
+        key_func: Callable[..., Any],
+        reduce_func: Callable[[Any, Any], Any],
+        window_size: int | None = None,
+        window_size_func: Callable[[Any], Any] | None = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """Collects elements by an integer key, and gives the elements of `reduce_func(key, window)` as each fills.
+
+        >>> list(fl.Dataset.range(4).group_by_window(lambda x: x % 2, lambda key, window: window.batch(2), 2))
+        [array([0, 2]), array([1, 3])]
+        """
+        if (window_size is None) == (window_size_func is None):
+            raise ValueError("Pass one of window_size and window_size_func.")
+        size = None if window_size is None else check.whole("window_size", window_size, 1)
+        origin = self._call("group_by_window", name, window_size=size)
+        sizing = size or check.function("window_size_func", window_size_func)
+        windows = KeyedWindows(origin, self._stage, check.function("key_func", key_func), sizing, self._wrap)
+        random = self._per_element("group_by_window", None, incidental=True)
+        return self._wrap(
+            Interleave(origin, windows, check.function("reduce_func", reduce_func), 1, 1, random, None, None)
+        )
+
+    def bucket_by_sequence_length(
+        self,
+        element_length_func: Any,
+        bucket_boundaries: Sequence[int],
+        bucket_batch_sizes: Sequence[int],
+        padded_shapes: Any = None,
+        padding_values: Any = None,
+        pad_to_bucket_boundary: bool = False,
+        no_padding: bool = False,
+        drop_remainder: bool = False,
+        name: str | None = None,
+    ) -> Dataset:
+        """Padded batches of elements of similar length.
+
+        In place of a function, `element_length_func` may be the key of the leaf to measure, which is faster.
+
+        >>> ds = fl.Dataset.from_generator(lambda: [[1], [2, 2, 2], [3], [4, 4]])
+        >>> [batch.tolist() for batch in ds.bucket_by_sequence_length(len, [2], [2, 2])]
+        [[[1], [3]], [[2, 2, 2], [4, 4, 0]]]
+        """
+        boundaries = [check.whole("A boundary", boundary) for boundary in bucket_boundaries]
+        sizes = [check.whole("A batch size", size, 1) for size in bucket_batch_sizes]
+        if len(sizes) != len(boundaries) + 1 or boundaries != sorted(boundaries):
+            raise ValueError("bucket_boundaries must rise, and bucket_batch_sizes must be one longer.")
+        flags = {"pad_to_bucket_boundary": bool(pad_to_bucket_boundary), "drop_remainder": bool(drop_remainder)}
+        origin = self._call("bucket_by_sequence_length", name, boundaries=boundaries, batch_sizes=sizes, **flags)
+        groups = Buckets(origin, self._stage, element_length_func, tuple(boundaries), tuple(sizes), *flags.values())
+        return self._collated(groups, Stacked() if no_padding else Padded(padded_shapes, padding_values))
+
+    def batch_by_tokens(
+        self, length_fn: Any, max_tokens: int, *, padding_values: Any = None, name: str | None = None
+    ) -> Dataset:
+        """Padded batches of consecutive elements, each as large as `max_tokens` allows, padding included.
+
+        `length_fn` is a function of an element, or the key of the leaf to measure.
+
+        >>> ds = fl.Dataset.from_generator(lambda: [[1], [2, 2], [3, 3, 3]])
+        >>> [batch.shape for batch in ds.batch_by_tokens(len, 4)]
+        [(2, 2), (1, 3)]
+        """
+        most = check.whole("max_tokens", max_tokens, 1)
+        origin = self._call("batch_by_tokens", name, max_tokens=most)
+        return self._collated(TokenBatches(origin, self._stage, length_fn, most), Padded(None, padding_values))
+
+    def pack(
+        self,
+        length: int | dict[Any, int],
+        *,
+        split: bool = False,
+        pad_value: Any = 0,
+        drop_remainder: bool = False,
+        name: str | None = None,
+    ) -> Dataset:
+        """Fills rows of `length` from dicts of 1-D arrays, and adds `<key>_segment_ids` and `<key>_positions`.
+
+        Examples stay whole and in order, unless `split=True`, which joins them end to end and cuts where a row ends.
+
+        >>> row = fl.Dataset.from_generator(lambda: [{"t": [5, 6]}, {"t": [7]}]).pack(4).peek()
+        >>> {key: value.tolist() for key, value in row.items()}
+        {'t': [5, 6, 7, 0], 't_segment_ids': [1, 1, 2, 0], 't_positions': [0, 1, 0, 0]}
+        """
+        if isinstance(length, dict):
+            length = {key: check.whole("length", value, 1) for key, value in length.items()}
+            if split and len(set(length.values())) != 1:
+                raise ValueError("With split=True every key must have the same length, to be cut at one place.")
+        else:
+            length = check.whole("length", length, 1)
+        origin = self._call("pack", name, length=length, split=bool(split), drop_remainder=bool(drop_remainder))
+        kind = PackSplitting if split else Pack
+        return self._wrap(kind(origin, self._stage, length, pad_value, bool(drop_remainder)))

@@ -1,0 +1,151 @@
+"""The methods that combine datasets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from feedline.core.origin import Origin
+from feedline.core.spec import common_spec
+from feedline.core.stage import Stage, declared_spec, stage_of
+from feedline.core.structure import StructureError, leaves, map_leaves
+from feedline.dataset import arguments as check
+from feedline.dataset.base import Recipe, randomness
+from feedline.stages.combine import Choose, Concatenate, PickByWeights, WeightedChoices, Zip
+from feedline.stages.sequential import Resample
+from feedline.stages.transform import Transform
+
+if TYPE_CHECKING:
+    from feedline.dataset import Dataset
+
+
+def _alike(datasets: Iterable[Any], needed_by: str) -> list[Stage]:
+    """The stages of datasets whose elements are to be mixed, so far as their specs are known."""
+    stages = [stage_of(dataset, f"Each input of {needed_by}") for dataset in datasets]
+    if not stages:
+        raise ValueError(f"{needed_by} needs at least one dataset.")
+    specs = [spec for spec in map(declared_spec, stages) if spec is not None]
+    try:
+        if specs:
+            common_spec(specs)
+    except StructureError as error:
+        raise TypeError(f"{needed_by} needs datasets with like elements. {error}") from None
+    return stages
+
+
+def _shares(name: str, values: Any, length: int | None = None) -> tuple[float, ...]:
+    shares = np.asarray(values, float)
+    if (
+        shares.ndim != 1
+        or len(shares) != (length or len(shares))
+        or not ((shares >= 0).all() and 0 < shares.sum() < np.inf)
+    ):
+        raise ValueError(f"{name} must be {length or 'some'} numbers, none below 0 and not all 0, but is {values}.")
+    return tuple(shares.tolist())
+
+
+class Combining(Recipe):
+    @classmethod
+    def zip(cls, *args: Any, datasets: Any = None, name: str | None = None) -> Dataset:
+        """Elements from several datasets side by side, nested as they are, until the shortest ends.
+
+        >>> letters = fl.Dataset.from_tensor_slices(["a", "b"])
+        >>> list(fl.Dataset.zip({"x": letters, "y": letters.skip(1)}))
+        [{'x': 'a', 'y': 'b'}]
+        """
+        if bool(args) == (datasets is not None):
+            raise TypeError("Pass the datasets either as arguments or as datasets=.")
+        datasets = datasets if not args else args[0] if len(args) == 1 else args
+        datasets = tuple(datasets) if isinstance(datasets, list) else datasets
+        stages, numbers = tuple(stage_of(dataset, "Each input of zip") for dataset in leaves(datasets)), count()
+        if not stages:
+            raise ValueError("zip needs at least one dataset.")
+        return cls._wrap(
+            Zip(Origin("zip", name, datasets=len(stages)), stages, map_leaves(lambda _: next(numbers), datasets))
+        )
+
+    def concatenate(self, dataset: Dataset, name: str | None = None) -> Dataset:
+        """This dataset's elements, and then those of another.
+
+        >>> list(map(int, fl.Dataset.range(2).concatenate(fl.Dataset.range(5, 7))))
+        [0, 1, 5, 6]
+        """
+        first, second = self._stage, stage_of(dataset, "The argument of concatenate")
+        before = first.sources if isinstance(first, Concatenate) else (first,)  # A long chain stays flat.
+        _alike([self._wrap(before[-1]), dataset], "concatenate")
+        return self._wrap(Concatenate(self._call("concatenate", name, datasets=len(before) + 1), (*before, second)))
+
+    @classmethod
+    def choose_from_datasets(
+        cls,
+        datasets: Sequence[Dataset],
+        choice_dataset: Dataset,
+        stop_on_empty_dataset: bool = True,
+        name: str | None = None,
+    ) -> Dataset:
+        """Takes each element from the dataset whose number `choice_dataset` gives.
+
+        >>> a, b = (fl.Dataset.from_tensors(letter).repeat() for letter in "ab")
+        >>> list(fl.Dataset.choose_from_datasets([a, b], fl.Dataset.from_tensor_slices([0, 1, 1])))
+        ['a', 'b', 'b']
+        """
+        stages, stop = _alike(datasets, "choose_from_datasets"), bool(stop_on_empty_dataset)
+        origin = Origin("choose_from_datasets", name, datasets=len(stages), stop_on_empty_dataset=stop)
+        return cls._wrap(Choose(origin, (*stages, stage_of(choice_dataset, "choice_dataset")), stop))
+
+    @classmethod
+    def sample_from_datasets(
+        cls,
+        datasets: Sequence[Dataset],
+        weights: Any = None,
+        seed: int | None = None,
+        stop_on_empty_dataset: bool = False,
+        rerandomize_each_iteration: bool | None = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """Takes each element from a dataset drawn by `weights`, which are a list or a dataset of lists.
+
+        >>> a, b = (fl.Dataset.from_tensors(letter).repeat(2) for letter in "ab")
+        >>> sorted(fl.Dataset.sample_from_datasets([a, b], [0.9, 0.1], seed=0))
+        ['a', 'a', 'b', 'b']
+        """
+        stages, stop = _alike(datasets, "sample_from_datasets"), bool(stop_on_empty_dataset)
+        fresh = rerandomize_each_iteration is not False
+        origin = Origin(
+            "sample_from_datasets", name, seed=check.seed(seed), stop_on_empty_dataset=stop, fixed=not fresh
+        )
+        random = randomness("sample_from_datasets", seed, stages, fresh=fresh)
+        if isinstance(weights, Recipe):
+            return cls._wrap(
+                Choose(origin, (*stages, Transform.of(weights._stage, PickByWeights(origin, random))), stop)
+            )
+        shares = _shares("weights", [1] * len(stages) if weights is None else weights, len(stages))
+        origin.arguments["weights"] = list(shares)
+        # One that is never drawn would never be seen to end.
+        stages = [stage for stage, share in zip(stages, shares) if share]
+        return cls._wrap(Choose(origin, (*stages, WeightedChoices(origin, tuple(filter(None, shares)), random)), stop))
+
+    def rejection_resample(
+        self,
+        class_func: Callable[..., Any],
+        target_dist: Sequence[float],
+        initial_dist: Sequence[float] | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """Drops elements at random until the classes have the shares `target_dist`. Gives `(class, element)`.
+
+        >>> ds = fl.Dataset.range(6).rejection_resample(lambda x: x % 2, [0, 1], [0.5, 0.5], seed=0)
+        >>> [int(x) for _, x in ds]
+        [1, 3, 5]
+        """
+        target = _shares("target_dist", target_dist)
+        initial = None if initial_dist is None else _shares("initial_dist", initial_dist, len(target))
+        origin = self._call("rejection_resample", name, target=target, initial=initial, seed=check.seed(seed))
+        random = self._per_element("rejection_resample", seed)
+        return self._wrap(
+            Resample(origin, self._stage, check.function("class_func", class_func), target, initial, random)
+        )

@@ -1,0 +1,184 @@
+"""The methods that begin a pipeline."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from feedline.core.chunk import Columns
+from feedline.core.options import check_executor
+from feedline.core.origin import Origin
+from feedline.core.randomness import Randomness
+from feedline.core.spec import ArraySpec, as_dtype, as_signature, object_array
+from feedline.core.stage import INFINITE, Stage
+from feedline.core.structure import is_branch, map_leaves, rebuild
+from feedline.dataset import arguments as check
+from feedline.dataset.base import Recipe
+from feedline.formats.files import expand
+from feedline.stages.shuffle import Permute
+from feedline.stages.sources import Generator, IndicesOf, RandomIntegers, Range, Slices
+from feedline.stages.steps import Item
+from feedline.stages.transform import Transform
+
+if TYPE_CHECKING:
+    from feedline.dataset import Dataset
+
+
+def _legacy_signature(types: Any, shapes: Any) -> Any:
+    if not is_branch(types):
+        return ArraySpec(shapes, types)
+    keys = types if isinstance(types, dict) else range(len(types))
+    return rebuild(types, [_legacy_signature(types[key], None if shapes is None else shapes[key]) for key in keys])
+
+
+class Sources(Recipe):
+    @classmethod
+    def range(cls, *args: int, output_type: Any = np.int64, name: str | None = None) -> Dataset:
+        """The numbers of Python's `range`.
+
+        >>> list(map(int, fl.Dataset.range(1, 8, 3)))
+        [1, 4, 7]
+        """
+        numbers = range(*args)
+        origin = Origin(
+            "range", name, start=numbers.start or None, stop=numbers.stop, step=numbers.step != 1 and numbers.step
+        )
+        return cls._wrap(Range(origin, len(numbers), numbers.start, numbers.step, as_dtype(output_type)))
+
+    @classmethod
+    def counter(cls, start: int = 0, step: int = 1, dtype: Any = np.int64, name: str | None = None) -> Dataset:
+        """Counts for ever.
+
+        >>> list(map(int, fl.Dataset.counter(10, -2).take(3)))
+        [10, 8, 6]
+        """
+        start, step = check.whole("start", start), check.whole("step", step)
+        return cls._wrap(Range(Origin("counter", name, start=start, step=step), INFINITE, start, step, as_dtype(dtype)))
+
+    @classmethod
+    def random(
+        cls, seed: int | None = None, rerandomize_each_iteration: bool | None = None, name: str | None = None
+    ) -> Dataset:
+        """Endless random integers below 2**32. They differ on each pass unless `rerandomize_each_iteration=False`.
+
+        >>> int(fl.Dataset.random(seed=1).peek()) == int(fl.Dataset.random(seed=1).peek())
+        True
+        """
+        fresh = rerandomize_each_iteration is not False
+        origin = Origin("random", name, seed=check.seed(seed), fixed=not fresh)
+        return cls._wrap(RandomIntegers(origin, Randomness("random", seed, fresh=fresh)))
+
+    @classmethod
+    def from_tensors(cls, tensors: Any, name: str | None = None) -> Dataset:
+        """One element.
+
+        >>> fl.Dataset.from_tensors([1, 2]).get_single_element()
+        array([1, 2])
+        """
+        return cls._wrap(Slices.of_element(Origin("from_tensors", name), tensors))
+
+    @classmethod
+    def from_tensor_slices(cls, tensors: Any, name: str | None = None) -> Dataset:
+        """An element for each row of arrays, which may be nested. They are not copied until read, so they may be mapped.
+
+        >>> features, label = fl.Dataset.from_tensor_slices(([[1, 2], [3, 4]], ["a", "b"]))[1]
+        >>> features, label
+        (array([3, 4]), 'b')
+        """
+        stage = Slices.of_arrays(Origin("from_tensor_slices", name), tensors)
+        stage.origin.arguments["length"] = stage.size()
+        return cls._wrap(stage)
+
+    @classmethod
+    def from_generator(
+        cls,
+        generator: Callable[..., Iterable[Any]],
+        output_types: Any = None,
+        output_shapes: Any = None,
+        args: Iterable[Any] | None = None,
+        output_signature: Any = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """What `generator(*args)` yields, called anew for each pass. With a signature, elements are cast and checked.
+
+        >>> list(fl.Dataset.from_generator(lambda: iter("ab")))
+        ['a', 'b']
+        """
+        if output_signature is not None:
+            output_signature = as_signature(output_signature)
+        elif output_types is not None:
+            output_signature = _legacy_signature(
+                map_leaves(lambda t: tuple(t) if isinstance(t, list) else t, output_types), output_shapes
+            )
+        function = check.function("generator", generator)
+        return cls._wrap(
+            Generator(Origin("from_generator", name), function, tuple(() if args is None else args), output_signature)
+        )
+
+    @classmethod
+    def from_sequence(
+        cls,
+        obj: Any,
+        num_parallel_calls: int | None = None,
+        *,
+        executor: str = "auto",
+        seed: int | None = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """The items of anything with `__len__` and `__getitem__`, such as a torch or Hugging Face dataset.
+
+        `seed` is for the global generators in worker processes.
+
+        >>> list(fl.Dataset.from_sequence(["a", "b", "c"], fl.AUTOTUNE).skip(1))
+        ['b', 'c']
+        """
+        if not (hasattr(obj, "__len__") and hasattr(obj, "__getitem__")):
+            raise TypeError(
+                f"from_sequence needs __len__ and __getitem__, which {type(obj).__name__} lacks. Use from_generator."
+            )
+        origin = Origin("from_sequence", name, length=len(obj), seed=check.seed(seed))
+        random = Randomness("from_sequence", seed, incidental=True)
+        parallel = check.workers(num_parallel_calls)
+        step = Item(origin, obj, random, parallel=parallel, executor=check_executor(executor))
+        return cls._wrap(Transform.of(IndicesOf(origin, obj), step))
+
+    @classmethod
+    def list_files(
+        cls, file_pattern: Any, shuffle: bool | None = None, seed: int | None = None, name: str | None = None
+    ) -> Dataset:
+        """The paths that match one or more patterns, as `str`. They are shuffled unless `shuffle=False`.
+
+        >>> open("a.txt", "w").close()
+        >>> list(fl.Dataset.list_files("*.txt"))
+        ['a.txt']
+        """
+        paths, shuffled = expand(file_pattern), shuffle is None or bool(shuffle)
+        origin = Origin("list_files", name, files=len(paths), shuffle=shuffled, seed=check.seed(seed))
+        stage: Stage = Slices(origin, Columns(object_array(paths), len(paths)))
+        return cls._wrap(Permute(origin, stage, Randomness("list_files", seed)) if shuffled else stage)
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        element_spec: Any = None,
+        compression: str | None = None,
+        reader_func: Any = None,
+        wait: bool = False,
+    ) -> Dataset:
+        """What `save` wrote, in its order and with random access. The last three arguments have no effect.
+
+        >>> fl.Dataset.range(3).save("numbers")
+        >>> int(fl.Dataset.load("numbers")[2])
+        2
+        """
+        from feedline.stages.caching.saved import Saved
+
+        stage = Saved.at(
+            Origin("load"), os.path.abspath(path), None if element_spec is None else as_signature(element_spec)
+        )
+        stage.origin.arguments["length"] = stage.size()
+        return cls._wrap(stage)

@@ -1,0 +1,128 @@
+"""The methods that change only how fast elements come."""
+
+from __future__ import annotations
+
+import errno
+import os
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from feedline.core.options import AUTOTUNE, Options
+from feedline.core.origin import Origin
+from feedline.dataset import arguments as check
+from feedline.dataset.base import Recipe
+from feedline.formats.files import is_remote
+from feedline.iterator import Pass, options_of, take_pass
+from feedline.plan.mistakes import warn_if_endless
+from feedline.stages.cache import Cache
+from feedline.stages.prefetch import Prefetch, WithOptions
+
+if TYPE_CHECKING:
+    from feedline.dataset import Dataset
+
+
+def _local_folder(path: str | os.PathLike[str], may_be_read_only: bool) -> str:
+    if is_remote(os.fspath(path)):
+        raise ValueError(f"{path} is remote, but these files are read by mapping. Give a local folder.")
+    folder = os.path.abspath(path)
+    try:
+        os.makedirs(folder, exist_ok=True)
+        if not os.access(folder, os.W_OK | os.X_OK) and not (may_be_read_only and os.listdir(folder)):
+            raise PermissionError(errno.EACCES, "Permission denied")
+    except OSError as error:
+        raise OSError(error.errno, f"Cannot write to this folder ({error.strerror}); choose another", folder) from None
+    return folder
+
+
+class Speeding(Recipe):
+    def prefetch(self, buffer_size: int | None = AUTOTUNE, name: str | None = None) -> Dataset:
+        """Keeps up to `buffer_size` elements ready, from a thread of its own.
+
+        >>> len(list(fl.Dataset.range(3).prefetch(fl.AUTOTUNE)))
+        3
+        """
+        if buffer_size == 0:
+            return self._wrap(self._stage)
+        return self._wrap(
+            Prefetch(self._call("prefetch", name), self._stage, check.workers(buffer_size, "buffer_size") or AUTOTUNE)
+        )
+
+    def cache(self, filename: str | os.PathLike[str] = "", name: str | None = None, *, version: Any = None) -> Dataset:
+        """Keeps the elements for later passes: in memory, or in the folder `filename` for later runs too.
+
+        A cache on disk is rebuilt when the stages before it, their functions or their files change, or `version` does.
+
+        >>> calls = []
+        >>> ds = fl.Dataset.range(3).map(calls.append).cache()
+        >>> len(list(ds) + list(ds)), len(calls)
+        (6, 3)
+        """
+        path = _local_folder(filename, may_be_read_only=True) if os.fspath(filename) else ""
+        return self._wrap(Cache(self._call("cache", name), self._stage, path, version))
+
+    def snapshot(
+        self,
+        path: str | os.PathLike[str],
+        compression: str | None = "AUTO",
+        reader_func: Any = None,
+        shard_func: Any = None,
+        name: str | None = None,
+        *,
+        version: Any = None,
+    ) -> Dataset:
+        """`cache(path)`. `compression`, `reader_func` and `shard_func` have no effect.
+
+        >>> list(map(int, fl.Dataset.range(2).snapshot("snapshot")))
+        [0, 1]
+        """
+        return self.cache(path, name, version=version)
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        compression: str | None = None,
+        shard_func: Any = None,
+        checkpoint_args: Any = None,
+    ) -> None:
+        """Writes one pass to a folder for `Dataset.load`, in place of an earlier save. The other arguments have no effect.
+
+        >>> fl.Dataset.range(3).save("numbers")
+        >>> len(fl.Dataset.load("numbers"))
+        3
+        """
+        from feedline.stages.caching.saved import save
+
+        warn_if_endless(Origin("save"), self._stage)
+        folder = _local_folder(path, may_be_read_only=False)
+        with Pass(self._stage, take_pass(self._stage.all_randomness())) as running:
+            save(running.chunks(), folder)
+
+    def with_options(self, options: Options, name: str | None = None) -> Dataset:
+        """Sets options for the whole pipeline. Later ones override earlier ones where they differ from the default.
+
+        >>> fl.Dataset.range(3).with_options(fl.Options(ram_budget=2**30)).options().ram_budget
+        1073741824
+        """
+        if not isinstance(options, Options):
+            raise TypeError(f"with_options takes fl.Options, not {type(options).__name__}.")
+        return self._wrap(WithOptions(self._call("with_options", name), self._stage, replace(options)))
+
+    def options(self) -> Options:
+        """The options that this pipeline will run with.
+
+        >>> fl.Dataset.range(3).options().deterministic
+        True
+        """
+        return options_of(self._stage)
+
+    def close(self) -> None:
+        """Ends the worker processes that wait for the next pass. They also end when the dataset is dropped.
+
+        >>> ds = fl.Dataset.range(2).map(int, 1, executor="process")
+        >>> list(ds)
+        [0, 1]
+        >>> ds.close()
+        """
+        for stage in self._stage.walk():
+            for worker in stage.origin.kept.pop("workers", []):
+                worker.close()

@@ -1,0 +1,94 @@
+"""`fl.io`: describing, parsing and writing records."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from feedline.core.options import AUTOTUNE
+from feedline.core.origin import Origin
+from feedline.dataset import Dataset
+from feedline.dataset import arguments as check
+from feedline.formats.example import (
+    ParseError,
+    parse_example,
+    parse_sequence_example,
+    parse_single_example,
+    parse_single_sequence_example,
+)
+from feedline.formats.example_encoding import encode_example, encode_sequence_example
+from feedline.formats.features import FixedLenFeature, FixedLenSequenceFeature, RaggedFeature, Spec, VarLenFeature
+from feedline.formats.files import expand, read_file
+from feedline.formats.schema import infer_spec
+from feedline.formats.tensor import decode_raw, parse_tensor, serialize_tensor
+from feedline.formats.tfrecord_writer import ShardedWriter, TFRecordOptions, TFRecordWriter
+from feedline.iterator import Pass, take_pass
+from feedline.plan.mistakes import warn_if_endless
+from feedline.readers import TFRecordDataset
+from feedline.stages.steps import Encode
+
+__all__ = [
+    "FixedLenFeature",
+    "FixedLenSequenceFeature",
+    "ParseError",
+    "RaggedFeature",
+    "TFRecordOptions",
+    "TFRecordWriter",
+    "VarLenFeature",
+    "decode_raw",
+    "encode_example",
+    "encode_sequence_example",
+    "infer_schema",
+    "parse_example",
+    "parse_sequence_example",
+    "parse_single_example",
+    "parse_single_sequence_example",
+    "parse_tensor",
+    "read_file",
+    "serialize_tensor",
+    "write_tfrecords",
+]
+
+
+def infer_schema(files: Any, *, max_records: int | None = 10_000) -> Spec:
+    """A spec that parses these files, judged from `max_records` records spread over them, or from all for `None`.
+
+    >>> paths = fl.io.write_tfrecords([{"x": 1}, {"x": 2}], "data.tfrecord")
+    >>> list(fl.io.infer_schema(paths))
+    ['x']
+    """
+    paths = expand(files)
+    each = -1 if max_records is None else -(-check.whole("max_records", max_records, 1) // max(len(paths), 1))
+    return infer_spec(record for path in paths for record in TFRecordDataset([path]).take(each))
+
+
+def write_tfrecords(
+    dataset_or_iterable: Dataset | Iterable[Any],
+    path: str | os.PathLike[str],
+    *,
+    num_shards: int = 1,
+    compression: Any = None,
+) -> list[str]:
+    """Writes a record for each element: `bytes` as they are, and a dict as an Example. Returns the paths written.
+
+    Elements are dealt to the shards in turn. The files appear only when all are complete.
+
+    >>> fl.io.write_tfrecords(fl.Dataset.from_tensor_slices({"x": [1, 2, 3]}), "data", num_shards=2)
+    ['data-00000-of-00002', 'data-00001-of-00002']
+    """
+    origin, source = Origin("write_tfrecords"), dataset_or_iterable
+    if isinstance(source, (dict, bytes, str)):
+        raise TypeError("write_tfrecords takes many elements. For columns, pass Dataset.from_tensor_slices(columns).")
+    if isinstance(source, Dataset):
+        warn_if_endless(origin, source._stage)
+        stage = source._with_step(Encode(origin, parallel=AUTOTUNE))._stage
+    else:
+        stage = Dataset.from_generator(lambda: source)._with_step(Encode(origin))._stage
+    with (
+        ShardedWriter(path, check.whole("num_shards", num_shards, 1), compression) as writer,
+        Pass(stage, take_pass(stage.all_randomness())) as running,
+    ):
+        for chunk in running.chunks():
+            writer.write_many(chunk.rows())
+    return list(writer.paths)

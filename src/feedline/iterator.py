@@ -1,0 +1,234 @@
+"""One pass over a dataset: its elements, its state, its report and its end."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterator as Iterable
+from functools import partial
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, Self
+
+from feedline.core import keys
+from feedline.core.chunk import Chunk
+from feedline.core.cursor import Context, Cursor, Run
+from feedline.core.errors import CheckpointError
+from feedline.core.options import Options
+from feedline.core.pace import BULK
+from feedline.core.position import START, Mark, Piece, Position, constant
+from feedline.core.randomness import Draws, Randomness
+from feedline.core.scope import Cancelled, Scope
+from feedline.core.stage import Stage
+from feedline.core.structure import Json
+from feedline.plan import checkpoint, plan
+from feedline.stages.distribute import Deal
+from feedline.stages.prefetch import WithOptions
+from feedline.stages.slicing import Shard
+
+if TYPE_CHECKING:
+    from feedline.report import Report
+
+_counting_passes = threading.Lock()
+
+
+def take_pass(sources: list[Randomness]) -> Draws:
+    with _counting_passes:
+        draws = Draws.upcoming(sources)
+        for source in sources:
+            source.passes += 1
+    return draws
+
+
+def options_of(root: Stage) -> Options:
+    options = Options()
+    for stage in root.walk():
+        if isinstance(stage, WithOptions):
+            options = options.merge(stage.options)
+    return options
+
+
+def _shards(root: Stage) -> list[int]:
+    picking = (stage for stage in root.walk() if isinstance(stage, (Shard, Deal)))
+    return [stage.index if isinstance(stage, Shard) else stage.ranks.resolve()[0] for stage in picking]
+
+
+class Pass:
+    """The running pipeline. Nothing in it refers to an `Iterator`, so dropping that one closes this."""
+
+    def __init__(self, root: Stage, draws: Draws | None = None, rewrite: bool = True) -> None:
+        """With no `draws`, it previews the next pass without using that up."""
+        draws = draws or Draws.upcoming(root.all_randomness())
+        self.root = root
+        self.ctx = Context(Run(options_of(root), partial(plan, rewrite=rewrite)), Scope(), draws)
+        self._cursor: Cursor | None = None
+        self._lock = threading.RLock()
+        self._process = os.getpid()
+
+    def read(self, at: Position, want: int) -> Piece | None:
+        """`at` counts only the first time. The end, or any error, closes the pass."""
+        if self._process != os.getpid():
+            raise RuntimeError(
+                "This iterator was started before a fork, and its threads did not come along. Make a new one."
+            )
+        with self._lock:
+            piece, finished = None, False
+            try:
+                self.ctx.scope.check()
+                if self._cursor is None:
+                    self.ctx.draws = self.ctx.draws._replace(shard=keys.mix(*_shards(self.root)))
+                    self._cursor = self.ctx.open_recipe(self.root, at)
+                piece = self._cursor.peek(want) and self._cursor.read(self._cursor.buffered)
+                finished = True
+            except Cancelled:
+                pass
+            finally:
+                if piece is None:
+                    self.close(finished)
+            return piece
+
+    def chunks(self, want: int = BULK) -> Iterable[Chunk]:
+        while piece := self.read(START, want):
+            yield piece.chunk
+
+    def close(self, finished: bool = False) -> None:
+        """After a `finished` pass, worker processes wait for the next."""
+        if self._process != os.getpid():
+            return
+        self.ctx.scope.cancel()
+        with self._lock:
+            run, cursor, self._cursor = self.ctx.run, self._cursor, None
+            run.statistics.ended = run.statistics.ended or perf_counter()
+            try:
+                if cursor:
+                    cursor.close()
+            finally:
+                while run.resources:
+                    run.resources.popitem()[1].close(finished)
+
+    def abandon(self) -> None:
+        """For the garbage collector, which may run on one of this pass's own threads, or under one of its locks."""
+        if self._cursor and threading.current_thread().name.startswith("feedline-"):
+            threading.Thread(target=self.close, name="feedline-closing", daemon=True).start()
+        else:
+            self.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+class Iterator:
+    """What `iter(dataset)` returns. It closes at its end, on an error, on leaving a `with` block, or when dropped.
+
+    >>> ds = fl.Dataset.range(5)
+    >>> with iter(ds) as it:
+    ...     first = next(it)
+    ...     state = it.state_dict()
+    >>> [int(x) for x in ds.iterate(state=state)]
+    [1, 2, 3, 4]
+    """
+
+    def __init__(self, root: Stage, draws: Draws | None = None, start: Position = START, rewrite: bool = True) -> None:
+        """With no `draws`, it takes the next pass at its first element."""
+        self._root, self._draws, self._start = root, draws, start
+        self._sources = root.all_randomness()
+        self._pass = Pass(root, rewrite=rewrite)
+        self._begun = False
+        self._description: list[str] | None = None
+        self._rows: deque[Any] = deque()
+        # The chunk that the rows are from, by its mark and length.
+        self._current = Mark(self._start.done, constant(self._start.detail)), 0
+        self._refilling = threading.RLock()
+        weakref.finalize(self, self._pass.abandon)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        try:
+            return self._rows.popleft()
+        except IndexError:
+            pass
+        with self._refilling:
+            while True:
+                try:
+                    return self._rows.popleft()
+                except IndexError:
+                    pass
+                self._refill()
+
+    get_next = __next__
+
+    def _refill(self) -> None:
+        statistics, start = self._pass.ctx.run.statistics, perf_counter()
+        first = not self._begun and not self._pass.ctx.scope.cancelled
+        if first:
+            self._begin()
+            statistics.started = start
+        piece = self._pass.read(self._start, BULK)
+        if piece is None:
+            raise StopIteration
+        # Two attributes and no call, so that Ctrl-C cannot come between them.
+        rows, current = deque(piece.chunk.rows()), (piece.mark, len(piece.chunk))
+        self._current, self._rows = current, rows
+        now = perf_counter()
+        if first:
+            statistics.first_wait = now - start
+        else:
+            statistics.waited += now - start
+        statistics.note_progress(now, piece.mark.first + current[1] - self._start.done)
+
+    def _begin(self) -> None:
+        self._begun = True
+        self._pass.ctx.draws = self._draws = self._draws or take_pass(self._sources)
+        loader = sys.modules.get("torch.utils.data")
+        worker = loader and loader.get_worker_info()
+        if worker and worker.num_workers > 1 and not any(isinstance(stage, Shard) for stage in self._root.walk()):
+            self._root.origin.warn(
+                "loader",
+                "Each DataLoader worker is iterating all of this dataset, so every element is repeated. "
+                "Use to_torch() in place of the DataLoader: feedline has workers of its own.",
+            )
+
+    def position(self) -> Position:
+        """Where the next element will come from."""
+        mark, length = self._current
+        return mark.position(length - len(self._rows))
+
+    def state_dict(self) -> dict[str, Json]:
+        """A small JSON value from which `Dataset.iterate` goes on after the elements delivered so far."""
+        return self.state_at(self.position())
+
+    def state_at(self, position: Position) -> dict[str, Json]:
+        """The state at an earlier `position()`, for a wrapper that reads ahead of what it delivers."""
+        run = self._pass.ctx.run
+        if run.lost_order or checkpoint.is_unordered(self._root, run.options):
+            raise CheckpointError("With deterministic=False there is no position to save. Leave the order on.")
+        self._description = self._description or checkpoint.describe(self._root)
+        return checkpoint.save(self._root, self._description, self._draws or Draws.upcoming(self._sources), position)
+
+    def report(self) -> Report:
+        """What each stage has cost so far, what the tuner chose, and what to do about it."""
+        from feedline.report import Report
+
+        mark, length = self._current
+        delivered = mark.first + length - len(self._rows) - self._start.done
+        return Report.of(self._root, self._pass.ctx, delivered)
+
+    def close(self) -> None:
+        """Ends every thread and process that works for this iterator. Its state and report stay available."""
+        self._pass.close()
+        with self._refilling:
+            mark, length = self._current
+            self._current, self._rows = (mark, length - len(self._rows)), deque()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()

@@ -1,0 +1,61 @@
+"""The one thing most worth doing about a bottleneck."""
+
+from __future__ import annotations
+
+import sys
+
+from feedline.core.options import AUTOTUNE
+from feedline.core.randomness import Draws
+from feedline.core.stage import Stage
+from feedline.core.statistics import Meter
+from feedline.stages.cache import Cache
+from feedline.stages.files import Files
+from feedline.stages.interleave import Interleave
+from feedline.stages.prefetch import Prefetch
+from feedline.stages.slicing import Repeat
+from feedline.stages.sources import Generator
+from feedline.stages.steps import Map, Parse
+from feedline.stages.transform import Transform
+
+
+def advise(root: Stage, meter: Meter | None, name: str | None, draws: Draws, cores: float) -> str:
+    if meter is None:
+        return "The pipeline keeps up. The consumer is the slow side, so there is nothing to gain here."
+    stages = list(root.walk())
+    stage = [stage for stage in stages if stage.origin is meter.origin][-1]
+    later = [other for other in stages if other is not stage and stage in other.walk()]
+    step = stage.leader if isinstance(stage, Transform) else None
+    if any(isinstance(other, Cache) for other in later):
+        return f"{name} is filling a cache. Later passes will not run it."
+    again = any(number for _, number in draws.passes.values()) or any(isinstance(other, Repeat) for other in later)
+    repeatable = not any(source.fresh and not source.incidental for source in stage.all_randomness())
+    if again and step and step.calls_user and isinstance(step, (Map, Parse)) and repeatable:
+        return f"{name} is computed again on every pass. If it draws no random numbers, add cache() after it."
+    if isinstance(step, Map) and step.parallel is None:
+        return f"{name} runs one call at a time. If it keeps no state, pass num_parallel_calls=fl.AUTOTUNE."
+    if step and step.calls_user and step.parallel not in (None, AUTOTUNE):
+        return f"{name} is held to {step.parallel} workers. Pass num_parallel_calls=fl.AUTOTUNE instead."
+    if "executor" in meter.notes:
+        return f"{name} is held back by the GIL. {meter.notes['executor']}"
+    if isinstance(stage, Interleave) and stage.parallel is None:
+        return f"{name} reads one input at a time. Use interleave with num_parallel_calls=fl.AUTOTUNE."
+    if isinstance(stage, Files) and stage.cycle < len(stage.paths):
+        return f"Reading is the slow part. Raise num_parallel_reads of {name}, or add cache(path) on a local disk."
+    if isinstance(stage, Generator):
+        return f"{name} runs on one thread. Let it yield keys or paths, and do the work in a map with fl.AUTOTUNE."
+    if not any(isinstance(other, Prefetch) for other in later) and not meter.workers:
+        return f"{name} runs while the consumer waits. End the pipeline with prefetch(fl.AUTOTUNE)."
+    if step and step.calls_user:
+        return (
+            f"{name} has all the workers that help within {cores:g} cores. Make it cheaper, cache what it repeats, "
+            'or move it to a cluster with executor="ray".'
+        )
+    return f"{name} is the slowest stage. Give it smaller elements, or add cache() after it."
+
+
+def remarks() -> list[str]:
+    """About the process rather than any one stage."""
+    image = sys.modules.get("feedline.image")
+    if image and image.jpeg_backend() == "Pillow":
+        return ["JPEG is decoded by Pillow, as this build has no libjpeg-turbo. Install that and reinstall feedline."]
+    return []

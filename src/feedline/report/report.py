@@ -1,0 +1,172 @@
+"""A snapshot of an iterator's statistics."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from feedline.core.cursor import Context
+from feedline.core.stage import Stage
+from feedline.core.statistics import Choice, Meter
+from feedline.report.advice import advise, remarks
+from feedline.runtime import budget
+
+# A consumer that waits for less than this share of the time is the slow side.
+_FED = 0.05
+
+
+class Work(NamedTuple):
+    """One chunk's work, `start` seconds into the pass."""
+
+    stage: str
+    thread: int
+    start: float
+    seconds: float
+    elements: int
+
+
+@dataclass(frozen=True)
+class StageReport:
+    """One call of the pipeline. Times are in seconds, and `own_seconds` is summed over its workers."""
+
+    name: str
+    kind: str
+    location: str
+    elements: int
+    rate: float
+    own_seconds: float
+    waited_seconds: float  # How long the next stage waited for this one's workers.
+    load: float  # The share of its workers' time that they were busy.
+    workers: int
+    executor: str
+    chunk_size: int
+    buffered_bytes: int
+    peak_buffered_bytes: int
+    counts: dict[str, float]  # Such as errors, hits, misses, stored_bytes, spilled_bytes, remote_seconds, bytes_moved.
+    notes: list[str]
+    choices: list[Choice]
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """Print it, or use `to_dict`, `to_html` or `to_trace`. A notebook shows the HTML view.
+
+    `bottleneck` is a stage's name, or `None` when the consumer is the slow side.
+
+    >>> import time
+    >>> ds = fl.Dataset.range(20).map(lambda x: time.sleep(0.005), name="download")
+    >>> ds.profile().bottleneck
+    'download'
+    """
+
+    stages: list[StageReport]
+    elements: int
+    seconds: float
+    first_element_seconds: float
+    wait_share: float  # Of the time since the first element, the share that the consumer waited.
+    bottleneck: str | None
+    advice: str
+    notes: list[str]
+    cpu_budget: float
+    ram_budget: int
+    progress: list[tuple[float, int]]  # Seconds into the pass, and the elements ready by then.
+    work: list[Work] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, root: Stage, ctx: Context, delivered: int) -> Report:
+        statistics, options = ctx.run.statistics, ctx.run.options
+        seconds = max((statistics.ended or perf_counter()) - statistics.started, 1e-9)
+        origins = list(dict.fromkeys(stage.origin for stage in root.walk()))
+        totals, seen, names = Counter(origin.label for origin in origins), Counter[str](), {}
+        for origin in origins:
+            seen[origin.label] += 1
+            names[origin] = origin.label + (f" #{seen[origin.label]}" if totals[origin.label] > 1 else "")
+        stages = {origin: _stage(names[origin], statistics.meter(origin), seconds) for origin in origins}
+        waited, during = statistics.waited, seconds - statistics.first_wait
+        wait_share = min(1.0, waited / during if waited else statistics.first_wait / seconds)
+        slowest = max(origins, key=lambda origin: stages[origin].load) if wait_share >= _FED else None
+        cores = budget.cpu_budget(options)
+        return cls(
+            list(stages.values()),
+            delivered,
+            seconds,
+            statistics.first_wait,
+            wait_share,
+            slowest and names[slowest],
+            advise(root, slowest and statistics.meter(slowest), slowest and names[slowest], ctx.draws, cores),
+            remarks(),
+            cores,
+            budget.ram_budget(options),
+            list(statistics.progress),
+            [
+                Work(names[span.origin], span.thread, span.start - statistics.started, span.seconds, span.elements)
+                for span in statistics.spans.copy()
+                if span.origin in names
+            ],
+        )
+
+    @property
+    def rate(self) -> float:
+        """Elements delivered a second."""
+        return self.elements / self.seconds
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything but the trace's spans, as JSON values."""
+        stages = [{**asdict(stage), "choices": [choice._asdict() for choice in stage.choices]} for stage in self.stages]
+        summary = {name: value for name, value in vars(self).items() if name != "work"}
+        return {**summary, "stages": stages, "rate": self.rate, "progress": list(map(list, self.progress))}
+
+    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
+        """One self-contained page with charts. It is returned, and written to `path` if that is given."""
+        from feedline.report.page import render
+
+        page: str = render(self)
+        if path is not None:
+            Path(path).write_text(page, encoding="utf-8")
+        return page
+
+    def to_trace(self, path: str | os.PathLike[str]) -> None:
+        """Writes the latest chunks' work, thread by thread, in the trace format that Perfetto opens."""
+        from feedline.report.trace import render
+
+        Path(path).write_text(render(self), encoding="utf-8")
+
+    def __repr__(self) -> str:
+        from feedline.report.text import render
+
+        text: str = render(self)
+        return text
+
+    def _repr_html_(self) -> str:
+        from feedline.report.page import render_fragment
+
+        fragment: str = render_fragment(self)
+        return fragment
+
+
+def _stage(name: str, meter: Meter, seconds: float) -> StageReport:
+    choices = list(meter.choices.copy())
+    ends = [choice.at for choice in choices[1:]] + [seconds]
+    capacity = seconds + sum((end - choice.at) * max(choice.workers - 1, 0) for choice, end in zip(choices, ends))
+    return StageReport(
+        name,
+        meter.origin.kind,
+        f"{meter.origin.file}:{meter.origin.line}",
+        meter.elements,
+        meter.elements / seconds,
+        meter.seconds,
+        meter.waited,
+        min(1.0, meter.seconds / capacity),
+        meter.workers,
+        meter.executor,
+        meter.chunk_size,
+        meter.buffered_bytes,
+        meter.peak_buffered_bytes,
+        dict(meter.counts),
+        list(meter.notes.values()),
+        choices,
+    )

@@ -1,0 +1,129 @@
+"""Pickles for workers: functions by value, arrays out of band, and exceptions that arrive as themselves."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import pickle
+import traceback
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from feedline.core.errors import WorkerError
+from feedline.runtime.task import Outcome
+
+# A class from a script or a function travels by value. Sent back that way, it would overwrite the methods of the
+# original with copies, so a worker names it by the number that it came with.
+_sent_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
+_received_classes: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
+
+
+class Parcel(NamedTuple):
+    body: bytes | memoryview
+    buffers: Sequence[Any]
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.body) + sum(memoryview(buffer).nbytes for buffer in self.buffers)
+
+
+class TransportError(WorkerError):
+    """A value cannot be pickled or unpickled."""
+
+
+class WorkerTraceback(Exception):
+    """The cause of an exception from a worker: where it was raised there."""
+
+
+def _sent_class(number: int) -> type:
+    return _sent_classes[number]
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    classes: dict[int, type]
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, type):
+            return super().reducer_override(value)
+        if value in _received_classes:
+            return _sent_class, (_received_classes[value],)
+        reduced = super().reducer_override(value)
+        if reduced is not NotImplemented and value.__module__ != "builtins":
+            self.classes[id(value)] = _sent_classes[id(value)] = value
+        return reduced
+
+
+def pack(value: Any) -> Parcel:
+    stream = io.BytesIO()
+    buffers: list[pickle.PickleBuffer] = []
+    pickler = _Pickler(stream, protocol=5, buffer_callback=buffers.append)
+    pickler.classes = {}
+    pickler.dump(value)
+    pickler.dump(dict(pickler.classes))
+    return Parcel(stream.getvalue(), [buffer.raw() for buffer in buffers])
+
+
+def unpack(parcel: Parcel, in_worker: bool = False) -> Any:
+    unpickler = pickle.Unpickler(io.BytesIO(parcel.body), buffers=parcel.buffers)
+    value = unpickler.load()
+    if in_worker:
+        _received_classes.update({kind: number for number, kind in unpickler.load().items()})
+    return value
+
+
+class _Raised:
+    """Pickles as the exception that it wraps, without calling a constructor that may want other arguments."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+    def __reduce__(self) -> Any:
+        error = self.error
+        trace = "".join(traceback.format_exception(error)).rstrip()
+        with contextlib.suppress(Exception):
+            copy = cloudpickle.loads(cloudpickle.dumps(error))
+            if type(copy) is type(error) and str(copy) == str(error):
+                return _with_trace, (error, getattr(error, "__notes__", []), trace)
+        arguments = tuple(value if _pickles(value) else repr(value) for value in error.args)
+        attributes = {name: value for name, value in vars(error).items() if _pickles(value)}
+        return _rebuild, (type(error), arguments, attributes, trace)
+
+
+def _pickles(value: Any) -> bool:
+    try:
+        cloudpickle.dumps(value)
+    except Exception:
+        return False
+    return True
+
+
+def _with_trace(error: BaseException, notes: list[str], trace: str) -> BaseException:
+    object.__setattr__(error, "__notes__", notes)
+    object.__setattr__(error, "__cause__", WorkerTraceback(f"in the worker:\n{trace}"))
+    return error
+
+
+def _rebuild(kind: type[BaseException], arguments: tuple[Any, ...], attributes: dict[str, Any], trace: str) -> Any:
+    error = kind.__new__(kind)
+    object.__setattr__(error, "args", arguments)
+    vars(error).update(attributes)
+    return _with_trace(error, attributes.get("__notes__", []), trace)
+
+
+def pack_error(error: BaseException) -> Parcel:
+    return pack(_Raised(error))
+
+
+def pack_outcome(outcome: Outcome) -> Parcel:
+    """Spends the outcome. If its elements do not pickle, the parcel holds a `TransportError` instead."""
+    for part in outcome, *outcome.leftovers:
+        if isinstance(part, Outcome) and part.error:
+            part.error = _Raised(part.error)  # type: ignore[assignment]
+    try:
+        return pack(outcome)
+    except Exception as error:
+        advice = 'Return plain data, or use executor="thread".'
+        return pack_error(TransportError(f"A worker's result cannot be pickled ({error}). {advice}"))

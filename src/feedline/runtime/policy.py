@@ -1,0 +1,208 @@
+"""What the tuner decides: a pure function from measurements to settings, for one parallel stage.
+
+A stage climbs on its own. Back-pressure does the coordinating: only the bottleneck is both busy and waited for.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+MOST_THREADS = 512
+LEAST_AHEAD = 2
+_WAITED_FOR = 0.01  # The share of its time that the next stage may wait without that being a shortage.
+_GAIN, _LOSS = 1.07, 0.95  # Throughput that more resources must bring, and that fewer must keep.
+_CHEAP = 20e-6  # Seconds an element, below which a hand-over costs more than it saves.
+_FIRST_RETRY, _FIRST_PROCESS_RETRY, _LAST_RETRY = 0.5, 4.0, 30.0
+_SLACK_SECONDS, _CALM_SECONDS = 1.0, 10.0
+
+
+class Settings(NamedTuple):
+    workers: int  # With none, the reader does the work itself.
+    executor: str = "thread"
+    ahead: int = LEAST_AHEAD  # Chunks that may be finished and waiting, beyond one for each worker.
+
+
+class Sample(NamedTuple):
+    """Totals over an interval of unchanged settings, in seconds but for `elements`."""
+
+    seconds: float
+    elements: int
+    busy: float
+    cpu: float
+    waited: float  # By the next stage.
+    stalled: float = 0.0  # The part of `waited` that a deeper queue might have covered.
+
+
+class Limits(NamedTuple):
+    cores: float  # The budget.
+    spare: float  # The part of it that other stages do not use.
+    strict: bool = False  # The host has more cores than the budget, so nothing else would hold us to it.
+    fixed: bool = False  # The user chose the number of workers.
+    may_inline: bool = True
+    may_use_processes: bool = False
+    builtin: bool = False
+    most_threads: int = MOST_THREADS
+    most_ahead: int = MOST_THREADS
+
+
+class Trial(NamedTuple):
+    move: str
+    before: Settings
+    rate: float
+    must_gain: bool
+
+
+@dataclass(frozen=True)
+class Belief:
+    settings: Settings
+    reason: str = "the starting point"
+    clock: float = 0.0
+    trial: Trial | None = None
+    retries: dict[str, tuple[float, float]] = field(default_factory=dict)  # When a move may be tried, and its pause.
+    cost: tuple[float, float] | None = None  # CPU and wall seconds an element, when a move last failed.
+    last_stall: float = 0.0
+    slack: tuple[float, float] | None = None  # Since when workers were to spare, and the peak load since.
+
+
+def decide(belief: Belief, sample: Sample, limits: Limits) -> Belief:
+    belief = _set_depth(replace(belief, clock=belief.clock + sample.seconds), sample, limits)
+    if limits.fixed:
+        return belief
+    if belief.trial:
+        if not _succeeded(belief.trial, belief.settings, sample):
+            return _revert(belief, belief.trial)
+        retries = {move: retry for move, retry in belief.retries.items() if move != belief.trial.move}
+        belief = replace(belief, trial=None, retries=retries, cost=None)
+    belief = _notice_change(belief, sample)
+    settings, used = belief.settings, sample.cpu / sample.seconds
+    if limits.strict and settings.workers > 1 and used > max(limits.spare, 1) * 1.15:
+        workers = max(1, int(settings.workers * limits.spare / used))
+        return replace(belief, settings=settings._replace(workers=workers), reason="it was over the CPU budget")
+    for move, proposal, must_gain, reason in _moves(settings, sample, limits):
+        if belief.clock >= belief.retries.get(move, (0, 0))[0]:
+            trial = Trial(move, settings, sample.elements / sample.seconds, must_gain)
+            return replace(belief, settings=proposal, trial=trial, reason=reason, slack=None)
+    return _give_back(belief, sample)
+
+
+def _waited_for(sample: Sample) -> bool:
+    return sample.waited > _WAITED_FOR * sample.seconds
+
+
+def _saturated(settings: Settings, sample: Sample) -> bool:
+    return sample.busy > (0.6 * settings.workers or 0.05) * sample.seconds
+
+
+def _moves(settings: Settings, sample: Sample, limits: Limits) -> Iterator[tuple[str, Settings, bool, str]]:
+    """What is worth trying, likeliest first: a name, the settings, whether they must be faster, and why."""
+    workers, executor = settings.workers, settings.executor
+    used, cost = sample.cpu / sample.seconds, sample.cpu / max(sample.elements, 1)
+    cores = max(1, math.ceil(limits.cores))
+    cheap = limits.builtin or sample.busy < _CHEAP * sample.elements * max(workers, 1)
+    hurried = sample.waited > 0.5 * sample.seconds  # The reader has nothing better to do than the work itself.
+    if executor == "process" and limits.may_use_processes and cost < _CHEAP:
+        yield "threads", settings._replace(executor="thread"), False, "it became too cheap to send to processes"
+    if executor == "thread" and limits.may_inline and 0 < workers <= 2 * cores and cheap and hurried and used < 1.1:
+        yield "inline", settings._replace(workers=0), limits.builtin, "it is too cheap to hand to a worker"
+    if not (_waited_for(sample) and _saturated(settings, sample)):
+        return
+    processes = None
+    may_move = limits.may_use_processes and executor == "thread" and workers <= 4 * cores and limits.spare >= 1.5
+    if may_move and cost > 2 * _CHEAP and 0.5 < used < 0.75 * limits.spare:
+        count = min(round(limits.spare), max(4, workers))
+        processes = "processes", Settings(count, "process", settings.ahead), True, "threads were held back by the GIL"
+    if processes and workers > 1 and 0.75 < used < 1.25:
+        yield processes
+    wider = _wider(settings, sample, limits, hurried)
+    if wider > workers:
+        kind = "computing" if sample.cpu > 0.5 * sample.busy else "waiting"
+        yield (
+            "wider",
+            settings._replace(workers=wider),
+            True,
+            f"its workers were all {kind} while the next stage waited",
+        )
+    if processes:
+        yield processes
+    if executor != "ray" and workers > cores and used > 0.5:
+        yield "narrower", settings._replace(workers=max(cores, workers // 3)), False, "fewer workers were as fast"
+    if executor == "ray" and workers > 1:
+        yield "narrower", settings._replace(workers=workers * 2 // 3), False, "fewer tasks were as fast"
+
+
+def _wider(settings: Settings, sample: Sample, limits: Limits, hurried: bool) -> int:
+    """As many workers as the spare cores would carry, if each used as much CPU as these do."""
+    workers = settings.workers
+    if settings.executor == "ray":
+        return min(2 * workers, MOST_THREADS)
+    fit = limits.spare * sample.busy / max(sample.cpu, 1e-9)
+    if limits.strict:
+        fit = math.floor(fit + 0.1)
+    else:
+        fit = math.ceil(fit - 0.2) if limits.spare > 1.08 * sample.cpu / sample.seconds else 0
+    most = limits.most_threads if settings.executor == "thread" else 2 * math.ceil(limits.cores)
+    wider = int(min(fit, 4 * max(workers, 1), most))
+    return 0 if wider == 1 and hurried else wider
+
+
+def _succeeded(trial: Trial, settings: Settings, sample: Sample) -> bool:
+    gain = sample.elements / sample.seconds / max(trial.rate, 1e-9)
+    if not _waited_for(sample):
+        return True
+    if not trial.must_gain:
+        return gain > _LOSS
+    # If it has slack now, the bottleneck has moved, and the next stage to be widened will show the gain.
+    moved = settings.workers > trial.before.workers > 0 and not _saturated(settings, sample)
+    return gain > _GAIN or (moved and gain > _LOSS and settings.executor == trial.before.executor)
+
+
+def _revert(belief: Belief, trial: Trial) -> Belief:
+    first = _FIRST_PROCESS_RETRY if trial.move == "processes" else _FIRST_RETRY
+    pause = min(2 * belief.retries[trial.move][1], _LAST_RETRY) if trial.move in belief.retries else first
+    tried = (
+        f"{belief.settings.workers} {belief.settings.executor} workers" if belief.settings.workers else "inline work"
+    )
+    return replace(
+        belief,
+        settings=trial.before._replace(ahead=belief.settings.ahead),
+        trial=None,
+        retries={**belief.retries, trial.move: (belief.clock + pause, pause)},
+        reason=f"a trial of {tried} was no better",
+    )
+
+
+def _notice_change(belief: Belief, sample: Sample) -> Belief:
+    """What failed before is worth another try once the work itself has changed."""
+    cost = sample.cpu / max(sample.elements, 1), sample.busy / max(sample.elements, 1)
+    if belief.cost is None:
+        return replace(belief, cost=cost)
+    if all(old / 2.5 <= new <= old * 2.5 for old, new in zip(belief.cost, cost)):
+        return belief
+    return replace(belief, cost=cost, retries={})
+
+
+def _give_back(belief: Belief, sample: Sample) -> Belief:
+    workers, load = belief.settings.workers, sample.busy / sample.seconds
+    if workers <= 1 or load > 0.45 * workers or sample.stalled > _WAITED_FOR * sample.seconds:
+        return replace(belief, slack=None)
+    since, peak = belief.slack or (belief.clock - sample.seconds, 0.0)
+    peak = max(peak, load)
+    if belief.clock - since < _SLACK_SECONDS:
+        return replace(belief, slack=(since, peak))
+    settings = belief.settings._replace(workers=max(1, math.ceil(peak * 1.6)))
+    return replace(belief, settings=settings, slack=None, retries={}, reason="it had workers to spare")
+
+
+def _set_depth(belief: Belief, sample: Sample, limits: Limits) -> Belief:
+    ahead = belief.settings.ahead
+    if sample.stalled > _WAITED_FOR / 2 * sample.seconds:
+        ahead = max(2 * ahead, belief.settings.workers)
+    elif belief.clock - belief.last_stall > _CALM_SECONDS:
+        ahead = ahead * 3 // 4
+    elif ahead <= limits.most_ahead:
+        return belief
+    ahead = max(LEAST_AHEAD, min(ahead, limits.most_ahead))
+    return replace(belief, settings=belief.settings._replace(ahead=ahead), last_stall=belief.clock)

@@ -1,0 +1,181 @@
+"""Measures one window, asks the policy, and puts its answer into effect.
+
+It has no thread: it is called as chunks finish, with the window's lock held.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from time import perf_counter
+
+from feedline.core.cursor import Context
+from feedline.core.options import AUTOTUNE
+from feedline.core.origin import Origin
+from feedline.core.pace import CHUNK_SECONDS, Pace
+from feedline.core.statistics import Choice
+from feedline.runtime import budget
+from feedline.runtime.executors import Executors
+from feedline.runtime.policy import MOST_THREADS, Belief, Limits, Sample, Settings, decide
+
+_SAMPLE_SECONDS = 0.08
+_CHUNK_SECONDS = {"thread": CHUNK_SECONDS, "process": 0.03, "ray": 0.1}
+# Each hand-over holds the GIL, so that many workers must each come back less often.
+_CHUNK_SECONDS_PER_WORKER = 0.0002
+_MOST_BYTES_AHEAD = 256 << 20
+
+
+@contextmanager
+def tuning(ctx: Context, stage: object, make: Callable[[], Tuner]) -> Iterator[Tuner]:
+    """A stage's tuner, which lasts for the whole pass however often `repeat` opens the stage."""
+    if ctx.owner is None:
+        if stage not in ctx.run.resources:
+            ctx.run.resources[stage] = make()
+        yield ctx.run.resources[stage]
+        return
+    tuner = make()
+    try:
+        yield tuner
+    finally:
+        tuner.close(finished=False)
+
+
+class Tuner:
+    """`workers` is a number or `AUTOTUNE`. An `eager` stage starts on threads, and any other starts inline.
+
+    `most` bounds both the workers and the chunks that wait.
+    """
+
+    def __init__(
+        self,
+        ctx: Context,
+        origins: list[Origin],
+        workers: int,
+        executors: Executors | None = None,
+        *,
+        eager: bool = False,
+        builtin: bool = False,
+        most: int = MOST_THREADS,
+    ) -> None:
+        self.pace = Pace()
+        self.executors = executors
+        self._statistics = ctx.run.statistics
+        self._meters = [] if ctx.owner else [ctx.meter(origin) for origin in origins]
+        self._kept = origins[-1].kept
+        cores = budget.cpu_budget(ctx.run.options)
+        executor = executors.executor if executors else "thread"
+        strict, fixed = cores < budget.reachable_cores(), workers != AUTOTUNE
+        self._limits = Limits(cores, cores, strict, fixed, executor == "thread", False, builtin, most, most)
+        self._key = workers, executor, self._limits
+        if workers == AUTOTUNE:
+            workers = min(int(cores // 2 if self._limits.strict else cores), 4) if eager and not ctx.owner else 0
+            workers = {"thread": workers, "process": max(2, workers) if cores >= 2 else 1, "ray": 4}[executor]
+        self.settings = Settings(workers, executor)
+        self._belief = self._kept.get(self._key) or Belief(self.settings)
+        self._waiting_since: float | None = None
+        self._after_full = False
+        self._job_bytes = 0
+        self._adopt(perf_counter(), force=True)
+
+    @property
+    def chunk_seconds(self) -> float:
+        return max(_CHUNK_SECONDS[self.settings.executor], self.settings.workers * _CHUNK_SECONDS_PER_WORKER)
+
+    def begin_wait(self, after_full: bool) -> None:
+        self._waiting_since, self._after_full = perf_counter(), after_full
+
+    def end_wait(self) -> None:
+        self._count_wait(perf_counter())
+        self._waiting_since = None
+
+    def finished(self, elements: int, seconds: float, cpu: float, nbytes: int) -> None:
+        """Books one chunk. The settings may be different afterwards."""
+        now = perf_counter()
+        self.pace.update(max(elements, 1), seconds, nbytes)
+        self._job_bytes = nbytes
+        if self.settings != self._belief.settings:
+            self._adopt(now)
+            return
+        self._jobs += 1
+        elapsed = now - self._since
+        if self._unsettled:
+            # Chunks that began under the old settings, and workers that are starting, would blur the sample.
+            if self._jobs >= self._unsettled or elapsed > 0.5:
+                self._restart(now, 0)
+            return
+        self._elements += elements
+        self._busy += seconds
+        self._cpu += cpu
+        workers = max(self.settings.workers, 1)
+        if elapsed >= _SAMPLE_SECONDS and self._jobs >= (max(3 * workers, 8) if elapsed < 0.5 else workers):
+            self._decide(now)
+
+    def close(self, finished: bool) -> None:
+        budget.ledger.cores.pop(id(self), None)
+        if self.executors:
+            self.executors.close(finished)
+
+    def _count_wait(self, now: float) -> None:
+        if self._waiting_since is None:
+            return
+        waited = now - max(self._waiting_since, self._counted)
+        self._counted = now
+        self._waited += waited
+        self._stalled += waited * self._after_full
+        if self.settings.workers:
+            for meter in self._meters:
+                meter.waited += waited
+
+    def _decide(self, now: float) -> None:
+        self._count_wait(now)
+        sample = Sample(now - self._since, self._elements, self._busy, self._cpu, self._waited, self._stalled)
+        if self.settings.executor != "ray":
+            budget.ledger.cores[id(self)] = sample.cpu / sample.seconds
+        limits = self._limits._replace(
+            spare=self._limits.cores - budget.ledger.cores_used_by_others(id(self)),
+            may_use_processes=bool(self.executors and self.executors.may_move),
+            most_ahead=min(self._limits.most_ahead, _MOST_BYTES_AHEAD // max(self._job_bytes, 1)),
+        )
+        self._belief = decide(self._belief, sample, limits)
+        self._restart(now, 0)
+        self._adopt(now)
+        for meter in self._meters:
+            meter.chunk_size = self.pace.size
+
+    def _adopt(self, now: float, force: bool = False) -> None:
+        """Moves to the settings that the policy wants, once their workers are ready. Until then the old ones serve."""
+        wanted, before = self._belief.settings, self.settings
+        if self.executors and wanted.executor == "process" and self.executors.refusal:
+            wanted = before._replace(executor="thread")
+            self._belief = replace(self._belief, settings=wanted, trial=None, reason="it cannot move to processes")
+            force = True
+        if not self.executors or self.executors.switch(wanted.executor, wanted.workers):
+            self.settings = wanted
+        # A trial does not carry over, since its other half was measured in this pass.
+        trial = self._belief.trial
+        self._kept[self._key] = replace(self._belief, settings=trial.before, trial=None) if trial else self._belief
+        if self.settings == before and not force:
+            return
+        workers, executor, ahead = self.settings
+        self.pace.seconds = self.chunk_seconds
+        if force or (workers, executor) != before[:2]:
+            self._restart(now, max(workers, before.workers, 1))
+        choice = Choice(
+            now - self._statistics.started,
+            workers,
+            workers and workers + ahead,
+            executor if workers else "inline",
+            "as asked" if self._limits.fixed else self._belief.reason,
+        )
+        for meter in self._meters:
+            meter.workers, meter.executor = workers, choice.executor
+            meter.choices.append(choice)
+            if self.executors and self.executors.refusal:
+                meter.notes["executor"] = f"It stays on threads because {self.executors.refusal}."
+
+    def _restart(self, now: float, unsettled: int) -> None:
+        self._since = self._counted = now
+        self._unsettled = unsettled
+        self._jobs = self._elements = 0
+        self._busy = self._cpu = self._waited = self._stalled = 0.0

@@ -1,0 +1,137 @@
+"""Moves a task to processes that nobody asked for, if that is safe, while threads go on serving."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+
+from feedline.core.fingerprint import TooLargeError, fingerprint
+from feedline.core.origin import Origin
+from feedline.core.scope import Cancelled, Scope
+from feedline.runtime.parcels import Parcel, TransportError, pack
+from feedline.runtime.processes import Processes
+from feedline.runtime.task import Job, Outcome, Task
+from feedline.runtime.worker import summary
+
+LARGEST_TASK = 128 << 20  # Each worker gets a copy.
+_TOO_LARGE = f'its function holds more than {LARGEST_TASK >> 20} MB, which executor="process" would copy to each worker'
+_CHANGES = "its function changes what it captured, and each worker would change a copy of its own"
+
+
+class _Refused(Exception):
+    pass
+
+
+class Vetting:
+    def __init__(self, task: Task, origin: Origin) -> None:
+        self._task, self._origin = task, origin
+        self._scope = Scope()
+        self._processes: Processes | None = None  # Set once the task has passed.
+        self._candidate: Processes | None = None
+        self._threads: list[threading.Thread] = []
+        self._serving = False
+        self._sample: tuple[Parcel, str] | None = None
+        self._sampling = threading.Lock()
+        self._sampled = threading.Event()
+        self._scope.watch(self._sampled.set)
+        self.wants_sample = False
+
+    def ready(self, workers: int) -> bool:
+        """Whether the task has passed and so many workers are up. If not, goes on towards that in the background."""
+        if any(thread.is_alive() for thread in self._threads):
+            return False
+        if self._processes is None:
+            self._in_background(self._vet, 1)
+            return False
+        self._processes.keep_at_most(workers)
+        if len(self._processes) < workers:
+            processes = self._processes
+            self._in_background(lambda: processes.add_worker(self._scope), workers - len(processes))
+            return False
+        self._serving = True
+        return True
+
+    def run(self, job: Job, scope: Scope) -> Outcome:
+        if self._serving and self._processes:
+            try:
+                return self._processes.run(job, scope)
+            except (TransportError, Cancelled):  # Nobody asked for processes, so nothing may fail on their account.
+                scope.check()
+        elif self.wants_sample and self._sampling.acquire(blocking=False):
+            return self._observe(job, scope)
+        return self._task.run(job, scope)
+
+    def close(self, finished: bool) -> None:
+        self._serving = False
+        self._scope.cancel()
+        for thread in self._threads:
+            if thread is not threading.current_thread():
+                thread.join()
+        if self._candidate:
+            self._candidate.close(finished)
+
+    def _in_background(self, work: Callable[[], None], count: int) -> None:
+        def attempt() -> None:
+            try:
+                work()
+            except Cancelled:
+                pass
+            except Exception as error:
+                reason = str(error) if isinstance(error, _Refused) else f"it fails in a worker: {error}".rstrip(".")
+                self._origin.kept["refusal"] = _TOO_LARGE if isinstance(error, TooLargeError) else reason
+
+        self._threads = [threading.Thread(target=attempt, name="feedline-vetting", daemon=True) for _ in range(count)]
+        for thread in self._threads:
+            thread.start()
+
+    def _observe(self, job: Job, scope: Scope) -> Outcome:
+        """Runs the job's first element here, as part of the real stream, and keeps it to compare with a worker."""
+        self.wants_sample = False
+        first = job.part(0, 1)
+        try:
+            body, buffers = pack(("run", first))
+            request = Parcel(body, [bytes(buffer) for buffer in buffers])  # The function may change its argument.
+        except Exception as error:
+            self._origin.kept["refusal"] = f"its input does not pickle ({error})"
+            self._sampled.set()
+            return self._task.run(job, scope)
+        outcome = replace(self._task, stacker=None).run(first, scope)
+        self._sample = request, summary(outcome)
+        self._sampled.set()
+        if len(job.chunk) > 1:
+            outcome.leftovers.append(job.part(1, len(job.chunk)))
+        return outcome
+
+    def _digest(self) -> str:
+        return fingerprint(self._task.steps, LARGEST_TASK).digest
+
+    def _vet(self) -> None:
+        before = self._digest()
+        try:
+            # A function that quietly took a GPU in each worker would starve the trainer.
+            processes = Processes(self._task, self._origin, {"CUDA_VISIBLE_DEVICES": ""})
+        except TransportError as error:
+            raise _Refused(f"its function does not pickle ({error.__cause__})") from error
+        self._candidate = processes
+        if processes.load.nbytes > LARGEST_TASK:
+            raise _Refused(_TOO_LARGE)
+        self.wants_sample = True
+        self._sampled.wait()
+        self._scope.check()
+        if self._sample is None:
+            return
+        if self._digest() != before:
+            raise _Refused(_CHANGES)
+        there = processes.ask(pack(("digest",)), self._scope)[0]
+        outcome = processes.ask(self._sample[0], self._scope)[0]
+        if self._digest() != before or processes.ask(pack(("digest",)), self._scope)[0] != there:
+            raise _Refused(_CHANGES)
+        if summary(outcome) != self._sample[1]:
+            raise _Refused(
+                "a worker gave another result for the same element. If the function draws random numbers, use "
+                'random_map, or executor="process", which seeds the global generators'
+            )
+        if there != before:
+            raise _Refused("its function uses module variables that were changed after import, which a worker lacks")
+        self._processes = processes

@@ -1,0 +1,239 @@
+"""A batch is two stages: one cuts the stream into groups, which is cheap and serial, and a step collates each group."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.core.chunk import Chunk, Columns, Rows, concatenate, split_leading_axis
+from feedline.core.cursor import Context
+from feedline.core.origin import Origin
+from feedline.core.pace import BULK, LARGEST_CHUNK
+from feedline.core.position import Detail, Mark, Position
+from feedline.core.ragged import Indices, Ragged, expand_ranges, splits_of
+from feedline.core.randomness import Draws
+from feedline.core.spec import ArraySpec, as_array, unbatched_spec
+from feedline.core.stage import UNKNOWN, Output, Probe, Stage, Unary, declared_spec
+from feedline.core.structure import leaves, map_leaves
+from feedline.runtime.task import Limit, Progress, Step, call_each
+from feedline.stages.sources import leading_length
+from feedline.stages.stacking import Stacked
+
+
+class Groups(Chunk):
+    """Batches to be: element i is the chunk between `splits[i]` and `splits[i + 1]`, to be padded to `widths[i]`."""
+
+    __slots__ = ("members", "splits", "widths")
+
+    def __init__(self, members: Chunk, splits: Indices, widths: Indices | None = None) -> None:
+        self.members, self.splits, self.widths = members, splits, widths
+
+    def __len__(self) -> int:
+        return len(self.splits) - 1
+
+    def rows(self) -> list[Any]:
+        splits = self.splits.tolist()
+        return list(map(self.members.slice, splits, splits[1:]))
+
+    def slice(self, start: int, stop: int) -> Groups:
+        splits = self.splits[start : stop + 1]
+        widths = None if self.widths is None else self.widths[start:stop]
+        return Groups(self.members.slice(int(splits[0]), int(splits[-1])), splits - splits[0], widths)
+
+    def take(self, indices: Indices) -> Chunk:
+        raise AssertionError("Groups go straight to their collating step.")
+
+    def nbytes(self) -> int:
+        return self.members.nbytes()
+
+
+class Collated(Chunk):
+    """Elements that the task which made them has already stacked, `size` to a batch. It is cut only between batches."""
+
+    __slots__ = ("batches", "size")
+
+    def __init__(self, batches: Chunk, size: int) -> None:
+        self.batches, self.size = batches, size
+
+    def __len__(self) -> int:
+        return len(self.batches) * self.size
+
+    def rows(self) -> list[Any]:
+        raise AssertionError("Stacked elements go straight to their batch.")
+
+    def slice(self, start: int, stop: int) -> Collated:
+        assert start % self.size == stop % self.size == 0
+        return Collated(self.batches.slice(start // self.size, stop // self.size), self.size)
+
+    def take(self, indices: Indices) -> Chunk:
+        raise AssertionError("Stacked elements go straight to their batch.")
+
+    def nbytes(self) -> int:
+        return self.batches.nbytes()
+
+
+class Group(Unary):
+    """Cuts groups of `sizes`, in turn."""
+
+    sizes: tuple[int, ...]
+    drop_remainder: bool
+
+    def run(self, ctx: Context, at: Position) -> Output:
+        done, sizes = at.done, self.sizes
+        rounds, turn = divmod(done, len(sizes))
+        start = at.inner() if at.detail else Position(rounds * sum(sizes) + sum(sizes[:turn]))
+        with ctx.open(self.input, start) as source:
+            while True:
+                size = sizes[done % len(sizes)]
+                wanted = max(1, min(ctx.want, 4 * LARGEST_CHUNK // size)) if len(sizes) == 1 else 1
+                ahead = source.peek(wanted * size)
+                count = max(1, min(wanted, len(ahead.chunk) // size)) if ahead else 0
+                piece = source.read_fully(count * size)
+                if piece is None:
+                    return
+                # Looking on raises the error, if that is what cut the group short.
+                if len(piece.chunk) < size and (source.peek(1) or self.drop_remainder):
+                    return
+                splits = np.minimum(np.arange(count + 1) * size, len(piece.chunk))
+                done += count
+                yield Groups(piece.chunk, splits), piece.mark.after(splits[1:] - 1)
+                del ahead, piece
+
+    def seeks(self, ctx: Context) -> bool:
+        return True
+
+    def size(self, count_files: bool = False) -> int:
+        size, batch = self.input.size(count_files), self.sizes[0]
+        return size if size < 0 else size // batch if self.drop_remainder else -(-size // batch)
+
+    def gather(self, indices: Indices, draws: Draws) -> Chunk:
+        size, starts = self.input.size(), indices * self.sizes[0]
+        splits = splits_of(
+            np.full(len(starts), self.sizes[0]) if size < 0 else np.minimum(size - starts, self.sizes[0])
+        )
+        return Groups(self.input.gather(expand_ranges(starts, splits), draws), splits)
+
+    @property
+    def fixed_size(self) -> int | None:
+        return self.sizes[0] if self.drop_remainder and len(set(self.sizes)) == 1 else None
+
+
+class Regroup(Group):
+    def size(self, count_files: bool = False) -> int:
+        return UNKNOWN
+
+    @property
+    def has_access(self) -> bool:
+        return False
+
+
+class Collate(Step):
+    """Makes a batch of each group, in a given `style` or with a user's `function` of a list of elements."""
+
+    style: Stacked
+    function: Callable[[list[Any]], Any] | None = None
+
+    def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
+        assert isinstance(chunk, Groups)
+        members, count = chunk.members, len(chunk)
+        if isinstance(members, Collated):
+            return Progress(members.batches, count)
+        if self.function is None and type(self.style) is Stacked and count > 1 and isinstance(members, Columns):
+            size = len(members) // count
+            if (np.diff(chunk.splits) == size).all() and not any(
+                isinstance(leaf, Ragged) for leaf in leaves(members.tree)
+            ):
+                tree = map_leaves(lambda leaf: leaf.reshape(count, size, *leaf.shape[1:]), members.tree)
+                return Progress(Columns(tree, count), count)
+        if self.function:
+            batches, error = call_each(self.function, [group.rows() for group in chunk.rows()], limit)
+        else:
+            widths = [None] * count if chunk.widths is None else chunk.widths.tolist()
+            batches, error = call_each(self.style.batch, list(zip(chunk.rows(), widths)), limit)
+        return Progress(Rows(batches), len(batches), error)
+
+    def spec(self, input: Stage, probe: Probe) -> Any:
+        if self.function:
+            return None
+        size = getattr(input, "fixed_size", None)
+
+        def batched(leaf: ArraySpec) -> ArraySpec:
+            return ArraySpec(None if leaf.shape is None else (size, *leaf.shape), leaf.dtype, leaf.ragged)
+
+        return map_leaves(batched, self.style.spec(input.spec(probe)))
+
+    @property
+    def calls_user(self) -> bool:
+        return self.function is not None
+
+
+@dataclass(frozen=True)
+class EarlyCollate:
+    """Lets the task before a batch stack whole batches itself."""
+
+    origin: Origin
+    size: int
+    step: Collate
+
+    def stack(self, chunk: Chunk) -> Chunk:
+        groups = Groups(chunk, np.arange(0, len(chunk) + 1, self.size))
+        done = self.step.apply(groups, groups.splits, Draws({}), None)
+        return chunk if done.error else Collated(done.chunk, self.size)  # The batch stage will meet the error in turn.
+
+
+class Unbatch(Unary):
+    """The detail is the input's position, and how much of the next batch was given out."""
+
+    def run(self, ctx: Context, at: Position) -> Output:
+        start, skipped = (Position(*at.detail[0]), at.detail[1]) if at.detail else (Position(0), 0)
+        with ctx.open(self.input, start) as source:
+            average = BULK
+            while piece := source.peek(max(1, ctx.want // average)):
+                parts, lengths, error = self._split(piece.chunk)
+                source.read(len(lengths) + (error is not None))
+                splits = splits_of(lengths)
+                if parts:
+                    chunk = concatenate(parts)
+                    average = max(1, len(chunk) // len(lengths))
+                    yield chunk.slice(skipped, len(chunk)), within_runs(piece.mark, splits, skipped)
+                skipped = 0
+                if error:
+                    ctx.fail(self.origin.blame(error, piece.mark.first + len(lengths)))
+
+    def _split(self, chunk: Chunk) -> tuple[list[Chunk], list[int], Exception | None]:
+        columns = leaves(chunk.tree) if isinstance(chunk, Columns) else []
+        sizes = {column.shape[1] if len(column.shape) > 1 else None for column in columns}
+        if isinstance(chunk, Columns) and len(sizes) == 1 and (size := sizes.pop()):
+            tree = map_leaves(lambda leaf: leaf.reshape(len(chunk) * size, *leaf.shape[2:]), chunk.tree)
+            return [split_leading_axis(tree, len(chunk) * size)], [size] * len(chunk), None
+
+        def split(element: Any) -> Chunk:
+            tree = map_leaves(lambda leaf: leaf if isinstance(leaf, Ragged) else as_array(leaf), element)
+            return split_leading_axis(tree, leading_length(tree, self.origin.kind))
+
+        parts, error = call_each(split, [(row,) for row in chunk.rows()])
+        return [part for part in parts if len(part)], list(map(len, parts)), error
+
+    def size(self, count_files: bool = False) -> int:
+        spec = declared_spec(self.input)
+        lengths = {leaf.shape[0] for leaf in leaves(spec) if leaf.shape} - {None} if spec is not None else None
+        if not lengths:
+            return UNKNOWN
+        size = self.input.size(count_files)
+        return size if size < 0 else size * int(lengths.pop())
+
+    def spec(self, probe: Probe) -> Any:
+        return unbatched_spec(self.input.spec(probe))
+
+
+def within_runs(mark: Mark, splits: Indices, skipped: int) -> Detail:
+    """The detail for a stage that gives out each input as a run of outputs, which begin at `splits`."""
+
+    def detail(k: int) -> Any:
+        batch = int(splits.searchsorted(k + skipped, "right")) - 1
+        return [mark.position(batch), k + skipped - int(splits[batch])]
+
+    return detail

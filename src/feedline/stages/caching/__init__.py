@@ -1,0 +1,1 @@
+"""Where a cache keeps its elements. Loaded on first use."""

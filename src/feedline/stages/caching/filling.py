@@ -1,0 +1,199 @@
+"""One pass over a cache: serving what is stored, and computing what is not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from feedline.core.cursor import Context, Cursor
+from feedline.core.fingerprint import fingerprint
+from feedline.core.pace import LARGEST_CHUNK
+from feedline.core.position import Piece, Position
+from feedline.core.randomness import Draws
+from feedline.core.scope import Cancelled, Scope
+from feedline.core.stage import Output, Stage
+from feedline.runtime import budget
+from feedline.stages.caching.store import CannotStore, Store
+from feedline.stages.sources import Generator
+
+
+class _Filler:
+    """The one cursor that adds to a store. Every reader in the process may advance it, so nothing is computed twice."""
+
+    def __init__(self, opener: Reading, cursor: Cursor, scope: Scope, number: int) -> None:
+        self.opener, self.cursor, self.scope, self.number = opener, cursor, scope, number
+
+
+class Reading:
+    def __init__(self, store: Store, input: Stage, ctx: Context) -> None:
+        self._store, self._input, self._ctx = store, input, ctx
+        self._meter = ctx.meter(store.origin)
+        self._budget = budget.ram_budget(ctx.run.options)
+        self._sources = input.all_randomness()
+        self._seeds: list[int] | None = None
+        self._ended = False
+
+    def run(self, at: Position) -> Output:
+        store, number, detail = self._store, at.done, at.detail
+        try:
+            while not self._ended and (store.total is None or number < store.total):
+                self._ctx.scope.check()
+                chunk = store.read(number, min(self._ctx.want, LARGEST_CHUNK))
+                if chunk is not None:
+                    self._seeds = self._seeds or store.seeds
+                    self._meter.add("hits", len(chunk))
+                    number, detail = number + len(chunk), None
+                    yield chunk, None
+                    continue
+                for chunk, mark in self._compute(Position(number, detail)):
+                    self._meter.add("misses", len(chunk))
+                    number, detail = number + len(chunk), None
+                    yield chunk, mark.detail
+        finally:
+            self._leave()
+
+    def fill(self) -> bool:
+        """Computes all that is missing. Returns false as soon as it turns out that this cannot be stored."""
+        store, number, stored = self._store, 0, True
+        try:
+            while stored and not self._ended and (store.total is None or number < store.total):
+                part = store.part_at(number)
+                if part and store.verify(part):
+                    number = part.stop
+                else:
+                    stored = self._take_turn(Position(number))[1]
+        finally:
+            self._leave()
+        return store.complete()
+
+    def _leave(self) -> None:
+        filler = self._store.filler
+        if filler and filler.opener is self:
+            filler.scope.cancel()
+            self._tidy()
+        self._meter.counts.update(self._store.figures())
+
+    def _take_turn(self, at: Position) -> tuple[Piece | None, bool]:
+        try:
+            with self._store.filling:
+                return self._advance(at)
+        except Cancelled:  # Perhaps only the iterator that opened the filler was closed.
+            self._ctx.scope.check()
+            return None, True
+        finally:
+            self._tidy()
+
+    def _compute(self, at: Position) -> Iterator[Piece]:
+        """Some elements from `at` on, or none if they have turned up in the store."""
+        store = self._store
+        piece, stored = self._take_turn(at)
+        if piece:
+            yield piece
+            at = piece.mark.position(len(piece.chunk)) if not stored else at
+        if stored or self._ended:
+            return
+        # What another is adding is never mixed into this stream, in case the input is not repeatable.
+        stop = store.next_stored(at.done) if store.total is not None else None
+        with self._open(at, self._ctx.scope) as source:
+            left = 2**63 if stop is None else stop - at.done
+            while left and (piece := source.read(min(self._ctx.want, left))):
+                left -= len(piece.chunk)
+                yield piece
+            self._ended = bool(left)
+
+    def _advance(self, at: Position) -> tuple[Piece | None, bool]:
+        """Adds the next piece to the store. Also says whether storing can go on."""
+        store, number, piece = self._store, at.done, None
+        if store.filler and store.filler.scope.cancelled:
+            self._drop_filler()
+        try:
+            if store.filler is None and not self._has(number):
+                self._start_filler(at)
+            if self._has(number):
+                return None, True
+            filler = store.filler
+            if filler is None or filler.number != number:
+                return None, False
+            stop = store.next_stored(number)
+            piece = filler.cursor.read(self._ctx.want if stop is None else min(self._ctx.want, stop - number))
+            if piece is None:
+                self._ended = True
+                store.finish(number)
+            else:
+                filler.number += len(piece.chunk)
+                store.append(piece, self._budget)
+                # A `take` of exactly everything never asks for the end.
+                if filler.number == self._input.size() and filler.cursor.peek(1) is None:
+                    store.finish(filler.number)
+            if piece is None or filler.number in (stop, store.total):
+                self._drop_filler()
+            return piece, True
+        except CannotStore:
+            self._drop_filler()
+            return piece, False
+        except BaseException:
+            self._drop_filler()
+            raise
+
+    def _has(self, number: int) -> bool:
+        return self._store.part_at(number) is not None or (
+            self._store.total is not None and number >= self._store.total
+        )
+
+    def _start_filler(self, at: Position) -> None:
+        store = self._store
+        if not store.claim(at.done, self._own_seeds()):
+            return
+        try:
+            if self._has(at.done) or (self._seeds or store.seeds) != store.seeds:
+                return
+            last = store.read(at.done - 1, 1) if at.done else None
+            checked = last is not None and any(isinstance(stage, Generator) for stage in self._input.walk())
+            scope = Scope(self._ctx.scope)
+            cursor = self._open(Position(at.done - 1) if checked else at, scope)
+            store.filler = _Filler(self, cursor, scope, at.done)
+        finally:
+            if store.filler is None:
+                store.release()
+        if checked and last is not None:
+            again = cursor.read(1)
+            if again is None or fingerprint(again.chunk.rows()).digest != fingerprint(last.rows()).digest:
+                store.forget()
+                store.origin.warn(
+                    "repeatable",
+                    "This cache went on from an unfinished pass, but its input gave other elements than before, so this "
+                    "pass may repeat or miss some. The cache is emptied. Make the input repeatable: shuffle and augment "
+                    "after the cache.",
+                )
+                raise CannotStore
+
+    def _own_seeds(self) -> list[int]:
+        return [self._ctx.draws.seed_and_pass(source)[0] for source in self._sources]
+
+    def _open(self, at: Position, scope: Scope) -> Cursor:
+        """The input is always read as on its first pass, so that the parts of different passes fit together."""
+        self._store.computed = True
+        self._seeds = self._seeds or self._store.seeds or self._own_seeds()
+        draws = Draws(
+            {source.token: (seed, 0) for source, seed in zip(self._sources, self._seeds)}, shard=self._ctx.draws.shard
+        )
+        at = at if at.detail else Position(at.done, self._store.following(at.done))
+        return self._ctx.open_recipe(self._input, at, scope=scope, draws=draws, ordered=True)
+
+    def _drop_filler(self) -> None:
+        filler, self._store.filler = self._store.filler, None
+        if filler:
+            try:
+                filler.scope.cancel()
+                filler.cursor.close()
+            finally:
+                self._store.release()
+
+    def _tidy(self) -> None:
+        """Closes a cancelled filler. If another reader is using it, that one will when it is done."""
+        store = self._store
+        if (filler := store.filler) and filler.scope.cancelled and store.filling.acquire(blocking=False):
+            try:
+                if store.filler is filler:
+                    self._drop_filler()
+            finally:
+                store.filling.release()

@@ -1,0 +1,110 @@
+"""Dealing a dataset to the ranks of a job."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from feedline.core.chunk import Chunk, Columns, Rows, concatenate
+from feedline.core.cursor import Context
+from feedline.core.pace import LARGEST_CHUNK
+from feedline.core.position import START, Detail, Mark, Position, constant
+from feedline.core.ragged import Indices
+from feedline.core.randomness import Draws
+from feedline.core.ranks import Ranks
+from feedline.core.spec import ArraySpec
+from feedline.core.stage import Output, Probe, Unary
+
+REMAINDERS = ("drop", "wrap", "uneven", "pad")
+
+
+class Deal(Unary):
+    """An element is given out once its whole round has been seen.
+
+    The detail is the input's position after that round, which is the same on every rank and holds for any world size,
+    and whether the element was a filler.
+    """
+
+    ranks: Ranks
+    remainder: str
+    reorders = True
+
+    def run(self, ctx: Context, at: Position) -> Output:
+        rank, world = self.ranks.resolve()
+        start = Position(*at.detail[0]) if at.detail else Position(at.done * world)
+        settled = end = Mark(start.done, constant(start.detail))
+        mine: list[Chunk] = []
+        with ctx.open(self.input, start) as source:
+            while piece := source.read(min(ctx.want * world, LARGEST_CHUNK)):
+                chunk, mark = piece
+                seen, end = mark.first - start.done, mark.shift(len(chunk))
+                own = np.arange((rank - seen) % world, len(chunk), world)
+                if len(own):
+                    mine.append(chunk.take(own))
+                round_ends = range(world - seen % world, len(chunk) + 1, world)
+                if round_ends:
+                    ready = concatenate(mine)
+                    mine = [ready.slice(len(round_ends), len(ready))] if len(ready) > len(round_ends) else []
+                    yield ready.slice(0, len(round_ends)), _after_rounds(settled, mark, round_ends)
+                    settled = mark.shift(round_ends[-1])
+        left = end.first - settled.first
+        if not left or self.remainder == "drop" or (self.remainder == "uneven" and not mine):
+            return
+        last = mine[0] if mine else self._filler(ctx, (rank - left) % end.first)
+        yield last, lambda k: [end.position(0), not mine] if k else [settled.position(0), False]
+
+    def _filler(self, ctx: Context, number: int) -> Chunk:
+        with ctx.open(self.input, Position(number) if number else START) as source:
+            piece = source.read(1)
+        if piece is None:
+            raise RuntimeError("The input was shorter when read again. A generator must start afresh on each call.")
+        return piece.chunk
+
+    def seeks(self, ctx: Context) -> bool:
+        return True
+
+    def size(self, count_files: bool = False) -> int:
+        size, (rank, world) = self.input.size(count_files), self.ranks.resolve()
+        first = {"drop": world - 1, "uneven": rank}.get(self.remainder, 0)
+        return size if size < 0 else len(range(first, size, world))
+
+    def gather(self, indices: Indices, draws: Draws) -> Chunk:
+        (rank, world), size = self.ranks.resolve(), self.input.size()
+        indices = indices * world + rank
+        return self.input.gather(indices % size if size > 0 else indices, draws)
+
+
+def _after_rounds(settled: Mark, mark: Mark, round_ends: range) -> Detail:
+    return lambda k: [mark.position(round_ends[k - 1]) if k else settled.position(0), False]
+
+
+class Mask(Unary):
+    """Marks the filler of a `Deal`. The planner may put stages in between, but only ones that pass positions on."""
+
+    def run(self, ctx: Context, at: Position) -> Output:
+        with ctx.open(self.input, at) as source:
+            for chunk, mark in source:
+                mask = np.ones(len(chunk), bool)
+                mask[-1] = not mark.detail(len(chunk))[1]
+                if isinstance(chunk, Columns):
+                    yield Columns(_masked(chunk.tree, mask), len(chunk)), mark.detail
+                else:
+                    yield Rows(list(map(_masked, chunk.rows(), mask))), mark.detail
+
+    def seeks(self, ctx: Context) -> bool:
+        return True
+
+    def size(self, count_files: bool = False) -> int:
+        return self.input.size(count_files)
+
+    def spec(self, probe: Probe) -> Any:
+        return _masked(self.input.spec(probe), ArraySpec((), bool))
+
+
+def _masked(element: Any, mask: Any) -> dict[Any, Any]:
+    if not isinstance(element, dict):
+        raise TypeError('remainder="pad" adds a "mask" key, so elements must be dicts. Map them to dicts first.')
+    if "mask" in element:
+        raise ValueError('remainder="pad" adds a "mask" key, but the elements already have one. Rename theirs.')
+    return {**element, "mask": mask}

@@ -1,0 +1,152 @@
+"""Datasets of files, in any format."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import field
+from typing import Any
+
+import numpy as np
+
+from feedline.core.chunk import Chunk, Rows
+from feedline.core.cursor import Context
+from feedline.core.options import AUTOTUNE
+from feedline.core.origin import Origin
+from feedline.core.position import Position
+from feedline.core.ragged import Indices, splits_of
+from feedline.core.randomness import Draws, Randomness
+from feedline.core.spec import ArraySpec, spec_of
+from feedline.core.stage import UNKNOWN, Output, Probe, Stage
+from feedline.formats.files import as_path
+from feedline.formats.protocol import FileFormat, RecordTable
+from feedline.stages.interleave import Interleave
+from feedline.stages.sources import Slices, Table
+
+# Files draw nothing.
+_NO_DRAWS = Randomness("files", 0, incidental=True)
+_RECORD_FORMATS = ("TFRecordDataset", "TextLineDataset", "FixedLengthRecordDataset")
+
+
+def _spec(stage: Stage, format: FileFormat, probe: Probe) -> Any:
+    return ArraySpec((), bytes) if format.kind in _RECORD_FORMATS else spec_of(probe(stage))
+
+
+class File(Stage):
+    format: FileFormat
+    path: str
+
+    def run(self, ctx: Context, at: Position) -> Output:
+        done = at.done
+        with closing(self.format.read(self.path, at.detail)) as blocks:
+            while True:
+                try:
+                    block = next(blocks, None)
+                except Exception as error:
+                    block = error
+                if block is None:
+                    return
+                if isinstance(block, Exception):
+                    ctx.fail(self.origin.blame(block, done, self.path))
+                else:
+                    done += len(block.chunk)
+                    yield block
+
+
+class NamedFiles(Interleave):
+    """The files that the input names. Its `function` is their format."""
+
+    @classmethod
+    def of(cls, origin: Origin, paths: Stage, format: FileFormat, cycle: int) -> NamedFiles:
+        return cls(origin, paths, format, cycle, 1, _NO_DRAWS, AUTOTUNE, None)  # type: ignore[arg-type]
+
+    def inner(self, *arguments: Any) -> Stage:
+        return File(self.origin, self.function, as_path(*arguments))  # type: ignore[arg-type]
+
+    def spec(self, probe: Probe) -> Any:
+        return _spec(self, self.function, probe)  # type: ignore[arg-type]
+
+    @property
+    def randomness(self) -> tuple[Randomness, ...]:
+        return ()
+
+    @property
+    def calls_user(self) -> bool:
+        return False
+
+
+class Files(Stage):
+    """Files that are known beforehand, read `cycle` at a time. The planner turns it into `streamed()`."""
+
+    format: FileFormat
+    paths: tuple[str, ...]
+    cycle: int
+
+    def streamed(self, nested: bool) -> Stage:
+        if nested and len(self.paths) == 1:  # The enclosing stage decides how many files are read at once.
+            return File(self.origin, self.format, self.paths[0])
+        return NamedFiles.of(self.origin, Slices(self.origin, Rows(list(self.paths))), self.format, self.cycle)
+
+    def size(self, count_files: bool = False) -> int:
+        return self.format.count(self.paths) if count_files else UNKNOWN
+
+    def spec(self, probe: Probe) -> Any:
+        return _spec(self, self.format, probe)
+
+    def files(self) -> Sequence[str]:
+        return self.paths
+
+    def identity(self) -> list[Any]:
+        return [repr(self.format), self.cycle]
+
+    @property
+    def has_access(self) -> bool:
+        return True
+
+    def check_access(self) -> None:
+        self.format.table(self.paths)
+
+    def indexed(self, ctx: Context) -> Stage:
+        table = self.format.table(self.paths)
+        woven = self.cycle > 1 and len(self.paths) > 1
+        order = _WovenOrder([self.format.count([path]) for path in self.paths], self.cycle) if woven else None
+        return IndexedFiles(self.origin, self, table, order)
+
+
+class _WovenOrder:
+    """Finds the record that comes at a given place when files of these lengths are read `cycle` at a time."""
+
+    def __init__(self, counts: list[int], cycle: int) -> None:
+        ends = splits_of(counts).tolist()
+        waiting = list(map(range, ends, ends[1:]))[::-1]
+        slots: list[range | None] = [None] * cycle
+        firsts, lengths = [], []  # For each stretch of rounds over the same files: their first records, and its length.
+        while waiting or any(slot is not None for slot in slots):
+            slots = [waiting.pop() if slot is None and waiting else slot for slot in slots]
+            live = [slot for slot in slots if slot]
+            # A file that has ended costs its slot one round.
+            rounds = min(map(len, live)) if live and (len(live) == cycle or not waiting) else 1
+            if live:
+                firsts.append([slot.start for slot in live])
+                lengths.append(rounds * len(live))
+            slots = [slot[rounds:] if slot else None for slot in slots]
+        self._starts, self._rows = splits_of(lengths), splits_of(list(map(len, firsts)))
+        self._firsts = np.array([first for row in firsts for first in row], np.int64)
+
+    def locate(self, indices: Indices) -> Indices:
+        stretch = self._starts.searchsorted(indices, "right") - 1
+        rounds, turn = np.divmod(indices - self._starts[stretch], self._rows[stretch + 1] - self._rows[stretch])
+        located: Indices = self._firsts[self._rows[stretch] + turn] + rounds
+        return located
+
+
+class IndexedFiles(Table):
+    source: Files
+    table: RecordTable = field(compare=False)
+    order: _WovenOrder | None = field(compare=False)
+
+    def size(self, count_files: bool = False) -> int:
+        return len(self.table)
+
+    def gather(self, indices: Indices, draws: Draws) -> Chunk:
+        return self.table.gather(self.order.locate(indices) if self.order else indices)

@@ -1,0 +1,232 @@
+"""`interleave` and `flat_map`. The order depends on the cycle and the block, and never on parallelism."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import field
+from time import perf_counter, thread_time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.core.chunk import Rows
+from feedline.core.cursor import Context
+from feedline.core.options import AUTOTUNE
+from feedline.core.pace import BULK
+from feedline.core.position import START, Detail, Mark, Position
+from feedline.core.randomness import Randomness
+from feedline.core.scope import Scope
+from feedline.core.spec import spec_of
+from feedline.core.stage import Output, Probe, Stage, Unary, declared_spec, stage_of
+from feedline.core.statistics import nesting
+from feedline.runtime import budget
+from feedline.runtime.task import Job, Limit, Outcome, call_each
+from feedline.runtime.tuner import Tuner, tuning
+from feedline.runtime.window import Window
+from feedline.stages.lanes import Lane, weave
+
+AUTOMATIC_CYCLE = 16
+_MOST_OPENED_EARLY = 32  # Each may hold a thread and a file.
+
+
+class _Open(NamedTuple):
+    lane: Lane
+    entry: Mark  # Of the input element that it was made from.
+
+
+class Interleave(Unary):
+    """The detail is the position of the oldest input that is open, how many were taken, whose turn it is, how much of
+    that block is used, and each slot's input number and position."""
+
+    function: Callable[..., Any]
+    cycle: int
+    block: int
+    random: Randomness
+    parallel: int | None = field(compare=False)
+    deterministic: bool | None = field(compare=False)
+
+    def inner(self, *arguments: Any) -> Stage:
+        return stage_of(self.function(*arguments), f"What the function of {self.origin.kind} returns")
+
+    def run(self, ctx: Context, at: Position) -> Output:
+        start, taken, turn, used, saved = at.detail or (START, 0, 0, 0, [])
+        ordered = self.parallel is None or self.cycle == 1 or ctx.keeps_order(self.deterministic)
+        with tuning(
+            ctx, self, lambda: Tuner(ctx, [self.origin], self.parallel or 0, eager=True, most=_MOST_OPENED_EARLY)
+        ) as tuner:
+            opener = _Opener(self, ctx, Position(*start), taken, dict(filter(None, saved)), ordered)
+            try:
+                with Window(ctx, self.origin, opener, tuner) as window:
+                    slots: list[_Open | None] = [None] * self.cycle
+                    upcoming = opener.upcoming(window)
+                    for _, place in sorted((entry[0], place) for place, entry in enumerate(saved) if entry):
+                        slots[place] = next(upcoming, None)
+                    if ordered:
+                        yield from self._in_turn(ctx, opener, upcoming, slots, turn, used)
+                    else:
+                        yield from self._as_ready(ctx, opener, upcoming, slots)
+            finally:
+                opener.close_lanes()
+
+    def _in_turn(
+        self, ctx: Context, opener: _Opener, upcoming: Iterator[_Open], slots: list[_Open | None], turn: int, used: int
+    ) -> Output:
+        more = True
+        while more or any(slots):
+            if slots[turn] is None and more:
+                slots[turn] = next(upcoming, None)
+                more = slots[turn] is not None
+            slot = slots[turn]
+            if slot is None or not slot.lane.fill(ctx.want):
+                if slot:
+                    opener.retire(slot.lane)
+                slots[turn], turn, used = None, (turn + 1) % self.cycle, 0
+                continue
+            # An empty slot stops the weave while there is an input to put in it. After that it is passed over.
+            cycle = [
+                place % self.cycle for place in range(turn, turn + self.cycle) if more or slots[place % self.cycle]
+            ]
+            if len(cycle) == 1:
+                chunk, mark = slot.lane.take(slot.lane.buffered)
+                positions = _alone(mark, turn, self.cycle)
+            else:
+                count = min(max(ctx.want, BULK), sum(slot.lane.buffered for slot in slots if slot))
+                order = np.take(cycle, np.arange(used, used + count) // self.block % len(cycle))
+                chunk, positions = weave([slot and slot.lane for slot in slots], order)
+            entries = [slot and slot.entry for slot in slots]
+            yield chunk, self._detail(entries, opener.taken, cycle, used, positions)
+            turn, used = self._advance(cycle, used + len(chunk))
+
+    def _advance(self, cycle: list[int], steps: int) -> tuple[int, int]:
+        return cycle[steps // self.block % len(cycle)], steps % self.block
+
+    def _detail(
+        self,
+        entries: list[Mark | None],
+        taken: int,
+        cycle: list[int],
+        used: int,
+        positions: Callable[[int], list[Position | None]],
+    ) -> Detail:
+        def detail(k: int) -> Any:
+            oldest = min(filter(None, entries), key=lambda mark: mark.first)
+            slots = [entry and [entry.first, position] for entry, position in zip(entries, positions(k))]
+            return [oldest.position(0), taken, *self._advance(cycle, used + k), slots]
+
+        return detail
+
+    def _as_ready(self, ctx: Context, opener: _Opener, upcoming: Iterator[_Open], slots: list[_Open | None]) -> Output:
+        lanes = deque(slot.lane for slot in slots if slot)
+        while True:
+            while len(lanes) < self.cycle and (opened := next(upcoming, None)):
+                lanes.append(opened.lane)
+            if not lanes:
+                return
+            opener.news.clear()
+            lane = next((lane for lane in lanes if lane.ready()), None)
+            if lane is None:
+                ctx.scope.check()
+                start = perf_counter()
+                opener.news.wait()
+                nesting.seconds += perf_counter() - start
+                continue
+            lanes.remove(lane)
+            if lane.fill(ctx.want):
+                lanes.append(lane)
+                yield lane.take(lane.buffered).chunk, None
+            else:
+                opener.retire(lane)
+
+    def spec(self, probe: Probe) -> Any:
+        first = probe(self.input)
+        declared = declared_spec(self.inner(*first) if type(first) is tuple else self.inner(first))
+        return spec_of(probe(self)) if declared is None else declared
+
+    @property
+    def calls_user(self) -> bool:
+        return True
+
+
+def _alone(mark: Mark, place: int, cycle: int) -> Callable[[int], list[Position | None]]:
+    return lambda k: [mark.position(k) if other == place else None for other in range(cycle)]
+
+
+class _Opener:
+    """The window's feed. It makes a lane of each input element and, in parallel, starts that lane early."""
+
+    def __init__(
+        self, stage: Interleave, ctx: Context, start: Position, taken: int, resumed: dict[int, Any], ordered: bool
+    ) -> None:
+        self.scope = Scope(ctx.scope)
+        self.news = threading.Event()
+        self.taken = taken
+        self._stage, self._resumed, self._replayed = stage, resumed, taken
+        self._on_ready = None if ordered else self.news.set
+        self._ctx = ctx.but(owner=ctx.meter(stage.origin), roaming=ctx.roaming or stage.parallel is not None)
+        self._source = ctx.open(stage.input, start, scope=self.scope, roaming=self._ctx.roaming)
+        self._lanes: dict[Lane, bool] = {}
+        self._cores = budget.cpu_budget(ctx.run.options) if stage.parallel == AUTOTUNE else 0
+        limit = stage.parallel if stage.parallel != AUTOTUNE else max(int(self._cores), 1)
+        self._gate = threading.Semaphore(limit) if limit else None
+
+    def pull(self, size: int) -> tuple[Job, Mark] | None:
+        piece = self._source.read(size)
+        return piece and (Job(piece.chunk, piece.mark.first, self._ctx.draws), piece.mark)
+
+    def run(self, job: Job) -> Outcome:
+        cpu = thread_time()
+        rows = job.chunk.rows()
+        lanes, error = call_each(self._open, list(enumerate(rows, job.first)), Limit(job.patience, self.scope))
+        outcome = Outcome(Rows(lanes), job.first, len(lanes), error, cpu=thread_time() - cpu)
+        if error:
+            self._stage.origin.blame(error, job.first + len(lanes), rows[len(lanes)])
+        if (rest := len(lanes) + (error is not None)) < len(rows):
+            outcome.leftovers.append(job.part(rest, len(rows)))
+        return outcome
+
+    def close(self) -> None:
+        self._source.close()
+
+    def _open(self, number: int, element: Any) -> Lane | None:
+        if number < self._replayed and number not in self._resumed:
+            return None
+        stage, ctx, start = self._stage, self._ctx, perf_counter()
+        inner = stage.inner(*element) if type(element) is tuple else stage.inner(element)
+        ctx.record(stage.origin, start, perf_counter() - start, 0)
+        at, scope = Position(*self._resumed.get(number, START)), Scope(self.scope)
+        lane = Lane(ctx.open_recipe(inner, at, scope=scope, draws=ctx.draws.within(stage.random, number)), at, scope)
+        try:
+            if stage.parallel is not None and (computing := lane.warm()) is not None:
+                # A number is a limit on all lanes. The budget is a limit only on those that compute.
+                waits = stage.parallel == AUTOTUNE and computing < 0.3
+                if waits or stage.parallel != AUTOTUNE or self._cores >= 2:
+                    lane.read_ahead(ctx, stage.origin, None if waits else self._gate, self._on_ready)
+        except BaseException:
+            lane.close()
+            raise
+        self._lanes[lane] = True  # Only now may another thread close it.
+        if self.scope.cancelled:
+            self.retire(lane)
+        return lane
+
+    def upcoming(self, window: Window) -> Iterator[_Open]:
+        while result := window.get():
+            outcome, mark = result
+            for offset, lane in enumerate(outcome.chunk.rows()):
+                if lane:
+                    self.taken = max(self.taken, mark.first + offset + 1)
+                    yield _Open(lane, mark.shift(offset))
+            if outcome.fatal and outcome.error:
+                raise outcome.error
+            if outcome.error:
+                self._ctx.fail(outcome.error)
+
+    def retire(self, lane: Lane) -> None:
+        if self._lanes.pop(lane, False):
+            lane.close()
+
+    def close_lanes(self) -> None:
+        for lane in list(self._lanes):
+            self.retire(lane)

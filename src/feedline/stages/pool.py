@@ -1,0 +1,159 @@
+"""Where elements wait, for a shuffle, a bucket or a cache: copied in once, copied out once, as columns if they can be."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from feedline.core.chunk import Chunk, Columns, Rows
+from feedline.core.pace import CHUNK_BYTES
+from feedline.core.ragged import Array, Indices, Ragged, copy_runs, splits_of
+from feedline.core.spec import object_array
+from feedline.core.structure import leaves, map_leaves
+
+# Arrays grow in place, which for large ones moves pages and not bytes, so that a small factor costs little.
+_GROWTH = 1.25
+
+
+def _grow(array: Array, length: int) -> None:
+    array.resize((length, *array.shape[1:]), refcheck=False)
+
+
+class _Column:
+    def __init__(self, like: Array) -> None:
+        self._rows = np.empty((0, *like.shape[1:]), like.dtype)
+
+    def grow(self, capacity: int) -> None:
+        _grow(self._rows, capacity)
+
+    def put(self, handles: Indices, rows: Array) -> None:
+        self._rows[handles] = rows
+
+    def get(self, handles: Indices) -> Any:
+        return self._rows.take(handles, axis=0)
+
+    def release(self, handles: Indices) -> None:
+        """The rows are overwritten soon enough: the handles freed last are used first."""
+
+
+class _RaggedColumn:
+    """Rows are appended to an arena, which is compacted when it is full."""
+
+    def __init__(self, like: Ragged) -> None:
+        self._values = np.empty((0, *like.values.shape[1:]), like.dtype)
+        self._starts, self._lengths = np.empty(0, np.int64), np.empty(0, np.int64)
+        self._used = 0
+
+    def grow(self, capacity: int) -> None:
+        _grow(self._starts, capacity)
+        _grow(self._lengths, capacity)
+
+    def put(self, handles: Indices, rows: Ragged) -> None:
+        count = len(rows.values)
+        if self._used + count > len(self._values):
+            self._make_room(count)
+        self._values[self._used : self._used + count] = rows.values
+        self._starts[handles] = rows.row_splits[:-1] + self._used
+        self._lengths[handles] = rows.row_lengths()
+        self._used += count
+
+    def _make_room(self, count: int) -> None:
+        splits = splits_of(self._lengths)
+        live = int(splits[-1])
+        if live == self._used:
+            _grow(self._values, int((live + count) * _GROWTH))
+            return
+        values = np.empty((2 * (live + count), *self._values.shape[1:]), self._values.dtype)
+        copy_runs(self._values, self._starts, values, splits[:-1], self._lengths)
+        self._values, self._starts, self._used = values, splits[:-1].copy(), live
+
+    def get(self, handles: Indices) -> Any:
+        return Ragged.from_runs(self._values, self._starts.take(handles), self._lengths.take(handles))
+
+    def release(self, handles: Indices) -> None:
+        self._lengths[handles] = 0
+
+
+class Pool:
+    """Elements by handle. While none is released, the handles are 0, 1, 2 and so on."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.element_bytes = 0.0
+        self._free = np.empty(0, np.int64)  # From `count` on, the handles not in use.
+        self._layout: Any = None  # `None` once elements are held as objects.
+        self._tree: Any = None
+        self._columns: list[Any] = []
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.count * self.element_bytes)
+
+    @property
+    def largest_chunk(self) -> int:
+        return max(1, int(CHUNK_BYTES / max(self.element_bytes, 1)))
+
+    def add(self, chunk: Chunk) -> Indices:
+        count = len(chunk)
+        layout = chunk.layout() if isinstance(chunk, Columns) else None
+        if self._tree is None:
+            self._shape_like(chunk)
+        elif self._layout is not None and layout != self._layout:
+            self._turn_to_objects()
+        if self.count + count > len(self._free):
+            before, capacity = len(self._free), int((self.count + count) * _GROWTH)
+            self._free = np.concatenate([self._free, np.arange(before, capacity)])
+            for column in self._columns:
+                column.grow(capacity)
+        handles = self._free[self.count : self.count + count].copy()
+        as_columns = self._layout is not None and isinstance(chunk, Columns)
+        parts = leaves(chunk.tree) if as_columns else [object_array(chunk.rows())]  # type: ignore[attr-defined]
+        for column, part in zip(self._columns, parts):
+            column.put(handles, part)
+        self.count += count
+        self.element_bytes += (chunk.nbytes() / count - self.element_bytes) * count / self.count
+        return handles
+
+    def copy(self, handles: Indices) -> Chunk:
+        """The elements, which stay in the pool and share no array with it."""
+        chunk = self._get(handles)
+        return chunk if self._layout is not None else chunk.copy_at(np.arange(len(chunk)))
+
+    def pop(self, handles: Indices) -> Chunk:
+        chunk = self._get(handles)
+        self.release(handles)
+        return chunk
+
+    def release(self, handles: Indices) -> None:
+        for column in self._columns:
+            column.release(handles)
+        if self._layout is None and self._columns:
+            self._columns[0].put(handles, None)
+        self._free[self.count - len(handles) : self.count] = handles
+        self.count -= len(handles)
+
+    def _get(self, handles: Indices) -> Chunk:
+        if self._layout is None:
+            return Rows(self._tree.get(handles).tolist())
+        return Columns(map_leaves(lambda column: column.get(handles), self._tree), len(handles))
+
+    def _shape_like(self, chunk: Chunk) -> None:
+        tree = chunk.tree if isinstance(chunk, Columns) else None
+        if isinstance(chunk, Columns) and not any(
+            isinstance(getattr(leaf, "values", 0), Ragged) for leaf in leaves(tree)
+        ):
+            self._layout = chunk.layout()
+            self._tree = map_leaves(
+                lambda leaf: _RaggedColumn(leaf) if isinstance(leaf, Ragged) else _Column(leaf), tree
+            )
+        else:
+            self._layout, self._tree = None, _Column(np.empty(0, object))
+        self._columns = leaves(self._tree)
+
+    def _turn_to_objects(self) -> None:
+        live = np.setdiff1d(np.arange(len(self._free)), self._free[self.count :], assume_unique=True)
+        rows = self._get(live).rows()
+        self._shape_like(Rows([]))
+        self._tree.grow(len(self._free))
+        self._tree.put(live, object_array(rows))

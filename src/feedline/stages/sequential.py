@@ -1,0 +1,156 @@
+"""Stages whose answer for an element depends on the elements before it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from feedline.core import keys
+from feedline.core.chunk import Chunk, Rows, copy_arrays
+from feedline.core.cursor import Context, Cursor
+from feedline.core.origin import Origin
+from feedline.core.pace import Pace
+from feedline.core.position import Piece, Position
+from feedline.core.randomness import Randomness
+from feedline.core.spec import ArraySpec, spec_of
+from feedline.core.stage import UNKNOWN, Output, Probe, Unary
+from feedline.core.structure import leaves
+from feedline.runtime.task import Limit, call_each
+from feedline.stages.slicing import paired
+from feedline.stages.steps import truth
+
+# Gives an answer for each element up to its first error, or up to the limit.
+Judge = Callable[[Chunk, Limit], tuple[Any, BaseException | None]]
+
+
+def judged(ctx: Context, origin: Origin, source: Cursor, judge: Judge) -> Iterator[tuple[Piece, Any]]:
+    """The input's elements with their answers, without those that failed and were ignored."""
+    pace = Pace()
+    while ahead := source.peek(pace.size):
+        chunk = ahead.chunk.slice(0, min(pace.size, len(ahead.chunk)))
+        start = perf_counter()
+        answers, error = judge(chunk, Limit(8 * pace.seconds, ctx.scope))
+        count = len(answers)
+        pace.update(count or 1, perf_counter() - start, 0)
+        if count and (piece := source.read(count)):
+            yield piece, answers
+        if error and (failed := source.read(1)):
+            ctx.fail(origin.blame(error, failed.mark.first, failed.chunk.rows()[0]))
+
+
+def by_calling(function: Callable[..., Any], convert: Callable[[Any], Any]) -> Judge:
+    return lambda chunk, limit: call_each(lambda *arguments: convert(function(*arguments)), chunk.rows(), limit)
+
+
+def by_element(function: Callable[[Any], Any]) -> Judge:
+    """The function gets each element whole."""
+    return lambda chunk, limit: call_each(function, [(row,) for row in chunk.rows()], limit)
+
+
+class Calling(Unary):
+    function: Callable[..., Any]
+
+    @property
+    def calls_user(self) -> bool:
+        return True
+
+
+class Scan(Calling):
+    initial: Any
+
+    def run(self, ctx: Context, at: Position) -> Output:
+        state = copy_arrays(self.initial)
+
+        def advance(element: Any) -> Any:
+            nonlocal state
+            result = self.function(state, element)
+            if not isinstance(result, (tuple, list)) or len(result) != 2:
+                raise TypeError("scan_func must return a pair: the new state, and the element to give out.")
+            state = result[0]
+            return copy_arrays(result[1])  # It may be the state itself, which the next call may change in place.
+
+        with ctx.open(self.input) as source:
+            for _, outputs in judged(ctx, self.origin, source, by_element(advance)):
+                yield Rows(outputs), None
+
+    def size(self, count_files: bool = False) -> int:
+        return self.input.size(count_files)
+
+    def spec(self, probe: Probe) -> Any:
+        return spec_of(probe(self))
+
+
+class TakeWhile(Calling):
+    def run(self, ctx: Context, at: Position) -> Output:
+        with ctx.open(self.input, at.inner()) as source:
+            for (chunk, mark), answers in judged(ctx, self.origin, source, by_calling(self.function, truth)):
+                if not all(answers):
+                    yield chunk.slice(0, answers.index(False)), mark.position
+                    return
+                yield chunk, mark.position
+
+
+class Unique(Unary):
+    def run(self, ctx: Context, at: Position) -> Output:
+        seen: set[Any] = set()
+
+        def is_new(element: Any) -> bool:
+            before = len(seen)
+            seen.add(tuple(map(_hashable, leaves(element))))
+            return len(seen) > before
+
+        with ctx.open(self.input) as source:
+            for piece, answers in judged(ctx, self.origin, source, by_element(is_new)):
+                yield piece.chunk.take(np.flatnonzero(answers)), None
+
+
+def _hashable(leaf: Any) -> Any:
+    if isinstance(leaf, (np.ndarray, list)):
+        array = np.asarray(leaf)
+        return array.shape, tuple(array.ravel().tolist())
+    return leaf
+
+
+class Resample(Calling):
+    """Keeps each element with the chance that turns the classes' shares into `target`."""
+
+    target: tuple[float, ...]
+    initial: tuple[float, ...] | None  # If not known, estimated from the classes so far.
+    random: Randomness
+
+    def run(self, ctx: Context, at: Position) -> Output:
+        key, target = ctx.draws.key(self.random), np.array(self.target)
+        counts = np.full(
+            len(target), 10.0
+        )  # As if each class had been seen a few times, to steady the first estimates.
+        with ctx.open(self.input, at.inner()) as source:
+            for (chunk, mark), answers in judged(ctx, self.origin, source, by_calling(self.function, self._class)):
+                classes = np.array(answers, np.int64)
+                if self.initial:
+                    chances = _chances(target, np.array(self.initial))[classes]
+                else:
+                    chances = np.empty(len(classes))
+                    for index, found in enumerate(answers):
+                        counts[found] += 1
+                        chances[index] = _chances(target, counts)[found]
+                kept = np.flatnonzero(keys.uniform(key, np.arange(mark.first, mark.first + len(chunk))) < chances)
+                yield paired(classes[kept], chunk.take(kept)), mark.after(kept) if self.initial else None
+
+    def _class(self, value: Any) -> int:
+        if not 0 <= int(value) < len(self.target):
+            raise ValueError(f"class_func returned {value}, but target_dist has classes 0 to {len(self.target) - 1}.")
+        return int(value)
+
+    def size(self, count_files: bool = False) -> int:
+        return UNKNOWN
+
+    def spec(self, probe: Probe) -> Any:
+        return ArraySpec((), np.int64), self.input.spec(probe)
+
+
+def _chances(target: Any, shares: Any) -> Any:
+    ratios = np.divide(target, shares, out=np.zeros(len(target)), where=shares > 0)
+    return ratios / ratios.max()

@@ -1,0 +1,194 @@
+"""Shuffles: through a buffer, or of a whole dataset by index."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from feedline.core import keys
+from feedline.core.chunk import Chunk, Columns
+from feedline.core.cursor import Context
+from feedline.core.pace import BULK, LARGEST_CHUNK
+from feedline.core.position import Mark, Position
+from feedline.core.ragged import Indices
+from feedline.core.randomness import Draws, Randomness
+from feedline.core.stage import Output, Unary
+from feedline.runtime import budget
+from feedline.stages.pool import Pool
+from feedline.stages.sources import Table
+
+_VACANT = -1
+
+
+class _Slots:
+    """The buffer, as handles. Arrival number i takes a slot that is drawn from i alone, and puts out what was there.
+
+    So the slots can be rebuilt by replaying the arrivals since the oldest one held, whatever came before it.
+    """
+
+    def __init__(self, key: int, size: int, arrived: int) -> None:
+        self.arrived = arrived
+        self._key, self._room = key, size - 1  # The last slot is the arrival itself.
+        self._filling = [np.full(min(arrived, self._room), _VACANT)]
+        self._held = self._born = np.empty(0, np.int64)
+
+    @property
+    def given(self) -> int:
+        return max(self.arrived - self._room, 0)
+
+    def oldest(self) -> int:
+        return 0 if self._filling else int(self._born[: self._room].min(initial=self.arrived))
+
+    def exchange(self, handles: Indices) -> Indices:
+        if self._filling:
+            fit = min(len(handles), max(self._room - self.arrived, 0))
+            self._filling.append(handles[:fit])
+            self.arrived += fit
+            handles = handles[fit:]
+            if not len(handles):
+                return handles
+            self._held, self._born = np.concatenate([*self._filling, [_VACANT]]), np.arange(self._room + 1)
+            self._filling = []
+        slots = keys.below(self._key, np.arange(self.arrived, self.arrived + len(handles)), self._room + 1)
+        # Arrivals that drew one slot push each other out in turn. Sorting lines them up; 16 bits allow a radix sort.
+        order = (slots.astype(np.uint16) if self._room < 2**16 else slots).argsort(kind="stable")
+        slots, incoming = slots.take(order), handles.take(order)
+        outgoing = self._held.take(slots)
+        again = np.flatnonzero(slots[1:] == slots[:-1])
+        outgoing[again + 1] = incoming[again]
+        passing = slots.searchsorted(self._room)
+        outgoing[passing:] = incoming[passing:]
+        # Of repeated indices, the last is the one that stays assigned.
+        self._held[slots] = incoming
+        self._born[slots] = order + self.arrived
+        self.arrived += len(handles)
+        result = np.empty_like(outgoing)
+        result[order] = outgoing
+        return result
+
+    def drain(self) -> Indices:
+        held = np.concatenate(self._filling) if self._filling else self._held[: self._room]
+        return held.take(keys.permutation(keys.mix(self._key, 1), len(held)))
+
+
+class _Anchors:
+    """Input positions that reach back to the oldest element held, a few for each buffer's length."""
+
+    def __init__(self, start: Position, spacing: int) -> None:
+        self._spacing = spacing
+        self._marks = deque([(Mark(start.done, lambda k: start.detail), 0)])
+        self._oldest = start.done
+
+    def note(self, mark: Mark, length: int, slots: _Slots) -> None:
+        """Called for each chunk, before it is exchanged."""
+        last, last_length = self._marks[-1]
+        if not last_length or mark.first - last.first >= self._spacing:
+            self._marks.append((mark, length))
+            self._oldest = max(self._oldest, slots.oldest())
+            while len(self._marks) > 1 and self._marks[1][0].first <= self._oldest:
+                self._marks.popleft()
+
+    def detail(self) -> Any:
+        mark, length = self._marks[0]
+        offset = min(self._oldest - mark.first, length)
+        return lambda k: mark.position(offset)
+
+
+class Shuffle(Unary):
+    buffer_size: int
+    random: Randomness
+    reorders = True
+
+    def run(self, ctx: Context, at: Position) -> Output:
+        start = at.inner()
+        slots = _Slots(ctx.draws.key(self.random), self.buffer_size, start.done)
+        anchors, pool = _Anchors(start, self.buffer_size // 4), Pool()
+        meter, limit, held = ctx.meter(self.origin), budget.ram_budget(ctx.run.options), 0
+
+        def account(nbytes: int) -> None:
+            nonlocal held
+            budget.ledger.hold(stored=nbytes - held)
+            meter.hold(nbytes - held)
+            held = nbytes
+
+        def undelivered(handles: Indices, first: int) -> Indices:
+            if first >= at.done:
+                return handles
+            replayed = handles[: at.done - first]
+            pool.release(replayed[replayed != _VACANT])
+            return handles[len(replayed) :]
+
+        try:
+            with ctx.open(self.input, start) as source:
+                while piece := source.read(max(ctx.want, BULK)):
+                    anchors.note(piece.mark, len(piece.chunk), slots)
+                    first = slots.given
+                    handles = undelivered(slots.exchange(pool.add(piece.chunk)), first)
+                    account(pool.nbytes)
+                    if len(handles):
+                        yield pool.pop(handles), anchors.detail()
+                    elif not first:
+                        self._warn_if_too_large(pool, limit)
+            handles = undelivered(slots.drain(), slots.given)
+            while len(handles):
+                count = min(max(ctx.want, BULK), pool.largest_chunk)
+                yield pool.pop(handles[:count]), anchors.detail()
+                handles = handles[count:]
+        finally:
+            account(0)
+
+    def _warn_if_too_large(self, pool: Pool, limit: int) -> None:
+        if pool.element_bytes * self.buffer_size <= limit:
+            return
+        size = self.input.size()
+        needed = pool.element_bytes * (min(size, self.buffer_size) if size >= 0 else self.buffer_size)
+        # A large buffer is a common way to say "all" of a small dataset, so one of unknown size must first show its hand.
+        if needed > limit and (size >= -1 or pool.nbytes > limit / 16):
+            self.origin.warn(
+                "memory",
+                f"shuffle({self.buffer_size}) will hold about {needed / 2**20:,.0f} MB, and the RAM budget is "
+                f"{limit / 2**20:,.0f} MB. Shuffle before decoding, use a smaller buffer, or call shuffle() with no "
+                "size, which moves only indices.",
+            )
+
+    def size(self, count_files: bool = False) -> int:
+        return self.input.size(count_files)
+
+
+class Permute(Unary):
+    """A permutation of all its input, or the part of that between two fractions. The planner makes a lookup of it."""
+
+    random: Randomness
+    low: float = 0.0
+    high: float = 1.0
+
+    def order(self, total: int) -> Permutation:
+        return Permutation(self.origin, self.random, total, round(self.low * total), round(self.high * total))
+
+    def size(self, count_files: bool = False) -> int:
+        total = self.input.size(count_files)
+        return total if total < 0 else self.order(total).size()
+
+    def gather(self, indices: Indices, draws: Draws) -> Chunk:
+        return self.input.gather(self.order(self.input.size()).locate(indices, draws), draws)
+
+
+class Permutation(Table):
+    random: Randomness
+    total: int
+    start: int
+    stop: int
+
+    def run(self, ctx: Context, at: Position) -> Output:
+        return super().run(ctx.but(want=LARGEST_CHUNK), at)
+
+    def size(self, count_files: bool = False) -> int:
+        return self.stop - self.start
+
+    def locate(self, indices: Indices, draws: Draws) -> Indices:
+        return keys.permute(draws.key(self.random), indices + self.start, self.total)
+
+    def gather(self, indices: Indices, draws: Draws) -> Chunk:
+        return Columns(self.locate(indices, draws), len(indices))

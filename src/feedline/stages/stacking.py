@@ -1,0 +1,249 @@
+"""Making one batch of a chunk's elements: stacked, ragged or padded."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.core.chunk import Chunk, Columns
+from feedline.core.ragged import Array, Ragged, VarLenArray, padding, splits_of
+from feedline.core.scalars import stack_scalar_dicts
+from feedline.core.spec import OBJECT, PYTHON_DTYPES, ArraySpec, as_array, object_array
+from feedline.core.structure import is_branch, located, map_across, map_leaves, mismatch
+
+_PYTHON_NUMBERS = frozenset(PYTHON_DTYPES)
+
+
+def _arrays(values: Sequence[Any], path: str) -> tuple[list[Array], np.dtype[Any]]:
+    """The leaves as arrays, and the dtype that holds them all."""
+    if any(map(is_branch, values)):
+        raise mismatch(values, path)
+    arrays = [value if type(value) is np.ndarray else as_array(value) for value in values]
+    # What is empty has no say in the dtype, and a Python number takes on that of the arrays beside it.
+    typed = [(value, array) for value, array in zip(values, arrays) if array.size]
+    dtypes = {array.dtype for _, array in typed} or {arrays[0].dtype}
+    if len(dtypes) == 1:
+        return arrays, dtypes.pop()
+    if OBJECT in dtypes and any(isinstance(array.flat[0], (bytes, str)) for array in arrays if array.size):
+        raise TypeError(f"Cannot batch strings with numbers{located(path)}. Give every element the same dtype.")
+    firm = {array.dtype for value, array in typed if type(value) not in _PYTHON_NUMBERS and not isinstance(value, list)}
+    if all(dtype.kind in "biu" for dtype in firm) and np.dtype(np.float32) in dtypes - firm:
+        return arrays, np.dtype(np.float32)
+    return arrays, np.result_type(*(firm if any(dtype.kind in "fc" for dtype in firm) else dtypes))
+
+
+def stack_leaf(values: Sequence[Any], path: str) -> Any:
+    kinds = set(map(type, values))
+    if len(kinds) == 1:
+        (kind,) = kinds
+        if kind in PYTHON_DTYPES:
+            return np.fromiter(values, PYTHON_DTYPES[kind], len(values))
+        if issubclass(kind, (bytes, str)):
+            return object_array(values)
+        if issubclass(kind, (np.number, np.bool_)) and kind is not np.timedelta64:
+            return np.fromiter(values, kind, len(values))
+    if VarLenArray in kinds or Ragged in kinds:
+        return ragged_leaf(values, path)
+    arrays, dtype = _arrays(values, path)
+    shapes = {array.shape for array in arrays}
+    if len(shapes) > 1:
+        other = next(index for index, array in enumerate(arrays) if array.shape != arrays[0].shape)
+        raise ValueError(
+            f"Cannot batch arrays of different shapes{located(path)}: the first is {arrays[0].shape} and number "
+            f"{other} is {arrays[other].shape}. Resize them, or use padded_batch or ragged_batch."
+        )
+    return np.stack(arrays, dtype=dtype, casting="unsafe") if dtype == OBJECT else np.array(arrays, dtype)
+
+
+def ragged_leaf(values: Sequence[Any], path: str) -> Ragged:
+    """The first axis of the values varies. So does the next, if they differ there too."""
+    splits = splits_of([len(value) for value in values])
+    if all(isinstance(value, Ragged) for value in values):
+        return Ragged.unchecked(Ragged.concatenate(values), splits)
+    arrays, dtype = _arrays(values, path)
+    filled = [array for array in arrays if len(array)] or arrays[:1]
+    _check_rank(filled, path)
+    if len({array.shape[1:] for array in filled}) > 1:
+        return Ragged.unchecked(ragged_leaf([row for array in filled for row in array], path), splits)
+    return Ragged.unchecked(np.concatenate(filled, dtype=dtype, casting="unsafe"), splits)
+
+
+def _check_rank(arrays: Sequence[Array], path: str) -> None:
+    ranks = sorted({array.ndim for array in arrays})
+    if len(ranks) > 1:
+        raise ValueError(f"Cannot batch arrays of {ranks[0]} and {ranks[-1]} axes{located(path)}. Reshape them.")
+
+
+def as_ragged(column: Any) -> Ragged:
+    """A column of two or more axes, with no copy."""
+    if isinstance(column, Ragged):
+        return column
+    rows, width = column.shape[:2]
+    return Ragged.unchecked(column.reshape(rows * width, *column.shape[2:]), np.arange(rows + 1) * width)
+
+
+@dataclass(frozen=True)
+class Stacked:
+    """Leaves must agree in shape, but for variable-length features."""
+
+    def batch(self, chunk: Chunk, width: int | None = None) -> Any:
+        if isinstance(chunk, Columns):
+            return chunk.tree
+        rows = chunk.rows()
+        return (type(rows[0]) is dict and stack_scalar_dicts(rows)) or map_across(stack_leaf, rows)
+
+    def spec(self, spec: Any) -> Any:
+        """The spec of one row of a batch."""
+        return spec
+
+
+@dataclass(frozen=True)
+class Jagged(Stacked):
+    """Every leaf with an axis becomes ragged, unless `declared`, the input's spec, fixes its shape."""
+
+    declared: Any
+    splits_dtype: np.dtype[Any]
+
+    def batch(self, chunk: Chunk, width: int | None = None) -> Any:
+        columnar = isinstance(chunk, Columns)
+        trees = [chunk.tree] if isinstance(chunk, Columns) else chunk.rows()
+
+        def gather(values: Sequence[Any], path: str, declared: ArraySpec | None) -> Any:
+            first = values[0]
+            axes = len((first if isinstance(first, Ragged) else as_array(first)).shape) - columnar
+            if not axes or (declared and declared.shape is not None and None not in declared.shape):
+                return first if columnar else stack_leaf(values, path)
+            ragged = as_ragged(first) if columnar else ragged_leaf(values, path)
+            return Ragged.unchecked(ragged.values, ragged.row_splits.astype(self.splits_dtype, copy=False))
+
+        declared = _by_path(trees[0], self.declared, "The spec")
+        return map_across(lambda values, path: gather(values, path, declared[path]), trees)
+
+    def spec(self, spec: Any) -> Any:
+        def loosen(leaf: ArraySpec) -> ArraySpec:
+            if leaf.shape == () or (self.declared is not None and leaf.shape and None not in leaf.shape):
+                return leaf
+            return ArraySpec(leaf.shape and (None, *leaf.shape[1:]), leaf.dtype, ragged=True)
+
+        return map_leaves(loosen, spec)
+
+
+@dataclass(frozen=True)
+class Padded(Stacked):
+    """`shapes` and `values` have the elements' structure, and one value may stand for a whole branch."""
+
+    shapes: Any = None
+    values: Any = None
+    multiple: int | None = None
+
+    def batch(self, chunk: Chunk, width: int | None = None) -> Any:
+        """`width` is the size for the axes that `shapes` leaves open."""
+        trees = [chunk.tree] if isinstance(chunk, Columns) else chunk.rows()
+        shapes, values = (
+            _by_path(trees[0], self.shapes, "padded_shapes"),
+            _by_path(trees[0], self.values, "padding_values"),
+        )
+
+        def pad(found: Sequence[Any], path: str) -> Array:
+            column = found[0] if isinstance(chunk, Columns) else None
+            if column is not None and not isinstance(getattr(column, "values", None), Ragged):
+                return self._pad_column(column, shapes[path], values[path], width, path)
+            rows = [
+                row.to_dense(values[path]) if isinstance(row, Ragged) else row
+                for row in (found if column is None else column)
+            ]
+            return self._pad_rows(rows, shapes[path], values[path], width, path)
+
+        return map_across(pad, trees)
+
+    def _target(self, longest: Sequence[int], shape: Any, width: int | None, path: str) -> tuple[int, ...]:
+        sizes = [None] * len(longest) if shape is None else _sizes(shape)
+        if len(sizes) != len(longest):
+            raise ValueError(
+                f"padded_shapes has {len(sizes)} axes{located(path)}, but the elements have {len(longest)}."
+            )
+        target = [
+            (needed if width is None else width) if size is None else size for size, needed in zip(sizes, longest)
+        ]
+        if self.multiple and sizes and sizes[0] is None:
+            target[0] += -target[0] % self.multiple
+        if any(needed > size for needed, size in zip(longest, target)):
+            raise ValueError(
+                f"An element of shape {tuple(longest)}{located(path)} does not fit the padded shape {tuple(target)}. "
+                "Cut or filter it first, or pad to more."
+            )
+        return tuple(target)
+
+    def _pad_column(self, column: Any, shape: Any, value: Any, width: int | None, path: str) -> Array:
+        if isinstance(column, Ragged):
+            target = self._target((int(column.row_lengths().max()), *column.shape[2:]), shape, width, path)  # type: ignore[arg-type]
+            column = column.to_dense(_fill(value, column.dtype, path), target[0])
+        else:
+            target = self._target(column.shape[1:], shape, width, path)
+        if column.shape[1:] == target:
+            return column  # type: ignore[no-any-return]
+        padded = padding((len(column), *target), column, _fill(value, column.dtype, path))
+        padded[tuple(map(slice, column.shape))] = column
+        return padded
+
+    def _pad_rows(self, rows: Sequence[Any], shape: Any, value: Any, width: int | None, path: str) -> Array:
+        arrays, dtype = _arrays(rows, path)
+        _check_rank(arrays, path)
+        if arrays[0].ndim < 2:
+            return self._pad_column(
+                (ragged_leaf if arrays[0].ndim else stack_leaf)(rows, path), shape, value, width, path
+            )
+        target = self._target(np.max([array.shape for array in arrays], axis=0).tolist(), shape, width, path)
+        like = max(arrays, key=np.size).astype(dtype, copy=False)
+        padded = padding((len(arrays), *target), like, _fill(value, dtype, path))
+        for row, array in zip(padded, arrays):
+            row[tuple(map(slice, array.shape))] = array
+        return padded
+
+    def spec(self, spec: Any) -> Any:
+        shapes = _by_path(spec, self.shapes, "padded_shapes")
+
+        def padded(found: Sequence[ArraySpec], path: str) -> ArraySpec:
+            leaf = found[0]
+            if shapes[path] is not None:
+                return ArraySpec(_sizes(shapes[path]), leaf.dtype)
+            return ArraySpec(leaf.shape and [None] * len(leaf.shape), leaf.dtype)
+
+        return map_across(padded, [spec])
+
+
+def _sizes(shape: Any) -> list[int | None]:
+    return list(ArraySpec([shape] if isinstance(shape, (int, np.integer)) else shape).shape or ())
+
+
+def _fill(value: Any, dtype: np.dtype[Any], path: str) -> Any:
+    if value is None:
+        return None
+    given = as_array(value)
+    if (dtype == OBJECT) != (given.dtype == OBJECT) or (dtype.kind in "biu" and given.astype(dtype) != given):
+        raise TypeError(f"The padding value {value!r}{located(path)} does not fit {dtype}. Give a value for each leaf.")
+    return given[()] if dtype == OBJECT else value
+
+
+def _by_path(tree: Any, settings: Any, name: str, path: str = "") -> dict[str, Any]:
+    """The setting for each leaf of `tree`. A key that a dict of settings leaves out gets `None`."""
+    if not is_branch(tree):
+        return {path: settings}
+    if isinstance(tree, dict):
+        fits = not isinstance(settings, (tuple, list)) and (
+            not isinstance(settings, dict) or settings.keys() <= tree.keys()
+        )
+        children = {key: settings.get(key) if isinstance(settings, dict) else settings for key in tree}
+    else:
+        spread = isinstance(settings, (tuple, list))
+        fits = len(settings) == len(tree) if spread else not isinstance(settings, dict)
+        children = dict(enumerate(settings if spread else [settings] * len(tree)))
+    if not fits:
+        raise ValueError(f"{name} is {settings!r}{located(path)}, which does not have the structure of the elements.")
+    found: dict[str, Any] = {}
+    for key, setting in children.items():
+        found |= _by_path(tree[key], setting, name, f"{path}[{key!r}]")
+    return found

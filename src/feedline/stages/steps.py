@@ -1,0 +1,175 @@
+"""The stateless steps that a `Transform` runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from feedline.core import keys
+from feedline.core.chunk import Chunk, Columns, Rows, copy_arrays
+from feedline.core.ragged import Indices
+from feedline.core.randomness import Draws, Randomness
+from feedline.core.spec import ArraySpec
+from feedline.core.stage import Probe, Stage
+from feedline.core.structure import map_leaves
+from feedline.formats.example import ExampleParser
+from feedline.runtime import task
+from feedline.runtime.task import Limit, Progress, Step, apply_at_once, call_each
+
+
+class Call(Step):
+    """Calls a user's function on each element."""
+
+    function: Callable[..., Any]
+    random: Randomness
+
+    def call(
+        self, function: Callable[..., Any], rows: list[Any], numbers: Indices, draws: Draws, limit: Limit | None
+    ) -> tuple[list[Any], Exception | None]:
+        if not task.in_worker:
+            return call_each(function, rows, limit)
+        seeds = iter(keys.hashes(keys.mix(draws.key(self.random), draws.shard), numbers).tolist())
+
+        def seeded(*arguments: Any) -> Any:
+            task.seed_globals(next(seeds))
+            return function(*arguments)
+
+        return call_each(seeded, rows, limit)
+
+    @property
+    def calls_user(self) -> bool:
+        return True
+
+
+class Map(Call):
+    signature: Any = None
+
+    def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
+        results, error = self.call(self.bound(numbers, draws), chunk.rows(), numbers, draws, limit)
+        return Progress(Rows(results), len(results), error)
+
+    def bound(self, numbers: Indices, draws: Draws) -> Callable[..., Any]:
+        return self.function
+
+    def spec(self, input: Stage, probe: Probe) -> Any:
+        return self.signature
+
+
+class RandomMap(Map):
+    def bound(self, numbers: Indices, draws: Draws) -> Callable[..., Any]:
+        function, generators = self.function, keys.generators(draws.key(self.random), numbers)
+        return lambda *arguments: function(*arguments, next(generators))
+
+
+class Item(Map):
+    """Reads a sequence, which stands in place of the function."""
+
+    def bound(self, numbers: Indices, draws: Draws) -> Callable[..., Any]:
+        sequence: Any = self.function
+        return lambda index: copy_arrays(sequence[int(index)])
+
+    @property
+    def looks_up(self) -> bool:
+        return True
+
+
+def truth(value: Any) -> bool:
+    """A predicate's answer. `None` is refused because it usually means a missing `return`."""
+    if value is None or getattr(value, "ndim", 0):
+        shown = "None" if value is None else f"an array of shape {tuple(value.shape)}"
+        raise ValueError(f"A predicate must return one boolean, but returned {shown}.")
+    return bool(value)
+
+
+class Filter(Call):
+    one_to_one = False
+
+    def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
+        function = self.function
+        answers, error = self.call(lambda *arguments: truth(function(*arguments)), chunk.rows(), numbers, draws, limit)
+        kept = np.flatnonzero(np.array(answers, bool))
+        return Progress(chunk.take(kept), len(answers), error, kept)
+
+    def spec(self, input: Stage, probe: Probe) -> Any:
+        return input.spec(probe)
+
+
+class Parse(Step):
+    """Parses records, or batches of them."""
+
+    parser: ExampleParser
+
+    def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
+        if isinstance(chunk, Columns) and isinstance(chunk.tree, np.ndarray) and chunk.tree.ndim == 1:
+            return apply_at_once(self._parse_records, chunk)
+        rows = chunk.rows()
+        if set(map(type, rows)) == {bytes}:
+            return apply_at_once(self._parse_records, chunk)
+        results, error = call_each(self._parse_element, [(row,) for row in rows], limit)
+        return Progress(Rows(results), len(results), error)
+
+    def _parse_records(self, chunk: Chunk) -> Chunk:
+        return self.parser.parse_chunk(chunk.tree if isinstance(chunk, Columns) else chunk.rows())
+
+    def _parse_element(self, element: Any) -> Any:
+        batched = isinstance(element, list) or getattr(element, "ndim", 0)
+        return self.parser.parse_batch(element) if batched else self.parser.parse_one(element)
+
+    def spec(self, input: Stage, probe: Probe) -> Any:
+        shape = getattr(input.spec(probe), "shape", None)
+        signature = None if shape is None else self.parser.signature(batched=bool(shape))
+        if signature is None or not shape:
+            return signature
+        return map_leaves(lambda leaf: ArraySpec((*shape, *leaf.shape[1:]), leaf.dtype, leaf.ragged), signature)
+
+    @property
+    def heavy(self) -> bool:
+        return True
+
+
+class Encode(Step):
+    """Turns elements into records."""
+
+    def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
+        from feedline.formats.example_encoding import encode_chunk
+
+        return apply_at_once(lambda part: Rows(encode_chunk(part)), chunk)
+
+    @property
+    def heavy(self) -> bool:
+        return True
+
+
+class Lookup(Step):
+    """Gathers from a stage that is `indexed`. One that is `local` holds its data in this process."""
+
+    table: Stage
+    local: bool
+
+    def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
+        def gather(indices: Chunk) -> Chunk:
+            return self.table.gather(indices.tree if isinstance(indices, Columns) else np.array(indices.rows()), draws)
+
+        return apply_at_once(gather, chunk)
+
+    @property
+    def looks_up(self) -> bool:
+        return True
+
+    @property
+    def calls_user(self) -> bool:
+        return any(stage.calls_user for stage in self.table.walk())
+
+    @property
+    def can_fail(self) -> bool:
+        return not self.local or bool(self.table.inputs)
+
+    @property
+    def heavy(self) -> bool:
+        return not self.local or self.calls_user
+
+    @property
+    def portable(self) -> bool:
+        return self.heavy

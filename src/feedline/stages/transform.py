@@ -1,0 +1,171 @@
+"""The stage that runs steps through a window: `map`, `filter`, parsing, stacking and gathering, alone or fused."""
+
+from __future__ import annotations
+
+from dataclasses import field
+from time import perf_counter
+from typing import Any
+
+from feedline.core.chunk import Chunk, Rows
+from feedline.core.cursor import Context
+from feedline.core.options import AUTOTUNE, Options
+from feedline.core.position import Mark, Position
+from feedline.core.ragged import Indices
+from feedline.core.randomness import Draws, Randomness
+from feedline.core.scope import Scope
+from feedline.core.spec import ArraySpec, spec_of
+from feedline.core.stage import UNKNOWN, Output, Probe, Stage, Unary
+from feedline.core.structure import leaves, map_leaves
+from feedline.core.tolerance import HOLE
+from feedline.runtime.executors import Executors
+from feedline.runtime.task import Job, Outcome, Stacker, Step, Task
+from feedline.runtime.tuner import Tuner, tuning
+from feedline.runtime.window import Window
+
+
+class Transform(Unary):
+    """Only the last step may drop elements. While none does, the positions are the input's, so fusion never shows."""
+
+    steps: tuple[Step, ...]
+    stacker: Stacker | None = field(default=None, compare=False)
+
+    @classmethod
+    def of(cls, input: Stage, step: Step) -> Transform:
+        return cls(step.origin, input, (step,))
+
+    @property
+    def leader(self) -> Step:
+        """The step whose settings hold for all."""
+        return max(self.steps, key=lambda step: (step.calls_user, step.parallel != AUTOTUNE, step.heavy))
+
+    def executor(self, options: Options) -> str:
+        leader = self.leader
+        if leader.executor != "auto":
+            return leader.executor
+        if leader.parallel is None or not (leader.calls_user or (leader.heavy and options.executor == "ray")):
+            return "thread"
+        return options.executor
+
+    def seeks(self, ctx: Context) -> bool:
+        drops_failures = ctx.tolerance and not ctx.holes and any(step.can_fail for step in self.steps)
+        return self.steps[-1].one_to_one and not drops_failures
+
+    def run(self, ctx: Context, at: Position) -> Output:
+        exact = self.seeks(ctx)
+        leader = self.leader
+        ordered = leader.parallel is None or not leader.calls_user or ctx.keeps_order(leader.deterministic)
+        with tuning(ctx, self, lambda: self._tuner(ctx)) as tuner:
+            feed = _Feed(self, ctx, at if exact else at.inner(), tuner)
+            with Window(ctx, leader.origin, feed, tuner, ordered=ordered) as window:
+                while result := window.get():
+                    outcome, mark = result
+                    yield outcome.chunk, mark.detail if exact else mark.after(outcome.kept)
+                    if outcome.error:
+                        if outcome.fatal or (exact and not ctx.holes):
+                            raise outcome.error
+                        ctx.fail(outcome.error)
+                        if ctx.holes:
+                            yield Rows([HOLE]), mark.shift(outcome.consumed).detail
+                    del result, outcome  # Not held while the next is awaited.
+
+    def _tuner(self, ctx: Context) -> Tuner:
+        leader, executor = self.leader, self.executor(ctx.run.options)
+        may_move = executor == "auto" and leader.parallel == AUTOTUNE and ctx.owner is None
+        executors = Executors(
+            Task(self.steps, self.stacker), leader.origin, "thread" if executor == "auto" else executor, may_move
+        )
+        workers = leader.parallel or int(executors.executor != "thread")
+        origins = [step.origin for step in self.steps]
+        return Tuner(ctx, origins, workers, executors, eager=leader.heavy, builtin=not leader.calls_user)
+
+    def size(self, count_files: bool = False) -> int:
+        return self.input.size(count_files) if self.steps[-1].one_to_one else UNKNOWN
+
+    def spec(self, probe: Probe) -> Any:
+        declared = self.steps[0].spec(self.input, probe) if len(self.steps) == 1 else None
+        return _widened(spec_of(probe(self)), self.input, probe) if declared is None else declared
+
+    def gather(self, indices: Indices, draws: Draws) -> Chunk:
+        chunk = self.input.gather(indices, draws)
+        for step in self.steps:
+            done = step.apply(chunk, indices, draws, None)
+            if done.error:
+                raise step.origin.blame(done.error, indices[done.consumed], chunk.rows()[done.consumed])
+            chunk = done.chunk
+        return chunk
+
+    @property
+    def has_access(self) -> bool:
+        return self.steps[-1].one_to_one
+
+    @property
+    def passes_holes(self) -> bool:
+        return self.steps[-1].one_to_one
+
+    @property
+    def calls_user(self) -> bool:
+        return any(step.calls_user for step in self.steps)
+
+    @property
+    def randomness(self) -> tuple[Randomness, ...]:
+        return tuple(source for step in self.steps for source in step.randomness)
+
+
+def _widened(spec: Any, input: Stage, probe: Probe) -> Any:
+    """Frees the axes that seem to follow a free axis of the input, such as the size of a batch."""
+    free = set()
+    given = leaves(input.spec(probe))
+    if any(leaf.shape and None in leaf.shape for leaf in given):
+        for leaf, actual in zip(given, leaves(spec_of(probe(input)))):
+            free |= {(axis, size) for axis, size in enumerate(actual.shape) if leaf.shape and leaf.shape[axis] is None}
+
+    def widen(leaf: ArraySpec) -> ArraySpec:
+        shape = [None if (axis, size) in free else size for axis, size in enumerate(leaf.shape or ())]
+        return ArraySpec(shape, leaf.dtype, leaf.ragged)
+
+    return map_leaves(widen, spec)
+
+
+class _Feed:
+    def __init__(self, stage: Transform, ctx: Context, at: Position, tuner: Tuner) -> None:
+        assert tuner.executors
+        self.scope = Scope(ctx.scope)
+        self._ctx, self._steps, self._executors = ctx, stage.steps, tuner.executors
+        self._origins = [step.origin for step in stage.steps] + ([stage.stacker.origin] if stage.stacker else [])
+        self._tallies = [] if ctx.owner else [ctx.meter(step.origin).tally(step) for step in stage.steps[:-1]]
+        self._batch = stage.stacker.size if stage.stacker else 1
+        self._next = at.done
+        roaming = ctx.roaming or stage.leader.parallel is not None
+        self._source = ctx.open(stage.input, at, scope=self.scope, roaming=roaming)
+
+    def pull(self, size: int) -> tuple[Job | Outcome, Mark] | None:
+        source, batch = self._source, self._batch
+        far = self._executors.executor == "ray"
+        if size >= batch or far:  # End on a batch's edge, so that the task can stack it too.
+            size = -self._next % batch or max(size - size % batch, batch)
+        if self._ctx.holes and (ahead := source.peek(size)) and isinstance(ahead.chunk, Rows):
+            size = next((index for index, row in enumerate(ahead.chunk.items[:size]) if row is HOLE), size)
+            if not size and (hole := source.read(1)):
+                return Outcome(hole.chunk, hole.mark.first, 1), hole.mark
+        piece = source.read_fully(size) if far and batch > 1 else source.read(size)
+        if piece is None:
+            return None
+        self._next += len(piece.chunk)
+        return Job(piece.chunk, piece.mark.first, self._ctx.draws), piece.mark
+
+    def run(self, job: Job) -> Outcome:
+        start = perf_counter()
+        outcome = self._executors.run(job, self.scope)
+        if outcome.moved:
+            meter = self._ctx.meter(self._steps[-1].origin)
+            meter.add("bytes_moved", outcome.moved)
+            meter.add("remote_seconds", sum(seconds for _, _, seconds in outcome.timings))
+        for index, count, seconds in sorted(outcome.timings):
+            self._ctx.record(self._origins[index], start, seconds, count)
+            start += seconds
+            if index < len(self._tallies):
+                self._tallies[index].elements += count
+        return outcome
+
+    def close(self) -> None:
+        self._source.close()

@@ -1,0 +1,64 @@
+"""Checks for users' own pipelines."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from feedline.core.ragged import Ragged
+from feedline.core.structure import is_branch
+from feedline.dataset import Dataset
+
+__all__ = ["assert_resumes", "assert_same"]
+
+
+def assert_same(actual: Any, expected: Any, where: str = "element") -> None:
+    """Raises `AssertionError`, naming the place, unless two elements or lists agree in structure, dtypes and values.
+
+    >>> fl.testing.assert_same({"x": np.arange(2)}, {"x": np.array([0, 1])})
+    """
+    if isinstance(expected, Dataset) and isinstance(actual, Dataset):
+        actual, expected = list(actual), list(expected)
+    if isinstance(expected, Ragged) and isinstance(actual, Ragged):
+        actual, expected = (actual.values, actual.row_splits), (expected.values, expected.row_splits)
+    if type(actual) is not type(expected):
+        raise AssertionError(f"{where} is a {type(actual).__name__}, not a {type(expected).__name__}.")
+    if is_branch(expected) or isinstance(expected, list):
+        keys, found = (list(tree if isinstance(tree, dict) else range(len(tree))) for tree in (expected, actual))
+        for key in keys[: len(found)] if isinstance(expected, list) else keys if set(keys) == set(found) else ():
+            assert_same(actual[key], expected[key], f"{where}[{key!r}]")
+        if set(keys) != set(found):
+            shown = (found, keys) if isinstance(expected, dict) else (len(found), len(keys))
+            raise AssertionError(f"{where} has {shown[0]} items, not {shown[1]}.")
+    elif hasattr(expected, "__array__") or isinstance(expected, float):
+        np.testing.assert_array_equal(np.asarray(actual), np.asarray(expected), f"at {where}", strict=True)
+    elif actual != expected:
+        raise AssertionError(f"{where} is {actual!r}, not {expected!r}.")
+
+
+def assert_resumes(
+    build: Callable[[], Dataset] | Dataset, *, max_elements: int = 100, steps: Iterable[int] | None = None
+) -> None:
+    """Checks that a state saved after each of `steps` (by default, every step) gives the rest of the same stream.
+
+    `build` makes the pipeline, and is called anew for each state, which goes through JSON as it would between
+    processes. Only the first `max_elements` are looked at. A function with state of its own fails this check.
+
+    >>> fl.testing.assert_resumes(lambda: fl.Dataset.range(20).shuffle(5).batch(3))
+    """
+    make = (lambda: build) if isinstance(build, Dataset) else build
+    expected: list[Any] = []
+    with make().iterate() as elements:
+        states = [json.dumps(elements.state_dict())]
+        for element in islice(elements, max_elements):
+            expected.append(element)
+            states.append(json.dumps(elements.state_dict()))
+    for step in range(len(states)) if steps is None else steps:
+        with make().iterate(state=json.loads(states[step])) as elements:
+            assert_same(
+                list(islice(elements, max_elements - step)), expected[step:], f"After resuming at step {step}, the rest"
+            )
