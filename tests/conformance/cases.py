@@ -164,7 +164,7 @@ SOURCES = {
     "from_tensors": lambda n, k: Dataset.from_tensors({"x": [1, 2]}).repeat(n),
     "from_tensor_slices": lambda n, k: Dataset.from_tensor_slices((np.ones((n, 2)), np.arange(n))).shuffle(4, seed=0),
     "from_generator": lambda n, k: Dataset.from_generator(lambda: map(tokens, range(n))).map(np.sum, **k.run),
-    "from_sequence": lambda n, k: Dataset.from_sequence(list(map(tokens, range(n))), **k.run).shuffle(seed=0),
+    "from_sequence": lambda n, k: Dataset.from_sequence([np.full(2, x) for x in range(n)], **k.run).shuffle(seed=0),
     "list_files": lambda n, k: Dataset.list_files(_files(k, 9, _lines), seed=0).map(os.path.basename).repeat().take(n),
     "load": _loaded,
     "TFRecordDataset": lambda n, k: fl.TFRecordDataset(_files(k, n, _tfrecord(None))),

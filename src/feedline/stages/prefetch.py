@@ -10,7 +10,7 @@ from feedline.core.cursor import Context, Cursor
 from feedline.core.options import AUTOTUNE, Options
 from feedline.core.position import Mark, Position
 from feedline.core.scope import Scope
-from feedline.core.stage import INFINITE, UNKNOWN, Output, Transparent, Unary
+from feedline.core.stage import INFINITE, Output, Probe, Transparent, Unary
 from feedline.core.tolerance import Tolerance
 from feedline.runtime.task import Job, Outcome
 from feedline.runtime.tuner import Tuner, tuning
@@ -98,5 +98,5 @@ class IgnoreErrors(Unary):
     def seeks(self, ctx: Context) -> bool:
         return True
 
-    def size(self, count_files: bool = False) -> int:
-        return UNKNOWN
+    def spec(self, probe: Probe) -> Any:
+        return self.input.spec(lambda stage: probe(self.with_inputs((stage,))))
