@@ -1,0 +1,44 @@
+"""Where each data set is and what it holds. `benchmarks.generate` writes it on first use."""
+
+import subprocess
+import sys
+
+import numpy as np
+
+from benchmarks import BUILD, ROOT
+
+SHARDS = 8
+TABULAR_ROWS = 200_000
+TEXT_ROWS = 100_000
+ARRAY_ROWS = 60_000
+IMAGE_ROWS = 2048
+TAR_ROWS = 20_000
+FLOATS = [f"f{number}" for number in range(13)]
+INTEGERS = ["id", *(f"c{number}" for number in range(26))]
+
+
+def folder(name):
+    path = BUILD / "data" / name
+    if not path.exists():
+        # In a process of its own, to keep TensorFlow out of the contestant's memory.
+        subprocess.run([sys.executable, "-m", "benchmarks.generate", name], cwd=ROOT, check=True)
+    return path
+
+
+def files(name):
+    return sorted(map(str, folder(name).iterdir()))
+
+
+def tabular_columns(rows=TABULAR_ROWS):
+    rng = np.random.default_rng(0)
+    columns = {name: rng.standard_normal(rows, np.float32) for name in FLOATS}
+    return columns | {name: rng.integers(0, 1_000_000, rows) for name in INTEGERS} | {"id": np.arange(rows)}
+
+
+def tabular_spec(io):
+    """`io` is `fl.io` or `tf.io`."""
+    return {name: io.FixedLenFeature([], "float32" if name in FLOATS else "int64") for name in FLOATS + INTEGERS}
+
+
+def arrays():
+    return np.random.default_rng(0).integers(0, 256, (ARRAY_ROWS, 28, 28), np.uint8), np.arange(ARRAY_ROWS)

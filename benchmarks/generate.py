@@ -1,0 +1,106 @@
+"""`python -m benchmarks.generate NAME` writes one data set, from a fixed seed."""
+
+import shutil
+import sys
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from benchmarks import BUILD, data, examples
+
+PHOTOGRAPHS = {
+    "skimage.data": ["astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg"],
+    "sklearn.datasets.images": ["china.jpg", "flower.jpg"],
+}
+
+
+def tabular(folder, rows=data.TABULAR_ROWS, **layout):
+    columns = data.tabular_columns(rows)
+    parts = ({name: columns[name][start : start + 10_000] for name in columns} for start in range(0, rows, 10_000))
+    examples.write_shards((record for part in parts for record in examples.refilled(part)), rows, folder, **layout)
+
+
+def shuffled_keys(folder):
+    rng = np.random.default_rng(0)
+    # Protobuf offers no say in key order, so each feature is serialized alone and loses its two bytes of header.
+    alone = [examples.refilled({name: column}) for name, column in data.tabular_columns().items()]
+
+    def join(entries):
+        body = b"".join([entries[place][2:] for place in rng.permutation(len(entries)).tolist()])
+        return bytes([0x0A, len(body) & 0x7F | 0x80, len(body) >> 7]) + body
+
+    examples.write_shards(map(join, zip(*alone)), data.TABULAR_ROWS, folder)
+
+
+def text(folder):
+    rng = np.random.default_rng(0)
+    rows = ([number, *rng.integers(1, 32_000, rng.integers(3, 511)).tolist()] for number in range(data.TEXT_ROWS))
+    examples.write_shards((examples.example(tokens=row).SerializeToString() for row in rows), data.TEXT_ROWS, folder)
+
+
+def jpegs(folder):
+    rng = np.random.default_rng(0)
+    paths = [files(package) / name for package, names in PHOTOGRAPHS.items() for name in names]
+    photographs = [tf.io.decode_image(path.read_bytes(), channels=3).numpy() for path in paths]
+    for number in range(data.IMAGE_ROWS):
+        photograph = photographs[number % len(photographs)]
+        size = np.array([375, 500]) + rng.integers(-25, 26, 2)
+        region = (size * min(photograph.shape[:2] / size) * rng.uniform(0.85, 1)).astype(int)
+        top, left = rng.integers(0, photograph.shape[:2] - region + 1)
+        crop = tf.image.resize(photograph[top : top + region[0], left : left + region[1]], size, "bicubic")
+        jpeg = tf.io.encode_jpeg(tf.saturate_cast(crop, tf.uint8), quality=95, chroma_downsampling=number % 2 == 0)
+        (folder / f"{number:04}.jpg").write_bytes(jpeg.numpy())
+
+
+def images(folder):
+    records = (
+        examples.example(image=[Path(path).read_bytes()], label=[number]).SerializeToString()
+        for number, path in enumerate(data.files("jpegs"))
+    )
+    examples.write_shards(records, data.IMAGE_ROWS, folder)
+
+
+def csv(folder):
+    import pyarrow.csv
+
+    table, each = pyarrow.table(data.tabular_columns()), data.TABULAR_ROWS // data.SHARDS
+    for shard in range(data.SHARDS):
+        pyarrow.csv.write_csv(table.slice(shard * each, each), folder / f"{shard}.csv")
+
+
+def tar(folder):
+    import webdataset
+
+    rng = np.random.default_rng(0)
+    with webdataset.ShardWriter(str(folder / "%d.tar"), maxcount=data.TAR_ROWS // data.SHARDS, verbose=0) as writer:
+        for number in range(data.TAR_ROWS):
+            writer.write({"__key__": f"{number:06}", "bin": rng.bytes(rng.integers(5000, 15_000)), "cls": number})
+
+
+WRITERS = {
+    "tabular": tabular,
+    "gzip": partial(tabular, compression="GZIP"),
+    "tenfold": partial(tabular, rows=10 * data.TABULAR_ROWS),
+    "remote": partial(tabular, rows=10 * data.TABULAR_ROWS, shards=64),
+    "shuffled-keys": shuffled_keys,
+    "text": text,
+    "jpegs": jpegs,
+    "images": images,
+    "csv": csv,
+    "tar": tar,
+}
+
+
+def main(name):
+    draft = BUILD / "data" / f"{name}.partial"
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+    WRITERS[name](draft)
+    draft.rename(draft.with_name(name))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

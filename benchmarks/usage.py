@@ -1,0 +1,31 @@
+"""The memory and CPU time of this process and its workers."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+
+def megabytes(field, pid="self"):
+    """A line of /proc/PID/status, such as VmRSS. A process that has ended has none."""
+    found = re.search(rf"^{field}:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text(), re.MULTILINE)
+    return int(found[1]) * 1024 / 1e6 if found else 0.0
+
+
+def _family_total(figure):
+    total, me = 0.0, psutil.Process()
+    for process in (me, *me.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
+            total += figure(process)
+    return total
+
+
+def peak_megabytes():
+    """From VmHWM, because `ru_maxrss` starts at the peak of the process that launched this one."""
+    return _family_total(lambda process: megabytes("VmHWM", process.pid))
+
+
+def cpu_seconds():
+    """User and system time, with that of workers that have ended."""
+    return _family_total(lambda process: sum(process.cpu_times()[:4]))
