@@ -4,10 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from benchmarks.timing import Sample
+from benchmarks.workloads.autotune import CASES
 
 
 def ratio(ours, theirs):
     return ours.value / theirs.value
+
+
+def memory_ratio(ours, theirs):
+    return ours.peak_megabytes / theirs.peak_megabytes
+
+
+def difference(ours, theirs):
+    return ours.value - theirs.value
 
 
 def own_value(ours, _):
@@ -43,6 +52,7 @@ def limit(title, ours, at_most, unit, figure=own_value):
     return Row(title, ours, {}, at_most=at_most, figure=figure, unit=unit)
 
 
+TABULAR = {"tabular feedline": "tabular"}
 IMAGE_LOADERS = {
     f"images {loader.lower()}-{key}": f"{loader}, {decoder}"
     for loader in ("DataLoader", "Grain", "SPDL")
@@ -75,4 +85,32 @@ BENCHMARKS = {
         versus("write", "write feedline", {"write tensorflow": "TensorFlow, one Example refilled"}, 50),
         versus("write", "write feedline", {"write tensorflow-anew": "TensorFlow, a new Example a record"}, 50),
     ],
+    "disk-cache": [
+        versus_tf_data("disk-cache", 3),
+        limit("disk-cache, size over payload", "disk-cache size", 1.05, "x"),
+    ],
+    "csv": [versus_tf_data("csv", 5)],
+    "tar": [versus("tar", "tar feedline", {"tar webdataset": "webdataset"}, 2)],
+    "import": [Row("import, extra time", "import feedline", {"import numpy": "NumPy"}, None, 60, difference, " ms")],
+    "tenfold": [
+        Row("tenfold, speed", "tenfold feedline", TABULAR, 0.85),
+        Row("tenfold, memory", "tenfold feedline", TABULAR, at_most=1.2, figure=memory_ratio),
+    ],
+    "global-shuffle": [Row("global-shuffle", "global-shuffle feedline", TABULAR, 0.5)],
+    "resume": [limit("resume", "resume feedline", 1, " s")],
+    "remote": [Row("remote, 20 ms a request", "remote delayed", {"remote prompt": "no delay"}, 0.8)],
+    **{
+        name: [Row(name, f"{name} feedline", {f"{name} grid": "best fixed setting"}, 0.9)]
+        for name in (f"autotune-{case}" for case in CASES)
+    },
+    "wait-share": [limit(f"wait-share, {on}", f"wait-share {on}", 2, "%") for on in ("tabular", "latency")],
+    "statistics": [limit(f"statistics, {on}", f"statistics {on}", 2, "%") for on in ("tabular", "arrays")],
+    "ram-budget": [limit("ram-budget, growth", "ram-budget feedline", 280, " MB")],
+    "cache-spill": [limit("cache-spill, growth", "cache-spill feedline", 280, " MB")],
+    "cpu-budget": [limit(f"cpu-budget, {on}", f"cpu-budget {on}", 1.1, " cores") for on in ("numpy", "python")],
+    "ray-images": [
+        Row("ray-images", "ray-images feedline", {"images feedline": "local"}, 0.8),
+        versus("ray-images", "ray-images feedline", {"ray-images ray-data": "Ray Data"}, 1),
+    ],
+    "ray-scaling": [Row("ray-scaling, 16 CPUs", "ray-scaling 16-cpus", {"ray-scaling 1-cpu": "1 CPU"}, 14)],
 }

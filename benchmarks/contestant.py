@@ -6,8 +6,9 @@ import os
 import sys
 from dataclasses import asdict
 
-from benchmarks import BUILD, workloads  # noqa: F401 (importing the workloads registers them)
+from benchmarks import BUILD
 from benchmarks.timing import CONTESTANTS
+from benchmarks.workloads import cluster
 
 
 def serve(set_up):
@@ -32,6 +33,8 @@ def main():
     set_up = CONTESTANTS.get((arguments.workload, arguments.library))
     if not set_up:
         parser.error(f"no such contestant. Choose from:\n{listing}")
+    if arguments.workload.startswith("ray-"):
+        cluster.leave_the_network()
     BUILD.mkdir(parents=True, exist_ok=True)
     os.environ["XDG_CACHE_HOME"] = str(BUILD / "cache")  # Indexes of generated files stay out of the user's cache.
     if arguments.serve:

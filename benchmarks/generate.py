@@ -84,7 +84,7 @@ WRITERS = {
     "tabular": tabular,
     "gzip": partial(tabular, compression="GZIP"),
     "tenfold": partial(tabular, rows=10 * data.TABULAR_ROWS),
-    "remote": partial(tabular, rows=10 * data.TABULAR_ROWS, shards=64),
+    "remote": partial(tabular, shards=64),
     "shuffled-keys": shuffled_keys,
     "text": text,
     "jpegs": jpegs,

@@ -35,6 +35,16 @@ class Sample:
     peak_megabytes: float = field(default_factory=usage.peak_megabytes)
 
 
+def metered(measure):
+    """Makes a round of a function that returns one figure."""
+
+    def play():
+        cpu = usage.cpu_seconds()
+        return Sample(measure(), usage.cpu_seconds() - cpu)
+
+    return play
+
+
 def require(condition, complaint):
     if not condition:
         raise RuntimeError(complaint)
@@ -71,7 +81,7 @@ class Race:
         self._name = fastest(forms, self._trial)
         self._form = forms[self._name]
         start = perf_counter()
-        seen = [np.asarray(rows).reshape(len(rows), -1)[:, 0].copy() for rows in map(ids, self._form(1))]
+        seen = [np.asarray(rows).reshape(len(rows), -1)[:, 0].astype(int) for rows in map(ids, self._form(1))]
         self._epochs = math.ceil(SHORTEST_RUN / (perf_counter() - start))
         require_each_once(np.concatenate(seen), count)
 

@@ -21,9 +21,13 @@ def _family_total(figure):
     return total
 
 
+def family_megabytes(field):
+    return _family_total(lambda process: megabytes(field, process.pid))
+
+
 def peak_megabytes():
     """From VmHWM, because `ru_maxrss` starts at the peak of the process that launched this one."""
-    return _family_total(lambda process: megabytes("VmHWM", process.pid))
+    return family_megabytes("VmHWM")
 
 
 def cpu_seconds():

@@ -1,22 +1,26 @@
 """Data that is already in memory, where the cost is the library's own."""
 
+from functools import partial
 from operator import itemgetter
 
 import numpy as np
 
-from benchmarks import data
+from benchmarks import CORES, data
 from benchmarks.timing import Race, contestant, epochs_of, race_feedline, race_tensorflow
 
 LABELS = itemgetter(1)
 RANGE = 200_000
 
 
-@contestant("arrays", "feedline")
-def arrays_feedline():
+def arrays_pipeline():
     import feedline as fl
 
-    batches = fl.Dataset.from_tensor_slices(data.arrays()).shuffle(seed=0).batch(128)
-    return race_feedline(data.ARRAY_ROWS, LABELS, batches)
+    return fl.Dataset.from_tensor_slices(data.arrays()).shuffle(seed=0).batch(128)
+
+
+@contestant("arrays", "feedline")
+def arrays_feedline():
+    return race_feedline(data.ARRAY_ROWS, LABELS, arrays_pipeline())
 
 
 @contestant("arrays", "tf.data")
@@ -27,13 +31,23 @@ def arrays_tensorflow():
     return race_tensorflow(data.ARRAY_ROWS, LABELS, {"": batches})
 
 
+def race_torch(epoch):
+    import torch
+
+    def form(threads, epochs):
+        torch.set_num_threads(threads)
+        return epochs_of(epoch)(epochs)
+
+    return Race(data.ARRAY_ROWS, LABELS, {"one thread": partial(form, 1), "a thread a core": partial(form, CORES)})
+
+
 @contestant("arrays", "dataloader")
 def arrays_torch():
     import torch
     from torch.utils.data import DataLoader, TensorDataset
 
     loader = DataLoader(TensorDataset(*map(torch.from_numpy, data.arrays())), 128, shuffle=True)
-    return Race(data.ARRAY_ROWS, LABELS, {"": epochs_of(lambda: loader)})
+    return race_torch(lambda: loader)
 
 
 @contestant("arrays", "dataloader-gather")
@@ -50,7 +64,7 @@ def arrays_torch_by_batch():
     def epoch():
         return torch.utils.data.DataLoader(Batches(), None, sampler=torch.randperm(len(labels)).split(128))
 
-    return Race(data.ARRAY_ROWS, LABELS, {"": epochs_of(epoch)})
+    return race_torch(epoch)
 
 
 @contestant("overhead", "feedline")
