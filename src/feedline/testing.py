@@ -50,7 +50,7 @@ def assert_resumes(
 
     >>> fl.testing.assert_resumes(lambda: fl.Dataset.range(20).shuffle(5).batch(3))
     """
-    make = (lambda: build) if isinstance(build, Dataset) else build
+    make: Callable[[], Dataset] = (lambda: build) if isinstance(build, Dataset) else build
     expected: list[Any] = []
     with make().iterate() as elements:
         states = [json.dumps(elements.state_dict())]

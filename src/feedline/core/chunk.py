@@ -127,7 +127,7 @@ def _layout_of(node: Any) -> Any:
 
 def _items_of(column: Any) -> Iterable[Any]:
     if isinstance(column, np.ndarray):
-        return column.tolist() if column.ndim == 1 and column.dtype == object else column  # type: ignore[no-any-return]
+        return column.tolist() if column.ndim == 1 and column.dtype == object else column
     if isinstance(column.values, Ragged):
         return column  # type: ignore[no-any-return]
     return [row.view(VarLenArray) for row in column]
@@ -187,7 +187,7 @@ def _copy_leaf(leaf: Any) -> Any:
     if isinstance(leaf, (np.ndarray, Ragged, bytearray, np.void)):  # A structured scalar is a view of its array.
         return leaf.copy()
     torch = sys.modules.get("torch")
-    return leaf.clone() if torch and isinstance(leaf, getattr(torch, "Tensor", ())) else leaf
+    return leaf.clone() if torch and issubclass(kind, getattr(torch, "Tensor", ())) else leaf
 
 
 def size_of(value: Any) -> int:

@@ -57,7 +57,8 @@ def below(key: int, numbers: Indices, bound: int) -> Indices:
 
 def uniform(key: int, numbers: Indices) -> Array:
     """A float in [0, 1) for each number."""
-    return (hashes(key, numbers) >> _U64(11)) * 2.0**-53
+    fractions: Array = (hashes(key, numbers) >> _U64(11)) * 2.0**-53
+    return fractions
 
 
 def permutation(key: int, size: int) -> Indices:

@@ -80,6 +80,6 @@ class _Brief(reprlib.Repr):
     def repr1(self, x: Any, level: int) -> str:
         if isinstance(x, bytes) and len(x) > 120:
             return f"<{len(x)} bytes: {x[:16]!r}...>"
-        if isinstance(x, Ragged) or (getattr(x, "ndim", 0) and hasattr(x, "dtype")):
+        if isinstance(x, Ragged) or (getattr(x, "ndim", 0) > 0 and hasattr(x, "dtype")):
             return f"<{x.dtype} array of shape {tuple(x.shape)}>"
         return super().repr1(x, level)

@@ -17,7 +17,7 @@ Indices = NDArray[np.int64]
 class VarLenArray(np.ndarray[Any, Any]):
     """One row of a variable-length feature: an ordinary array, except that `batch` gathers such rows as a `Ragged`.
 
-    What is computed or sliced from it is a plain array, so a row that was cut or padded to a fixed size batches densely.
+    What is computed or sliced from it is a plain array, so a row cut or padded to a fixed size batches densely.
     """
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:

@@ -44,7 +44,7 @@ class _Text(str):
 
 class Asking(Recipe):
     def cardinality(self) -> int:
-        """The number of elements, `fl.INFINITE_CARDINALITY` or `fl.UNKNOWN_CARDINALITY`. Unlike `len`, it reads nothing.
+        """The number of elements, `fl.INFINITE_CARDINALITY` or `fl.UNKNOWN_CARDINALITY`. It reads no data.
 
         >>> fl.Dataset.range(10).batch(4).cardinality()
         3

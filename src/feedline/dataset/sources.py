@@ -82,7 +82,7 @@ class Sources(Recipe):
 
     @classmethod
     def from_tensor_slices(cls, tensors: Any, name: str | None = None) -> Dataset:
-        """An element for each row of arrays, which may be nested. They are not copied until read, so they may be mapped.
+        """An element for each row of arrays, which may be nested. They are copied only as they are read.
 
         >>> features, label = fl.Dataset.from_tensor_slices(([[1, 2], [3, 4]], ["a", "b"]))[1]
         >>> features, label

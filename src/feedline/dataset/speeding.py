@@ -84,7 +84,9 @@ class Speeding(Recipe):
         shard_func: Any = None,
         checkpoint_args: Any = None,
     ) -> None:
-        """Writes one pass to a folder for `Dataset.load`, in place of an earlier save. The other arguments have no effect.
+        """Writes one pass to a folder for `Dataset.load`, in place of an earlier save.
+
+        The other arguments have no effect.
 
         >>> fl.Dataset.range(3).save("numbers")
         >>> len(fl.Dataset.load("numbers"))

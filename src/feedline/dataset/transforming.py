@@ -67,7 +67,9 @@ class Transforming(Recipe):
         output_signature: Any = None,
         name: str | None = None,
     ) -> Dataset:
-        """`map`, with a `np.random.Generator` as the last argument. Its draws depend on the seed, pass and element alone.
+        """`map`, with a `np.random.Generator` as the last argument.
+
+        Its draws depend on the seed, the pass and the element's number alone.
 
         >>> noisy = fl.Dataset.range(3).random_map(lambda x, rng: x + rng.random(), fl.AUTOTUNE, seed=0)
         >>> list(noisy.iterate(epoch=1)) == list(noisy.iterate(epoch=1)) != list(noisy.iterate(epoch=2))

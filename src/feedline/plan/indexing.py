@@ -1,4 +1,4 @@
-"""Turns sources with random access into lookups, and moves the stages that only pick and order down to their indices."""
+"""Turns sources with random access into lookups, and moves stages that only pick and order down to the indices."""
 
 from __future__ import annotations
 

@@ -44,8 +44,8 @@ def require_fixed_order(input: Stage) -> None:
     for stage, fresh, seeded in _random_stages(input):
         if _orders(stage) and (fresh or not seeded):
             raise ValueError(
-                f"{stage.origin} changes the order between passes or runs, so the parts of a split would leak into each "
-                "other. Split first, and shuffle the parts. For list_files, pass shuffle=False."
+                f"{stage.origin} changes the order between passes or runs, so the parts of a split would leak into "
+                "each other. Split first, and shuffle the parts. For list_files, pass shuffle=False."
             )
 
 

@@ -17,10 +17,10 @@ from feedline.stages.sources import Generator
 from feedline.stages.steps import Map, Parse
 from feedline.stages.transform import Transform
 
+KEEPS_UP = "The pipeline keeps up. The consumer is the slow side, so there is nothing to gain here."
 
-def advise(root: Stage, meter: Meter | None, name: str | None, draws: Draws, cores: float) -> str:
-    if meter is None:
-        return "The pipeline keeps up. The consumer is the slow side, so there is nothing to gain here."
+
+def advise(root: Stage, meter: Meter, name: str, draws: Draws, cores: float) -> str:
     stages = list(root.walk())
     stage = [stage for stage in stages if stage.origin is meter.origin][-1]
     later = [other for other in stages if other is not stage and stage in other.walk()]

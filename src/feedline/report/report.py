@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from feedline.core.cursor import Context
 from feedline.core.stage import Stage
 from feedline.core.statistics import Choice, Meter
-from feedline.report.advice import advise, remarks
+from feedline.report.advice import KEEPS_UP, advise, remarks
 from feedline.runtime import budget
 
 # A consumer that waits for less than this share of the time is the slow side.
@@ -96,8 +96,8 @@ class Report:
             seconds,
             statistics.first_wait,
             wait_share,
-            slowest and names[slowest],
-            advise(root, slowest and statistics.meter(slowest), slowest and names[slowest], ctx.draws, cores),
+            names[slowest] if slowest else None,
+            advise(root, statistics.meter(slowest), names[slowest], ctx.draws, cores) if slowest else KEEPS_UP,
             remarks(),
             cores,
             budget.ram_budget(options),

@@ -96,7 +96,14 @@ def _end(process: subprocess.Popen[bytes], connection: socket.socket, lifeline: 
 
 
 _workers: weakref.WeakSet[Worker] = weakref.WeakSet()
-os.register_at_fork(after_in_child=lambda: [worker.disown() for worker in list(_workers)])
+
+
+def _disown_all() -> None:
+    for worker in list(_workers):
+        worker.disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)
 
 
 def _pop_alive(workers: list[Worker]) -> Worker | None:

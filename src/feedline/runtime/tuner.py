@@ -75,7 +75,8 @@ class Tuner:
         self._belief = self._kept.get(self._key) or Belief(self.settings)
         self._waiting_since: float | None = None
         self._after_full = False
-        self._job_bytes = 0
+        self._job_bytes = self._jobs = self._elements = self._unsettled = 0
+        self._since = self._counted = self._busy = self._cpu = self._waited = self._stalled = 0.0
         self._adopt(perf_counter(), force=True)
 
     @property

@@ -50,7 +50,7 @@ class _Slot:
 
 
 class Window:
-    """`capacity` bounds the elements held, in place of the tuner's depth. `on_ready` is told when `get` would not wait."""
+    """`capacity` bounds the elements held, in place of the tuner's depth. `on_ready` is told of progress."""
 
     def __init__(
         self,

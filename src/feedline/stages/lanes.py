@@ -116,7 +116,7 @@ def weave(lanes: Sequence[Lane | None], order: Indices) -> tuple[Chunk, Callable
     if (short := counts > buffered).any():
         order = order[: by_lane[(counts.cumsum() - counts + buffered)[short]].min()]
         by_lane, counts = by_lane[by_lane < len(order)], np.bincount(order, minlength=len(lanes))
-    marks = [lane and lane.here for lane in lanes]
+    marks = [lane.here if lane else None for lane in lanes]
     parts = []
     for index, (lane, count) in enumerate(zip(lanes, counts.tolist())):
         if lane and count:

@@ -1,4 +1,4 @@
-"""Where elements wait, for a shuffle, a bucket or a cache: copied in once, copied out once, as columns if they can be."""
+"""Where elements wait, for a shuffle, a bucket or a cache: copied in once and out once, as columns if possible."""
 
 from __future__ import annotations
 

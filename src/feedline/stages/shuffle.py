@@ -144,7 +144,7 @@ class Shuffle(Unary):
             return
         size = self.input.size()
         needed = pool.element_bytes * (min(size, self.buffer_size) if size >= 0 else self.buffer_size)
-        # A large buffer is a common way to say "all" of a small dataset, so one of unknown size must first show its hand.
+        # A large buffer is a common way to say "all" of a small dataset, so if its size is unknown, wait for signs.
         if needed > limit and (size >= -1 or pool.nbytes > limit / 16):
             self.origin.warn(
                 "memory",

@@ -43,7 +43,7 @@ def stack_leaf(values: Sequence[Any], path: str) -> Any:
             return np.fromiter(values, PYTHON_DTYPES[kind], len(values))
         if issubclass(kind, (bytes, str)):
             return object_array(values)
-        if issubclass(kind, (np.number, np.bool_)) and kind is not np.timedelta64:
+        if issubclass(kind, (np.number, np.bool_)) and not issubclass(kind, np.timedelta64):
             return np.fromiter(values, kind, len(values))
     if VarLenArray in kinds or Ragged in kinds:
         return ragged_leaf(values, path)
@@ -216,7 +216,7 @@ class Padded(Stacked):
 
 
 def _sizes(shape: Any) -> list[int | None]:
-    return list(ArraySpec([shape] if isinstance(shape, (int, np.integer)) else shape).shape or ())
+    return list(ArraySpec([int(shape)] if isinstance(shape, (int, np.integer)) else shape).shape or ())
 
 
 def _fill(value: Any, dtype: np.dtype[Any], path: str) -> Any:

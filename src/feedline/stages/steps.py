@@ -77,7 +77,7 @@ class Item(Map):
 
 def truth(value: Any) -> bool:
     """A predicate's answer. `None` is refused because it usually means a missing `return`."""
-    if value is None or getattr(value, "ndim", 0):
+    if value is None or getattr(value, "ndim", 0) > 0:
         shown = "None" if value is None else f"an array of shape {tuple(value.shape)}"
         raise ValueError(f"A predicate must return one boolean, but returned {shown}.")
     return bool(value)
@@ -114,7 +114,7 @@ class Parse(Step):
         return self.parser.parse_chunk(chunk.tree if isinstance(chunk, Columns) else chunk.rows())
 
     def _parse_element(self, element: Any) -> Any:
-        batched = isinstance(element, list) or getattr(element, "ndim", 0)
+        batched = isinstance(element, list) or getattr(element, "ndim", 0) > 0
         return self.parser.parse_batch(element) if batched else self.parser.parse_one(element)
 
     def spec(self, input: Stage, probe: Probe) -> Any:

@@ -160,9 +160,9 @@ class Reading:
                 store.forget()
                 store.origin.warn(
                     "repeatable",
-                    "This cache went on from an unfinished pass, but its input gave other elements than before, so this "
-                    "pass may repeat or miss some. The cache is emptied. Make the input repeatable: shuffle and augment "
-                    "after the cache.",
+                    "This cache went on from an unfinished pass, but its input gave other elements than before, so "
+                    "this pass may repeat or miss some. The cache is emptied. Make the input repeatable: shuffle and "
+                    "augment after the cache.",
                 )
                 raise CannotStore
 

@@ -34,7 +34,7 @@ class Key(NamedTuple):
 
 
 def key_of(input: Stage, version: Any = None, lenient: bool = False) -> Key:
-    parts, unknown, slot = [], [], list[Any]()
+    parts, unknown, slot = [], list[str](), list[Any]()
     for stage in input.walk():
         if isinstance(stage, Transparent):
             continue
