@@ -209,6 +209,24 @@ nb::list read_fields(nb::bytes message) {
   return fields;
 }
 
+nb::list read_field(nb::bytes message, uint64_t number, unsigned type, bool packable) {
+  nb::list payloads;
+  for (Bytes rest = view_of(message); !rest.empty();) {
+    const wire::Field field = wire::take_field(rest);
+    if (field.number != number) continue;
+    if (packable && field.type == wire::kDelimited) {
+      if (type == wire::kVarint) wire::count_varints(field.bytes);
+      if ((type == wire::kFixed32 && field.bytes.size() % 4) || (type == wire::kFixed64 && field.bytes.size() % 8)) {
+        throw wire::Malformed();
+      }
+    } else if (field.type != type) {
+      throw wire::Malformed();
+    }
+    payloads.append(bytes_of(field.bytes));
+  }
+  return payloads;
+}
+
 nb::object read_varints(nb::bytes packed) {
   nb::object array = python.empty(wire::count_varints(view_of(packed)), python.dtypes[kInt64]);
   wire::decode_varints(view_of(packed), static_cast<int64_t*>(data_of(array)));
@@ -253,6 +271,7 @@ void bind_example(nb::module_& module) {
   module.def("read_entries", read_entries);
   module.def("read_feature", read_feature);
   module.def("read_fields", read_fields);
+  module.def("read_field", read_field, nb::arg(), nb::arg(), nb::arg(), nb::arg("packable") = false);
   module.def("read_varints", read_varints);
   module.def("holds_exactly", holds_exactly);
   bind_example_encoder(module);

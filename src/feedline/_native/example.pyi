@@ -30,6 +30,9 @@ def read_feature(message: bytes, /) -> tuple[NDArray[Any] | None, int]:
 def read_fields(message: bytes, /) -> list[tuple[int, bool, bytes]]:
     """The number of each field, whether it is length-delimited, and its value still encoded."""
 
+def read_field(message: bytes, number: int, wire_type: int, /, packable: bool = False) -> list[bytes]:
+    """Each value of one field, still encoded. It must have this wire type, or be whole values packed together."""
+
 def read_varints(packed: bytes, /) -> NDArray[np.int64]: ...
 def holds_exactly(mapping: object, items: tuple[Any, ...], /) -> bool:
     """Whether `mapping` is a dict of these very objects: a key, its value, the next key, and so on."""

@@ -10,9 +10,13 @@ import numpy as np
 from feedline._native import example as kernels
 from feedline.core.ragged import Array
 from feedline.core.spec import OBJECT, as_array, as_dtype, object_array
-from feedline.formats.wire import message_field, messages_in, number_field
+from feedline.formats.wire import message_field, number_field
 
 _DTYPE, _SHAPE, _CONTENT, _STRINGS = 1, 2, 4, 8  # Fields of a TensorProto.
+_AXIS, _UNKNOWN_RANK, _SIZE = 2, 3, 1  # Fields of its shape, and of an axis.
+_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5  # Wire types.
+_FIXED_WIDTH = {"float32": _FIXED32, "complex64": _FIXED32, "float64": _FIXED64, "complex128": _FIXED64}
+_MAX_AXES = 32 if np.__version__.startswith("1.") else 64
 # For each dtype, TensorFlow's number for it, and the field that lists its values where there is no content.
 _TYPES = {
     "float32": (1, 5),
@@ -98,10 +102,10 @@ def serialize_tensor(tensor: Any, name: str | None = None) -> bytes:
     array = as_array(list(tensor) if isinstance(tensor, tuple) else tensor)
     if array.dtype.name not in _TYPES:
         raise TypeError(f"A tensor cannot have dtype {array.dtype}. Cast it to one of {', '.join(_TYPES)}.")
-    shape = b"".join(message_field(2, number_field(1, size)) for size in array.shape)
+    shape = b"".join(message_field(_AXIS, number_field(_SIZE, size)) for size in array.shape)
     header = number_field(_DTYPE, _TYPES[array.dtype.name][0]) + message_field(_SHAPE, shape)
     if array.dtype == OBJECT:
-        _, strings = _strings_of([item.encode() if isinstance(item, str) else item for item in array.flat])
+        _, strings = _strings_of([item.encode() if isinstance(item, str) else item for item in array.ravel()])
         return header + b"".join(message_field(_STRINGS, string) for string in strings)
     if not array.dtype.isnative:
         array = array.byteswap()
@@ -118,26 +122,30 @@ def parse_tensor(serialized: bytes, out_type: Any, name: str | None = None) -> A
     batch, strings = _strings_of(serialized)
     if batch:
         raise ValueError("parse_tensor reads one tensor. Call it before batching.")
-    fields: dict[int, list[bytes]] = {}
+    message = bytes(strings[0])
     try:
-        for number, _, payload in kernels.read_fields(bytes(strings[0])):
-            fields.setdefault(number, []).append(payload)
-        code = _last_number(fields[_DTYPE])
-        axes = map(kernels.read_fields, messages_in(b"".join(fields.get(_SHAPE, [])), 2))
-        shape = [_last_number([payload for number, _, payload in axis if number == 1]) for axis in axes]
-    except (KeyError, ValueError):
+        code = _last_number(message, _DTYPE)
+        shape = _shape_of(message)
+        content = (kernels.read_field(message, _CONTENT, _DELIMITED) or [b""])[-1]
+    except ValueError:
+        code = 0
+    if not code:
         raise ValueError(
-            f"These bytes are not a serialized tensor: they begin {strings[0][:24]!r}. For raw values, use decode_raw."
-        ) from None
+            f"These bytes are not a serialized tensor: they begin {message[:24]!r}. For raw values, use decode_raw."
+        )
     stored = next((known for known, (number, _) in _TYPES.items() if number == code), f"TensorFlow's type {code}")
     if stored != dtype.name:
         raise ValueError(f"The tensor holds {stored}, but out_type is {dtype}. Parse it as what it holds, then cast.")
-    if min(shape, default=0) < 0 or len(shape) > 64:
-        raise ValueError(f"The tensor is damaged: its shape of {len(shape)} axes begins {shape[:8]}.")
+    # NumPy sizes even an empty array by its other axes.
+    if len(shape) > _MAX_AXES or min(shape, default=0) < 0 or math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
+        raise ValueError(f"No array can have the tensor's shape, whose {len(shape)} axes begin {shape[:8]}.")
     count = math.prod(shape)
-    content = fields.get(_CONTENT, [b""])[-1]
     if not content:
-        values = _filled(_listed_values(fields.get(_TYPES[stored][1], []), dtype), count)
+        try:
+            listed = _listed_values(message, _TYPES[stored][1], dtype)
+        except ValueError:
+            raise ValueError(f"The tensor is damaged: what it lists is not a run of {dtype} values.") from None
+        values = _filled(listed, count)
     elif dtype != OBJECT and len(content) == count * dtype.itemsize:
         values = _from_buffer(bytearray(content), dtype)
     else:
@@ -145,18 +153,27 @@ def parse_tensor(serialized: bytes, out_type: Any, name: str | None = None) -> A
     return values.reshape(shape) if shape else values[0]
 
 
-def _last_number(varints: list[bytes]) -> int:
-    return int(kernels.read_varints(b"\0" + b"".join(varints))[-1])
+def _last_number(message: bytes, field: int) -> int:
+    varints = kernels.read_field(message, field, _VARINT)
+    return int(kernels.read_varints(varints[-1])[0]) if varints else 0
 
 
-def _listed_values(runs: list[bytes], dtype: np.dtype[Any]) -> Array:
+def _shape_of(message: bytes) -> list[int]:
+    shape = b"".join(kernels.read_field(message, _SHAPE, _DELIMITED))
+    if _last_number(shape, _UNKNOWN_RANK):
+        raise ValueError("A shape of unknown rank holds no values.")
+    return [_last_number(axis, _SIZE) for axis in kernels.read_field(shape, _AXIS, _DELIMITED)]
+
+
+def _listed_values(message: bytes, field: int, dtype: np.dtype[Any]) -> Array:
     if dtype == OBJECT:
-        return object_array(runs)
-    if dtype.name in ("float16", "bfloat16"):
-        return kernels.read_varints(b"".join(runs)).astype(np.uint16).view(dtype)
-    if dtype.kind in "fc":
-        return _from_buffer(bytearray().join(runs), dtype)
-    return kernels.read_varints(b"".join(runs)).astype(dtype)
+        return object_array(kernels.read_field(message, field, _DELIMITED))
+    wire_type = _FIXED_WIDTH.get(dtype.name, _VARINT)
+    packed = bytearray().join(kernels.read_field(message, field, wire_type, packable=True))
+    if wire_type != _VARINT:
+        return _from_buffer(packed, dtype)
+    numbers = kernels.read_varints(bytes(packed))
+    return numbers.astype(np.uint16).view(dtype) if dtype.name in ("float16", "bfloat16") else numbers.astype(dtype)
 
 
 def _filled(values: Array, count: int) -> Array:
