@@ -186,3 +186,12 @@ def test_forged_headers_neither_crash_nor_allocate(path):
     finally:
         tracemalloc.stop()
     assert refused > 0.8 * len(forgeries)
+
+
+@pytest.mark.parametrize("dtype", ["<U1", ">U2", [("n", "u1"), ("inner", [("text", "U1", (2,))])]])
+def test_text_beyond_unicode_is_refused(path, dtype):
+    sound = np.full(3, "7", dtype)
+    assert stored(path, Columns(sound, 3)).read(0, 3).tree.tobytes() == sound.tobytes()
+    layout = read_segment_header(path).layout
+    with pytest.raises(SegmentError, match="not Unicode"):
+        Segment.open(replace(path, forged(3, layout, b"\xff" * sound.nbytes)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 from collections import OrderedDict, namedtuple
 from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
@@ -137,12 +138,22 @@ class _Nones(Node):
         return [None] * rows.size
 
 
+def _check_text(array: Array) -> None:
+    """NumPy makes a corrupt `str` of a code point beyond Unicode."""
+    for name in array.dtype.names or ():
+        _check_text(array[name])
+    if array.dtype.kind == "U" and array.nbytes:
+        code_points = array[..., None].view(f"{array.dtype.str[0]}u4")
+        _require(code_points.max() <= sys.maxunicode, "its text is not Unicode")
+
+
 class _Dense(Node):
     columnar = True
 
     def __init__(self, description: Json, count: int, payload: Payload) -> None:
         dtype, shape = parse_dtype(description["dtype"]), (count, *_shape(description))
         self._array: Array = np.ndarray(shape, dtype, payload.buffer(math.prod(shape) * dtype.itemsize))
+        _check_text(self._array)
 
     def column(self, rows: Selection) -> Any:
         return rows.copy_from(self._array)
