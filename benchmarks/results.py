@@ -9,10 +9,11 @@ from statistics import median
 
 import psutil
 
+import feedline
 from benchmarks import BUILD, CORES
 
 FILE = BUILD / "results.json"
-PACKAGES = ["feedline", "numpy", "tensorflow-cpu", "torch", "grain", "spdl", "pillow", "simplejpeg"]
+PACKAGES = ["numpy", "tensorflow-cpu", "torch", "grain", "spdl", "pillow", "simplejpeg"]
 PACKAGES += ["opencv-python-headless", "webdataset", "ray"]
 
 
@@ -32,7 +33,7 @@ def machine():
     versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES if name in installed)
     return (
         f"{CORES} cores of {model[1] if model else platform.machine()} with {psutil.virtual_memory().total / 2**30:.0f}"
-        f" GiB, {platform.system()}, Python {platform.python_version()}, {versions}"
+        f" GiB, {platform.system()}, Python {platform.python_version()}, feedline {feedline.__version__}, {versions}"
     )
 
 

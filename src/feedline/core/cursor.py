@@ -164,7 +164,9 @@ class Cursor:
             raise
         finally:
             elapsed = perf_counter() - start
-            ctx.record(self._origin, start + nesting.seconds, elapsed - nesting.seconds, count)
+            ctx.record(
+                self._origin, start + nesting.seconds, elapsed - nesting.seconds, 0 if nesting.seconds else count
+            )
             nesting.seconds = outer + elapsed
         if self._tally:
             self._tally.elements += count

@@ -55,6 +55,7 @@ class Draws(NamedTuple):
     passes: dict[int, tuple[int, int]]  # The seed and pass of each stage, by token.
     salt: int = 0  # From the repeat index and the enclosing element.
     inherited_seed: int | None = None  # For unseeded stages that a user's function builds.
+    dealt: bool = False  # A `distribute` follows, so every rank must draw alike.
     shard: int = 0  # Keeps the global generators of different ranks and shards apart.
 
     @classmethod
@@ -65,6 +66,11 @@ class Draws(NamedTuple):
     def seed_and_pass(self, source: Randomness) -> tuple[int, int]:
         if source.token in self.passes:
             return self.passes[source.token]
+        if self.dealt and not (source.seeded or source.incidental):
+            raise ValueError(
+                "A random stage that a function builds before distribute() has no seed, so each rank would deal from "
+                "different data. Give it a seed."
+            )
         return source.seed if source.seeded or self.inherited_seed is None else self.inherited_seed, 0
 
     def key(self, source: Randomness) -> int:

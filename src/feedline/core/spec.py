@@ -51,6 +51,13 @@ def as_array(value: Any) -> Array:
     return array.astype(object) if array.dtype.kind in "SU" else array
 
 
+def as_column(value: Any) -> Any:
+    """An array, or a `Ragged` for one of ours or of TensorFlow's."""
+    if hasattr(value, "row_splits") and not isinstance(value, Ragged):
+        return Ragged(as_column(value.values), value.row_splits)
+    return value if isinstance(value, Ragged) else as_array(value)
+
+
 def _list_as_array(items: Sequence[Any]) -> Array:
     first: Any = items
     while isinstance(first, (list, tuple, range)) and len(first):

@@ -126,6 +126,8 @@ class Combining(Recipe):
         origin.arguments["weights"] = list(shares)
         # One that is never drawn would never be seen to end.
         stages = [stage for stage, share in zip(stages, shares) if share]
+        if len(stages) == 1:
+            return cls._wrap(stages[0])
         return cls._wrap(Choose(origin, (*stages, WeightedChoices(origin, tuple(filter(None, shares)), random)), stop))
 
     def rejection_resample(

@@ -49,13 +49,14 @@ class Sources(Recipe):
         return cls._wrap(Range(origin, len(numbers), numbers.start, numbers.step, as_dtype(output_type)))
 
     @classmethod
-    def counter(cls, start: int = 0, step: int = 1, dtype: Any = np.int64, name: str | None = None) -> Dataset:
+    def counter(cls, start: float = 0, step: float = 1, dtype: Any = np.int64, name: str | None = None) -> Dataset:
         """Counts for ever.
 
         >>> list(map(int, fl.Dataset.counter(10, -2).take(3)))
         [10, 8, 6]
         """
-        start, step = check.whole("start", start), check.whole("step", step)
+        if as_dtype(dtype).kind != "f":
+            start, step = check.whole("start", start), check.whole("step", step)
         return cls._wrap(Range(Origin("counter", name, start=start, step=step), INFINITE, start, step, as_dtype(dtype)))
 
     @classmethod
@@ -155,7 +156,7 @@ class Sources(Recipe):
         >>> list(fl.Dataset.list_files("*.txt"))
         ['a.txt']
         """
-        paths, shuffled = expand(file_pattern), shuffle is None or bool(shuffle)
+        paths, shuffled = sorted(expand(file_pattern)), shuffle is None or bool(shuffle)
         origin = Origin("list_files", name, files=len(paths), shuffle=shuffled, seed=check.seed(seed))
         stage: Stage = Slices(origin, Columns(object_array(paths), len(paths)))
         return cls._wrap(Permute(origin, stage, Randomness("list_files", seed)) if shuffled else stage)

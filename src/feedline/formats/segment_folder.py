@@ -61,7 +61,11 @@ class SegmentFolder:
                 raise ValueError(f"it has format {stored['format']}, so a later feedline wrote it")
             if stored["checksum"] != _checksum(stored["content"]):
                 raise ValueError("it fails its checksum")
-            return Manifest(**stored["content"])
+            manifest = Manifest(**stored["content"])
+            counted = manifest.total is None or (type(manifest.total) is int and manifest.total >= 0)
+            if not (counted and isinstance(manifest.run, str) and isinstance(manifest.about, dict)):
+                raise ValueError("it is not a manifest")
+            return manifest
         except (FileNotFoundError, NotADirectoryError):
             return None
         except (ValueError, KeyError, TypeError, RecursionError) as error:
@@ -98,7 +102,8 @@ class SegmentFolder:
         if known and known[0] == version:
             return known[1]
         segment = Segment.open(path)
-        if (segment.meta.get("run"), segment.meta.get("first"), len(segment)) != (run, *extent):
+        meta = segment.meta if isinstance(segment.meta, dict) and "following" in segment.meta else {}
+        if (meta.get("run"), meta.get("first"), len(segment)) != (run, *extent):
             raise SegmentError(f"{path} holds other elements than its name says")
         self._opened[path] = version, segment
         return segment

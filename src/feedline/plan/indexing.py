@@ -92,7 +92,7 @@ class Lowering:
 
     def _sink(self, stage: Unary, lenient: bool) -> Stage:
         below = stage.input
-        if isinstance(stage, Take) and stage.count >= 0 and self._rewrite and (capped := self._capped(stage, lenient)):
+        if isinstance(stage, Take) and stage.count > 0 and self._rewrite and (capped := self._capped(stage, lenient)):
             return capped
         if isinstance(below, Cache) and self._rewrite and not isinstance(stage, (Take, Repeat)) and not lenient:
             table = below.if_full(self._ctx)

@@ -145,6 +145,6 @@ def _shortage() -> str:
     if free >= 1:
         return f"Ray starts none, though {free:g} of its {total:g} CPUs are free. Its logs may say why."
     return (
-        f"the Ray cluster has no free CPU ({total:g} in all). Each task needs one: "
+        f"the Ray cluster has no free CPU ({total:g} in all). Unless its workers are still starting, "
         "add a node, or leave some CPUs outside the actors and placement groups that hold them."
     )

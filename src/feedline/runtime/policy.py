@@ -205,4 +205,7 @@ def _set_depth(belief: Belief, sample: Sample, limits: Limits) -> Belief:
     elif ahead <= limits.most_ahead:
         return belief
     ahead = max(LEAST_AHEAD, min(ahead, limits.most_ahead))
-    return replace(belief, settings=belief.settings._replace(ahead=ahead), last_stall=belief.clock)
+    reason = belief.reason
+    if ahead != belief.settings.ahead:
+        reason = "its queue ran dry after being full" if ahead > belief.settings.ahead else "a shorter queue will do"
+    return replace(belief, settings=belief.settings._replace(ahead=ahead), last_stall=belief.clock, reason=reason)

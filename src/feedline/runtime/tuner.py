@@ -167,7 +167,7 @@ class Tuner:
             workers,
             workers and workers + ahead,
             executor if workers else "inline",
-            "as asked" if self._limits.fixed else self._belief.reason,
+            "as asked" if self._limits.fixed and force else self._belief.reason,
         )
         for meter in self._meters:
             meter.workers, meter.executor = workers, choice.executor

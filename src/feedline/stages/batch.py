@@ -15,8 +15,8 @@ from feedline.core.pace import BULK, LARGEST_CHUNK
 from feedline.core.position import Detail, Mark, Position
 from feedline.core.ragged import Indices, Ragged, expand_ranges, splits_of
 from feedline.core.randomness import Draws
-from feedline.core.spec import ArraySpec, as_array, unbatched_spec
-from feedline.core.stage import UNKNOWN, Output, Probe, Stage, Unary, declared_spec
+from feedline.core.spec import ArraySpec, as_column, unbatched_spec
+from feedline.core.stage import INFINITE, UNKNOWN, Output, Probe, Stage, Unary, declared_spec
 from feedline.core.structure import leaves, map_leaves
 from feedline.runtime.task import Limit, Progress, Step, call_each
 from feedline.stages.sources import leading_length
@@ -129,6 +129,11 @@ class Regroup(Group):
     def has_access(self) -> bool:
         return False
 
+    @property
+    def fixed_size(self) -> int | None:
+        total = self.input.size() if len(self.sizes) == 1 else UNKNOWN
+        return self.sizes[0] if total >= 0 and not total % self.sizes[0] else super().fixed_size
+
 
 class Collate(Step):
     """Makes a batch of each group, in a given `style` or with a user's `function` of a list of elements."""
@@ -211,7 +216,7 @@ class Unbatch(Unary):
             return [split_leading_axis(tree, len(chunk) * size)], [size] * len(chunk), None
 
         def split(element: Any) -> Chunk:
-            tree = map_leaves(lambda leaf: leaf if isinstance(leaf, Ragged) else as_array(leaf), element)
+            tree = map_leaves(as_column, element)
             return split_leading_axis(tree, leading_length(tree, self.origin.kind))
 
         parts, error = call_each(split, [(row,) for row in chunk.rows()])
@@ -221,7 +226,7 @@ class Unbatch(Unary):
         spec = declared_spec(self.input)
         lengths = {leaf.shape[0] for leaf in leaves(spec) if leaf.shape} - {None} if spec is not None else None
         if not lengths:
-            return UNKNOWN
+            return INFINITE if self.input.size() == INFINITE else UNKNOWN
         size = self.input.size(count_files)
         return size if size < 0 else size * int(lengths.pop())
 

@@ -35,6 +35,7 @@ class Deal(Unary):
         start = Position(*at.detail[0]) if at.detail else Position(at.done * world)
         settled = end = Mark(start.done, constant(start.detail))
         mine: list[Chunk] = []
+        ctx.draws = ctx.draws._replace(dealt=True)
         with ctx.open(self.input, start) as source:
             while piece := source.read(min(ctx.want * world, LARGEST_CHUNK)):
                 chunk, mark = piece

@@ -19,7 +19,7 @@ from feedline.core.pace import CHUNK_BYTES, LARGEST_CHUNK, Pace
 from feedline.core.position import Position
 from feedline.core.ragged import Indices, Ragged, VarLenArray
 from feedline.core.randomness import Draws, Randomness
-from feedline.core.spec import OBJECT, ArraySpec, as_array, spec_of, unbatched_spec
+from feedline.core.spec import OBJECT, ArraySpec, as_array, as_column, spec_of, unbatched_spec
 from feedline.core.stage import INFINITE, Output, Probe, Stage
 from feedline.core.structure import is_branch, leaves, located, map_across, map_leaves, rebuild
 from feedline.formats.files import is_remote
@@ -50,8 +50,8 @@ class Table(Stage):
 
 class Range(Table):
     count: int
-    start: int = 0
-    step: int = 1
+    start: float = 0
+    step: float = 1
     dtype: np.dtype[Any] = np.dtype(np.int64)
 
     def size(self, count_files: bool = False) -> int:
@@ -99,7 +99,7 @@ class Slices(Table):
 
     @classmethod
     def of_arrays(cls, origin: Origin, tensors: Any) -> Slices:
-        tree = map_leaves(lambda leaf: leaf if isinstance(leaf, Ragged) else as_array(leaf), tensors)
+        tree = map_leaves(as_column, tensors)
         return cls(origin, split_leading_axis(tree, leading_length(tree, origin.kind)))
 
     @classmethod

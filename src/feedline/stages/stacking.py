@@ -32,7 +32,11 @@ def _arrays(values: Sequence[Any], path: str) -> tuple[list[Array], np.dtype[Any
     firm = {array.dtype for value, array in typed if type(value) not in _PYTHON_NUMBERS and not isinstance(value, list)}
     if all(dtype.kind in "biu" for dtype in firm) and np.dtype(np.float32) in dtypes - firm:
         return arrays, np.dtype(np.float32)
-    return arrays, np.result_type(*(firm if any(dtype.kind in "fc" for dtype in firm) else dtypes))
+    dtype = np.result_type(*(firm if any(dtype.kind in "fc" for dtype in firm) else dtypes))
+    # From the values again, since a Python float has been rounded to float32 above.
+    return [
+        np.asarray(value, dtype) if array.dtype == np.float32 else array for value, array in zip(values, arrays)
+    ], dtype
 
 
 def stack_leaf(values: Sequence[Any], path: str) -> Any:
@@ -55,7 +59,9 @@ def stack_leaf(values: Sequence[Any], path: str) -> Any:
             f"Cannot batch arrays of different shapes{located(path)}: the first is {arrays[0].shape} and number "
             f"{other} is {arrays[other].shape}. Resize them, or use padded_batch or ragged_batch."
         )
-    return np.stack(arrays, dtype=dtype, casting="unsafe") if dtype == OBJECT else np.array(arrays, dtype)
+    if dtype == OBJECT:
+        return np.stack(arrays, dtype=dtype, casting="unsafe")
+    return np.array(arrays, dtype)
 
 
 def ragged_leaf(values: Sequence[Any], path: str) -> Ragged:

@@ -65,7 +65,8 @@ class Saved(Table):
         folder = self.origin.kept.setdefault("folder", SegmentFolder(self.path))
         store = MemoryStore(self.origin)
         store.parts = [
-            Filed(extent.first, extent.length, partial(self._open, folder, extent)) for extent in folder.extents(self.manifest.run)
+            Filed(extent.first, extent.length, partial(self._open, folder, extent))
+            for extent in folder.extents(self.manifest.run)
         ]
         if not store.covers(self.size()):
             missing = next(stop for stop in (0, *(part.stop for part in store.parts)) if not store.part_at(stop))

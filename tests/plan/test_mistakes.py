@@ -1,0 +1,58 @@
+import warnings
+
+import numpy as np
+import pytest
+
+import feedline as fl
+from feedline import Dataset
+
+SMALL = fl.Options(ram_budget=1 << 20)
+
+
+def large(ds):
+    return ds.map(lambda x: np.zeros(100_000, np.uint8))
+
+
+WRONG = {
+    "split": lambda ds: ds.shuffle(9, seed=0).skip(5),
+    "after the cache": lambda ds: ds.random_map(lambda x, rng: x, seed=0).map(abs).cache(),
+    "no seed": lambda ds: ds.shuffle(9).shard(2, 0),
+    "cache needs an end": lambda ds: ds.repeat().cache(),
+    "concatenate needs an end": lambda ds: ds.repeat().concatenate(ds),
+    "hangs a job": lambda ds: ds.distribute(0, 2).filter(bool),
+    "pack after": lambda ds: ds.distribute(0, 2).map(lambda x: {"t": [x]}).pack(4),
+    "will hold about 3 MB": lambda ds: large(ds).shuffle(30).with_options(SMALL),
+}
+RIGHT = [
+    lambda ds: ds.shuffle(9, seed=0, reshuffle_each_iteration=False).skip(5),
+    lambda ds: ds.skip(5).shuffle(9),
+    lambda ds: ds.split([0.5, 0.5])[0].cache().shuffle(9).repeat(),
+    lambda ds: ds.shuffle(9, seed=0).shard(2, 0),
+    lambda ds: ds.shard(2, 0).shuffle(9),
+    lambda ds: ds.repeat().take(9).cache(),
+    lambda ds: ds.filter(bool).distribute(0, 2),
+    lambda ds: ds.repeat().distribute(0, 2).filter(bool),
+    lambda ds: large(ds.shuffle(10**9)).with_options(SMALL),
+    lambda ds: large(ds.take(5)).shuffle(10**6).with_options(SMALL),
+]
+
+
+def warnings_of(build):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        ds = build(Dataset.range(40)).take(5)
+        assert len(list(ds) + list(ds)) == 10
+    return caught
+
+
+@pytest.mark.parametrize("message", WRONG)
+def test_a_mistake_warns_once_at_the_users_line(message):
+    (warning,) = warnings_of(WRONG[message])
+    assert warning.category is fl.PipelineWarning
+    assert message in str(warning.message)
+    assert (warning.filename, warning.lineno) == (__file__, WRONG[message].__code__.co_firstlineno)
+
+
+@pytest.mark.parametrize("build", RIGHT)
+def test_the_correct_forms_stay_silent(build):
+    assert warnings_of(build) == []
