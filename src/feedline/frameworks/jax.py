@@ -1,0 +1,95 @@
+"""Batches as JAX arrays, put on their devices ahead of the step."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec, Sharding
+
+from feedline.core.origin import Origin
+from feedline.core.ragged import Array, Ragged
+from feedline.core.structure import is_branch, leaves, mismatch, rebuild
+from feedline.frameworks.feed import Feed, Route
+from feedline.frameworks.leaves import as_numbers, map_parts
+
+if TYPE_CHECKING:
+    from feedline.dataset import Dataset
+
+_AHEAD = 2
+
+
+class JaxFeed(Feed):
+    """What `Dataset.to_jax` returns."""
+
+    def __init__(self, dataset: Dataset, origin: Origin, sharding: Any) -> None:
+        super().__init__(dataset, origin)
+        for place in leaves(sharding):
+            if place is not None and not isinstance(place, (Sharding, jax.Device)):
+                raise TypeError(
+                    f"sharding takes a jax.sharding.Sharding, a device, or a tuple or dict of those, not {place!r}. "
+                    "For a PartitionSpec, pass NamedSharding(mesh, spec)."
+                )
+        self._sharding = sharding
+
+    def _route(self) -> Route:
+        # These settings belong to a thread, so they are read here, on the consumer's.
+        device, wide = jax.config.jax_default_device, jax.config.jax_enable_x64
+
+        def send(batch: Any) -> Any:
+            with jax.default_device(device), jax.enable_x64(wide):
+                return _place(batch, self._sharding)
+
+        return Route(send, ahead=_AHEAD)
+
+
+def _place(node: Any, sharding: Any) -> Any:
+    """`sharding` follows the batch's structure as far as it goes, and then holds for all that is below."""
+    if is_branch(sharding):
+        if isinstance(node, dict) and isinstance(sharding, dict) and node.keys() == sharding.keys():
+            return {key: _place(child, sharding[key]) for key, child in node.items()}
+        if isinstance(node, tuple) and isinstance(sharding, tuple) and len(node) == len(sharding):
+            return rebuild(node, map(_place, node, sharding))
+        error = mismatch([node, sharding], "")
+        error.add_note("The second is the sharding given to to_jax, which must follow the batch's structure.")
+        raise error
+    if is_branch(node):
+        return rebuild(node, (_place(child, sharding) for child in (node.values() if isinstance(node, dict) else node)))
+    if isinstance(sharding, NamedSharding) and (isinstance(node, Ragged) or _is_scalar(node)):
+        # There is no batch axis to split. Each process has its own value, so only a lone one can replicate it.
+        if not sharding.is_fully_addressable:
+            return node
+        sharding = NamedSharding(sharding.mesh, PartitionSpec())
+    return map_parts(partial(_put, sharding), node)
+
+
+def _is_scalar(leaf: Any) -> bool:
+    return np.isscalar(leaf) or getattr(leaf, "shape", None) == ()
+
+
+def _put(sharding: Any, part: Any) -> Any:
+    array = as_numbers(part)
+    if array is None:
+        return part
+    _refuse_overflow(array)
+    try:
+        if isinstance(sharding, Sharding) and not sharding.is_fully_addressable:
+            return jax.make_array_from_process_local_data(sharding, array)
+        return jax.device_put(array, sharding)
+    except ValueError as error:
+        error.add_note("If the last batch is too short to divide among the devices, batch with drop_remainder=True.")
+        raise
+
+
+def _refuse_overflow(array: Array) -> None:
+    """JAX cuts 64-bit integers to 32 bits without a word."""
+    narrow = jax.dtypes.canonicalize_dtype(array.dtype)
+    if array.dtype.kind in "iu" and narrow != array.dtype and array.size:
+        limits = np.iinfo(narrow)
+        if array.min() < limits.min or array.max() > limits.max:
+            raise OverflowError(
+                f"Values from {array.min()} to {array.max()} do not fit JAX's {narrow}. "
+                "Set jax_enable_x64, or drop or narrow them in a map."
+            )

@@ -1,0 +1,97 @@
+"""A dataset as a `tf.data.Dataset`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import tensorflow as tf
+
+from feedline.core.origin import Origin
+from feedline.core.ragged import Ragged
+from feedline.core.spec import OBJECT, ArraySpec, as_array, as_dtype
+from feedline.core.stage import INFINITE, UNKNOWN
+from feedline.core.structure import Json, leaves, located, map_across, map_leaves
+from feedline.frameworks.feed import Feed
+from feedline.frameworks.signature import certain_spec
+
+if TYPE_CHECKING:
+    from feedline.dataset import Dataset
+
+
+def to_tensorflow(dataset: Dataset, origin: Origin, output_signature: Any, state: Json) -> Any:
+    feed = Feed(dataset, origin)
+    if state is not None:
+        feed.load_state_dict(state)
+    converted = tf_dataset(dataset, feed.__iter__, output_signature)
+    length = dataset.cardinality()
+    # The rest of a pass is shorter than the passes after it.
+    if length == INFINITE or (length != UNKNOWN and (state is None or state["ended"])):
+        converted = converted.apply(tf.data.experimental.assert_cardinality(length))
+    converted.state_dict, converted.report = feed.state_dict, feed.report
+    return converted
+
+
+def tf_dataset(dataset: Dataset, next_pass: Callable[[], Iterable[Any]], signature: Any = None) -> Any:
+    """`next_pass` gives elements of `dataset`. TensorFlow calls it for each iterator that is read from."""
+    signature = _tf_signature(dataset, certain_spec(dataset) if signature is None else signature)
+
+    def elements() -> Iterable[Any]:
+        for element in next_pass():
+            yield map_across(_fitted, [signature, element])
+
+    options = tf.data.Options()
+    options.experimental_optimization.inject_prefetch = False  # A state would count what it holds as delivered.
+    return tf.data.Dataset.from_generator(elements, output_signature=signature).with_options(options)
+
+
+def _tf_signature(dataset: Dataset, signature: Any) -> Any:
+    def convert(pair: Sequence[Any], path: str) -> Any:
+        spec, example = pair
+        if isinstance(spec, tf.TypeSpec):
+            return spec
+        if not isinstance(spec, ArraySpec):
+            raise TypeError(
+                f"output_signature holds tf.TensorSpec or fl.ArraySpec values, in tuples or dicts: {spec!r}"
+            )
+        dtype = tf.string if spec.dtype == OBJECT else tf.as_dtype(spec.dtype.newbyteorder("="))
+        if isinstance(example, Ragged):
+            return tf.RaggedTensorSpec(spec.shape, dtype, ragged_rank=len(_taken_apart(example)[1]))
+        return tf.TensorSpec(spec.shape, dtype)
+
+    # Only an element shows whether a ragged leaf is one row or a batch, and how many of its axes vary.
+    ragged = any(isinstance(spec, ArraySpec) and spec.ragged for spec in leaves(signature))
+    return map_across(convert, [signature, dataset.peek() if ragged else map_leaves(lambda _: None, signature)])
+
+
+def _taken_apart(leaf: Any) -> tuple[Any, list[Any]]:
+    splits = []
+    while isinstance(leaf, Ragged):
+        splits.append(leaf.row_splits)
+        leaf = leaf.values
+    return as_array(leaf), splits
+
+
+def _fitted(pair: Sequence[Any], path: str) -> Any:
+    spec, leaf = pair
+    values, splits = _taken_apart(leaf)
+    dtype = as_dtype(spec.dtype)
+    if values.dtype != dtype:
+        values = _cast(values, dtype, path)
+    if not splits:
+        return values
+    ragged = tf.RaggedTensor.from_nested_row_splits(tf.constant(values, spec.dtype), splits, validate=False)
+    return ragged.to_sparse() if isinstance(spec, tf.SparseTensorSpec) else ragged
+
+
+def _cast(values: Any, dtype: np.dtype[Any], path: str) -> Any:
+    """TensorFlow would cast anything, and turn 0.5 into 0 without a word."""
+    if OBJECT not in (values.dtype, dtype) or not values.size:
+        cast = values.astype(dtype)
+        if dtype.kind not in "biu" or np.array_equal(cast, values):
+            return cast
+    raise TypeError(
+        f"Values of {values.dtype}{located(path)} do not fit the signature's {dtype}. "
+        "Give every element the same dtypes, or pass output_signature."
+    )

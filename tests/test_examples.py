@@ -1,0 +1,32 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.interop
+
+
+def results(name, folder, **variables):
+    """The `name: value` lines that an example prints."""
+    script = Path(__file__).parents[1] / "examples" / name
+    run = subprocess.run(
+        [sys.executable, script], cwd=folder, env={**os.environ, **variables}, capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stderr
+    return dict(line.split(": ", 1) for line in run.stdout.splitlines() if ": " in line)
+
+
+def test_keras_learns_digits_from_pngs_in_gzip_tfrecords(tmp_path):
+    assert float(results("keras_images.py", tmp_path, KERAS_BACKEND="jax")["accuracy"]) > 0.93
+
+
+def test_two_torch_ranks_resume_to_the_same_weights(tmp_path):
+    found = results("torch_resume.py", tmp_path)
+    assert (found["killed at step"], found["resuming from step"], found["same weights"]) == ("110", "100", "True")
+    assert float(found["accuracy"]) > 0.93
+
+
+def test_jax_learns_packed_text(tmp_path):
+    assert float(results("jax_packed_text.py", tmp_path)["accuracy"]) > 0.4
