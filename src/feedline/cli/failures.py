@@ -1,0 +1,77 @@
+"""Turns a user's mistake or bad data into one line and an exit status."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import typer
+
+from feedline.cli.terminal import printable
+from feedline.tools.errors import UsageError
+
+BAD_DATA, BAD_USAGE = 1, 2
+CLOSED_PIPE = 128 + signal.SIGPIPE
+
+_MISUSE = UsageError, FileNotFoundError, IsADirectoryError, NotADirectoryError, FileExistsError, PermissionError
+_NAME = r"""(['"])(.*?)\1"""
+_OPTIONS = "delimiter|encoding|columns|column_names|skip_rows|decimal|thousands|na_values|fill|quotechar|header|strip"
+# The library's messages name Python arguments. These say the same of the command's options, applied in order.
+_REWORDINGS: list[tuple[str, Any]] = [
+    (rf"dtypes=\{{{_NAME}: (\w+)\}}", r"--dtype \1\2=\3\1"),
+    (rf"fill=\{{{_NAME}: \.\.\.\}}", r"--fill \1\2=VALUE\1"),
+    (r"\bdtypes=", "--dtype"),
+    (r"\bquotechar=None", "--quotechar ''"),
+    (
+        r"\b(header|total_row|strip|pad_rows)=(True|False)",
+        lambda found: ("--" if found[2] == "True" else "--no-") + found[1].replace("_", "-"),
+    ),
+    (
+        rf"(?<![\w/'\"-])({_OPTIONS}|total_row|pad_rows)=(?=(['\d]?))",
+        lambda found: "--" + found[1].replace("_", "-") + (" " if found[2] else ""),
+    ),
+    (r"Read it with TextLineDataset or CsvDataset\.", "`feedline convert` reads it, with --from csv or --from jsonl."),
+]
+
+
+def in_command_terms(message: str) -> str:
+    for pattern, replacement in _REWORDINGS:
+        message = re.sub(pattern, replacement, message)
+    return message
+
+
+def complain(message: str, kind: str = "error") -> None:
+    print(f"feedline: {kind}: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+
+
+def _describe(error: Exception) -> str:
+    plain = isinstance(error, OSError) and error.strerror and error.filename
+    text = f"{error.filename}: {error.strerror}" if plain else str(error)  # type: ignore[attr-defined]
+    return in_command_terms(" ".join([text, *getattr(error, "__notes__", [])]))
+
+
+def explaining(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def explained(**arguments: Any) -> None:
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: complain(str(message), "warning")
+                try:
+                    command(**arguments)
+                finally:
+                    sys.stdout.flush()
+        except BrokenPipeError:
+            # Python flushes again at exit, and would complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise typer.Exit(CLOSED_PIPE) from None
+        except (OSError, ValueError, TypeError, ImportError) as error:
+            complain(_describe(error))
+            raise typer.Exit(BAD_USAGE if isinstance(error, (*_MISUSE, ImportError)) else BAD_DATA) from None
+
+    return explained

@@ -1,0 +1,57 @@
+"""`feedline size`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Option
+
+from feedline.cli.options import AsJson, Files, parse_bytes, with_source_options
+from feedline.cli.terminal import counted, in_bytes, progress, say, say_json, say_table
+from feedline.tools.sizing import SAMPLE_BYTES, Sizing, measure
+from feedline.tools.sources import SourceOptions, open_source
+
+
+@with_source_options
+def size(
+    files: Files,
+    options: SourceOptions,
+    sample: Annotated[
+        int | None, Option(parser=parse_bytes, metavar="SIZE", help="Convert at most this much: by default 64MiB.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure how large data would be as TFRecord, and whether GZIP is worth it. It takes what convert takes."""
+    with progress("Measuring") as advance:
+        sizing = measure(open_source(files, options), sample or SAMPLE_BYTES, advance)
+    if as_json:
+        say_json({**asdict(sizing), "forms": {form.name: asdict(form) for form in sizing.forms}})
+    elif sizing.records:
+        _show(sizing)
+    else:
+        say(sizing.recommendation)
+
+
+def _show(sizing: Sizing) -> None:
+    whole = sizing.sampled_records == sizing.records
+    basis = "all measured" if whole else f"estimated from {sizing.sampled_records:,} of them"
+    say(f"{counted(sizing.records, 'record')}, {basis}.", "")
+    original, plain = sizing.forms[:2]
+    say_table(
+        ["Form", ">Size", ">Of original", ">Records/s", ">MB/s"],
+        (
+            [
+                f"original ({sizing.kind})" if form is original else f"TFRecord, {form.name}",
+                in_bytes(form.bytes),
+                f"{form.bytes / original.bytes:.0%}",
+                f"{form.records_per_second:,.0f}",
+                f"{form.records_per_second * form.bytes / sizing.records / 1e6:,.0f}",
+            ]
+            for form in sizing.forms
+        ),
+    )
+    say("Speeds are of reading on one core, without waiting for storage and without parsing Examples.", "")
+    say_table(
+        ["Plain TFRecord", ">Size", ">Share"],
+        ([name, in_bytes(count), f"{count / plain.bytes:.1%}"] for name, count in sizing.parts.items()),
+    )
+    say("", sizing.recommendation, *(f"Note: {note}" for note in sizing.notes))

@@ -1,0 +1,1 @@
+"""What the `feedline` command does: inspecting, verifying, converting and sizing files."""

@@ -1,0 +1,56 @@
+"""Converting between TFRecord and the files that people have."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from feedline.formats import files
+from feedline.tools import export
+from feedline.tools.errors import UsageError
+from feedline.tools.output import Output
+from feedline.tools.records import Advance, unwatched
+from feedline.tools.sources import Source, kind_by_name
+
+_EXPORTS = {"jsonl": export.write_json_lines, "parquet": export.write_parquet}
+
+
+@dataclass(frozen=True)
+class Conversion:
+    files: list[str]
+    records: int
+    bytes: int
+    source_bytes: int
+    notes: list[str]  # How values were changed to fit an Example.
+
+
+def convert(source: Source, output: Output, to: str | None = None, advance: Advance = unwatched) -> Conversion:
+    """Writes "tfrecord", "jsonl" or "parquet". Without `to`, the output's name decides.
+
+    >>> from feedline.tools.sources import open_source
+    >>> np.savez("data.npz", x=np.arange(5))
+    >>> convert(open_source(["data.npz"]), Output("data", shards=2)).files
+    ['data-00000-of-00002', 'data-00001-of-00002']
+    """
+    to = to or kind_by_name(output.path)
+    if to != "tfrecord" and (to not in _EXPORTS or source.kind != "tfrecord"):
+        raise UsageError(
+            f"Cannot convert {source.kind} to {to}, as {output.path!r} asks. "
+            "Anything converts to TFRecord, and TFRecord also to JSON Lines and Parquet."
+        )
+    output.check_free(source.paths)
+    if to == "tfrecord":
+        paths, records = output.write_records(_encoded(source, advance))
+    else:
+        export.check_exportable(output)
+        paths, records = [output.path], _EXPORTS[to](source.paths, output, advance)
+    written = sum(stat.size for stat in files.stat_all(paths))
+    return Conversion(paths, records, written, sum(source.sizes), source.encoder.notes())
+
+
+def _encoded(source: Source, advance: Advance) -> Iterator[list[bytes]]:
+    source.prepare(advance)
+    for piece in source.pieces(source.paths):
+        yield source.encode(piece.load())
+        advance(piece.rows)
+    source.encoder.check_raw_was_used()
