@@ -7,6 +7,13 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
+option(FEEDLINE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+if(FEEDLINE_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  add_compile_options(${sanitizers} -g1 -D_GLIBCXX_ASSERTIONS)
+  add_link_options(${sanitizers})
+endif()
+
 file(GLOB kernels CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(_native NOMINSIZE ${kernels})
 target_compile_options(_native PRIVATE -Wall -Wextra)
