@@ -1,12 +1,13 @@
 """`feedline convert`."""
 
+import re
 from dataclasses import asdict
 from enum import StrEnum
 from typing import Annotated
 
 from typer import Argument, Option
 
-from feedline.cli.options import AsJson, CompressionOption, Files, Overwrite, parse_bytes, with_source_options
+from feedline.cli.options import AsJson, CompressionOption, Overwrite, parse_bytes, with_source_options
 from feedline.cli.terminal import counted, in_bytes, progress, say, say_json
 from feedline.formats.files import MAX_SHARDS
 from feedline.tools import conversion
@@ -23,8 +24,10 @@ class Target(StrEnum):
 
 @with_source_options
 def convert(
-    files: Files,
-    out: Annotated[str, Argument(help="The file to write, or the start of the shards' names.", show_default=False)],
+    paths: Annotated[
+        list[str],
+        Argument(metavar="INPUT... OUTPUT", help="What to read, then a file to write or name@N.", show_default=False),
+    ],
     options: SourceOptions,
     to: Annotated[Target | None, Option(help="The kind of output, if its name does not tell.")] = None,
     shards: Annotated[int | None, Option(min=1, max=MAX_SHARDS, help="Write this many shards.")] = None,
@@ -38,10 +41,18 @@ def convert(
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
-    """Convert images, CSV, JSON Lines, Parquet, .npz or tar to TFRecord, or TFRecord to those it can.
+    """Convert to and from TFRecord.
 
-    TFRecord converts to TFRecord, JSON Lines and Parquet. An image folder holds a folder for each class.
+    Images, CSV, JSON Lines, Parquet, .npz and tar convert to TFRecord. An image folder holds a folder for each class.
+    TFRecord converts to TFRecord, JSON Lines and Parquet.
     """
+    *files, out = paths
+    if not files:
+        raise UsageError(f"Name the output too, as in `feedline convert {out} train.tfrecord`.")
+    if spec := re.fullmatch(r"(.+)@(\d+)", out):
+        if shards or shard_size or not 1 <= int(spec[2]) <= MAX_SHARDS:
+            raise UsageError(f"{out!r} must ask for 1 to {MAX_SHARDS:,} shards, without --shards or --shard-size.")
+        out, shards = spec[1], int(spec[2])
     if seed is not None and not shuffle:
         raise UsageError("--seed has no effect without --shuffle.")
     output = Output(out, compression, shards, shard_size, (seed or 0) if shuffle else None, overwrite)
@@ -51,7 +62,5 @@ def convert(
         say_json(asdict(done))
         return
     name = f"{output.path}@{len(done.files)}" if output.is_sharded else output.path
-    say(
-        f"Wrote {counted(done.records, 'record')} to {name}: {in_bytes(done.bytes)}, from {in_bytes(done.source_bytes)}.",
-        *(f"Note: {note}" for note in done.notes),
-    )
+    sizes = f"{in_bytes(done.bytes)}, from {in_bytes(done.source_bytes)}"
+    say(f"Wrote {counted(done.records, 'record')} to {name}: {sizes}.", *(f"Note: {note}" for note in done.notes))

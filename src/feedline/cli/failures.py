@@ -14,12 +14,16 @@ from typing import Any
 import typer
 
 from feedline.cli.terminal import printable
-from feedline.tools.errors import UsageError
+from feedline.tools.errors import ScriptError, UsageError
 
 BAD_DATA, BAD_USAGE = 1, 2
 CLOSED_PIPE = 128 + signal.SIGPIPE
 
 _MISUSE = UsageError, FileNotFoundError, IsADirectoryError, NotADirectoryError, FileExistsError, PermissionError
+# The library raises ValueError for these mistakes in the arguments, as it does for bad data.
+_MISTAKEN_OPTION = re.compile(
+    r", which --[a-z]+ names\. |^--fill gives |^Protocol not known|HTTP is for reading|shards, in rising order"
+)
 _NAME = r"""(['"])(.*?)\1"""
 _OPTIONS = "delimiter|encoding|columns|column_names|skip_rows|decimal|thousands|na_values|fill|quotechar|header|strip"
 # The library's messages name Python arguments. These say the same of the command's options, applied in order.
@@ -51,6 +55,8 @@ def complain(message: str, kind: str = "error") -> None:
 
 
 def _describe(error: Exception) -> str:
+    if isinstance(error, ScriptError):
+        return str(error)
     plain = isinstance(error, OSError) and error.strerror and error.filename
     text = f"{error.filename}: {error.strerror}" if plain else str(error)  # type: ignore[attr-defined]
     return in_command_terms(" ".join([text, *getattr(error, "__notes__", [])]))
@@ -71,7 +77,8 @@ def explaining(command: Callable[..., None]) -> Callable[..., None]:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             raise typer.Exit(CLOSED_PIPE) from None
         except (OSError, ValueError, TypeError, ImportError) as error:
-            complain(_describe(error))
-            raise typer.Exit(BAD_USAGE if isinstance(error, (*_MISUSE, ImportError)) else BAD_DATA) from None
+            complain(message := _describe(error))
+            misused = isinstance(error, (*_MISUSE, ImportError)) or _MISTAKEN_OPTION.search(message)
+            raise typer.Exit(BAD_USAGE if misused else BAD_DATA) from None
 
     return explained

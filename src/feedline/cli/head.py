@@ -11,6 +11,7 @@ from feedline.cli.terminal import counted, in_bytes, say, say_json, say_table
 from feedline.core.ragged import Array
 from feedline.formats.files import expand
 from feedline.formats.schema import ListedFeature, list_record
+from feedline.tools.errors import UsageError
 from feedline.tools.export import as_json as record_as_json
 from feedline.tools.output import Output
 from feedline.tools.records import read_some
@@ -31,6 +32,8 @@ def head(
     as_json: Annotated[bool, Option("--json", help="Print each record in full, as a line of JSON.")] = False,
 ) -> None:
     """Show the first records."""
+    if images is not None and not images.lower().endswith(".png"):
+        raise UsageError(f"--images takes the name of a PNG file to write, such as sheet.png, not {images!r}.")
     paths = expand(files)
     shown = read_some(paths, skip, (16 if images else 5) if records is None else records)
     if images is not None:

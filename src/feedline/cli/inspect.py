@@ -23,7 +23,7 @@ def inspect(
     everything: Annotated[bool, Option("--all", help="Describe the features from every record.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Describe TFRecord files and their features, and print a spec that parses them."""
+    """Describe records, and print a spec that parses them."""
     try:
         with progress("Inspecting") as advance:
             found = inspection.inspect(files, None if everything else sample, advance)

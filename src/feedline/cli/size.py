@@ -20,7 +20,7 @@ def size(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Measure how large data would be as TFRecord, and whether GZIP is worth it. It takes what convert takes."""
+    """Measure the size as TFRecord, with and without GZIP. It takes the inputs that convert takes."""
     with progress("Measuring") as advance:
         sizing = measure(open_source(files, options), sample or SAMPLE_BYTES, advance)
     if as_json:

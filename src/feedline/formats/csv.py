@@ -54,6 +54,7 @@ class CsvFormat(FileFormat):
             )
         if (self.skip_rows or 0) < 0:
             raise ValueError(f"skip_rows= must not be negative, but is {self.skip_rows}.")
+        "".encode(self.encoding)  # Refuses a codec that is not for text, such as "hex".
         markers = [self.na_values] if isinstance(self.na_values, str) else self.na_values or ()
         vars(self).update(
             column_names=as_names(self.column_names, "column_names"),

@@ -28,6 +28,8 @@ _NETWORK_ERRORS = {
     "IncompleteReadError",
 }  # fmt: skip
 _CERTIFICATE_ERRORS = {"ClientSSLError", "SSLError"}
+_CREDENTIAL_ERRORS = {"NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "GoogleAuthError"}
+_STORE_ERRORS = {"BotoCoreError", "HttpError"}
 
 
 def is_http(path: str) -> bool:
@@ -67,15 +69,20 @@ def retrying(url: str, request: Callable[[], _Result]) -> _Result:
         try:
             return request()
         except Exception as error:
-            if not _may_pass(error):
+            kinds = {kind.__name__ for kind in type(error).__mro__}
+            if not _may_pass(error, kinds):
+                if kinds & _CREDENTIAL_ERRORS:
+                    advice = "Set the store's credentials, or anon=True in fsspec's configuration if it is public."
+                    raise PermissionError(f"{url}: {str(error).rstrip('.')}. {advice}") from error
+                if kinds & _STORE_ERRORS:
+                    raise OSError(f"{url}: {error}") from error
                 raise
             if (delay := next(delays, None)) is None:
                 raise ConnectionError(f"Gave up on {url} after {len(RETRY_DELAYS) + 1} attempts: {error}") from error
         time.sleep(delay)
 
 
-def _may_pass(error: Exception) -> bool:
-    kinds = {kind.__name__ for kind in type(error).__mro__}
+def _may_pass(error: Exception, kinds: set[str]) -> bool:
     if kinds & _CERTIFICATE_ERRORS:
         return False
     return bool(kinds & _NETWORK_ERRORS) or getattr(error, "errno", None) == errno.EBUSY

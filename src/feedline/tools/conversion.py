@@ -52,5 +52,7 @@ def _encoded(source: Source, advance: Advance) -> Iterator[list[bytes]]:
     source.prepare(advance)
     for piece in source.pieces(source.paths):
         yield source.encode(piece.load())
+        if source.has_fixed_columns:
+            source.encoder.check_raw_was_used()
         advance(piece.rows)
     source.encoder.check_raw_was_used()

@@ -52,12 +52,12 @@ def _json_feature(feature: ListedFeature, seen: FeatureSurvey) -> Any:
 
 
 def write_json_lines(paths: Sequence[str], output: Output, advance: Advance) -> int:
-    from isal import igzip
+    import gzip
 
     survey = surveyed(paths, advance)
     with (
         files.publishing(output.path) as file,
-        igzip.IGzipFile("", "wb", fileobj=file, mtime=0) if output.compression else nullcontext(file) as sink,
+        gzip.GzipFile("", "wb", 6, file, mtime=0) if output.compression else nullcontext(file) as sink,
     ):
         for batch in read_batches(paths, advance):
             lines = (json.dumps(as_json(record, survey), ensure_ascii=False) + "\n" for record in batch)

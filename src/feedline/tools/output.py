@@ -26,12 +26,12 @@ _SHARD_END = re.compile(r"-\d{5,}-of-\d{5,}")
 @dataclass
 class _Tally:
     records: int = 0
-    bytes: int = 0
+    size: int = 0
 
     def counting(self, batches: Batches) -> Iterator[list[bytes]]:
         for batch in batches:
             self.records += len(batch)
-            self.bytes += framed_bytes(batch)
+            self.size += framed_bytes(batch)
             yield batch
 
 
@@ -102,8 +102,7 @@ class Output:
             # Earlier shards go first: beside or among the new ones, they would pass for part of the same set.
             for path in earlier if self.is_sharded and self.overwrite else []:
                 _remove(path)
-            for draft in drafts:
-                draft.publish()
+            _publish_together(drafts)
         return paths, tally.records
 
     def _arranged(self, batches: Batches) -> Iterator[list[bytes]]:
@@ -119,7 +118,7 @@ class Output:
 
     def _names(self, tally: _Tally) -> list[str]:
         if self.shard_bytes:
-            return files.shard_names(self.path, max(1, min(tally.records, -(-tally.bytes // self.shard_bytes))))
+            return files.shard_names(self.path, max(1, min(tally.records, -(-tally.size // self.shard_bytes))))
         return files.shard_names(self.path, self.shards) if self.shards else [self.path]
 
     def _parts(self, batches: Batches, tally: _Tally, shards: int) -> Iterator[tuple[int, list[bytes]]]:
@@ -131,10 +130,19 @@ class Output:
                 continue
             weights = np.array([len(record) + framing.OVERHEAD if self.shard_bytes else 1 for record in batch])
             starts = done + np.cumsum(weights) - weights
-            numbers = starts * shards // (tally.bytes if self.shard_bytes else tally.records)
+            numbers = starts * shards // (tally.size if self.shard_bytes else tally.records)
             cuts = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(batch)]
             yield from ((int(numbers[start]), batch[start:stop]) for start, stop in pairwise(cuts))
             done += int(weights.sum())
+
+
+def _publish_together(drafts: list[files.Draft]) -> None:
+    """If one fails or is interrupted, as an upload can be, those before it are withdrawn."""
+    with ExitStack() as published:
+        for draft in drafts:
+            draft.publish()
+            published.callback(_remove, draft.path)
+        published.pop_all()
 
 
 def _remove(path: str) -> None:

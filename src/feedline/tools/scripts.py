@@ -14,7 +14,7 @@ import cloudpickle
 
 from feedline.dataset import Dataset
 from feedline.formats.files import read_file
-from feedline.tools.errors import UsageError
+from feedline.tools.errors import ScriptError, UsageError
 
 # Not "__main__", so that a script's own training does not start.
 _MODULE_NAME = "__feedline_script__"
@@ -36,7 +36,10 @@ def dataset_from_script(path: str, name: str) -> Iterator[Dataset]:
     outer = sys.argv, sys.path
     sys.argv, sys.path = [path], [os.path.dirname(os.path.abspath(path)), *sys.path]
     try:
-        exec(compile(source, path, "exec"), vars(module))
+        try:
+            exec(compile(source, path, "exec"), vars(module))
+        except SystemExit:
+            raise UsageError(f"{path} exits when it is run. Put that under `if __name__ == '__main__'`.") from None
         yield _dataset_in(module, name)
     except UsageError:
         raise
@@ -44,7 +47,7 @@ def dataset_from_script(path: str, name: str) -> Iterator[Dataset]:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
         where = f"{path}, line {lines[-1]}" if lines else path
         notes = " ".join(f"({note})" for note in getattr(error, "__notes__", []))
-        raise ValueError(f"{where}: {type(error).__name__}: {error} {notes}".rstrip()) from error
+        raise ScriptError(f"{where}: {type(error).__name__}: {error} {notes}".rstrip()) from error
     finally:
         sys.argv, sys.path = outer
         cloudpickle.unregister_pickle_by_value(module)

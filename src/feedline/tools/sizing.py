@@ -62,6 +62,8 @@ def measure(source: Source, sample_bytes: int = SAMPLE_BYTES, advance: Advance =
     'GZIP'
     """
     original = sum(source.sizes)
+    if original <= sample_bytes:
+        source.prepare(unwatched)
     step = max(1, min(original // _SCAN_BYTES, len(source.paths) // _FEWEST_FILES)) if source.reads_to_scan else 1
     sample = _draw(source, source.paths[::step], sample_bytes, advance)
     records = [record for _, batch in sample.batches for record in batch]
@@ -80,7 +82,8 @@ def measure(source: Source, sample_bytes: int = SAMPLE_BYTES, advance: Advance =
         source.encoder.check_raw_was_used()
     total = round(sample.rows * unread)
     parts = _parts(records, forms[1].bytes, total)
-    return Sizing(source.kind, total, len(records), forms, parts, *_advice(forms, parts), source.encoder.notes())
+    advice = _advice(source.kind, forms, parts)
+    return Sizing(source.kind, total, len(records), forms, parts, *advice, source.encoder.notes())
 
 
 def _draw(source: Source, paths: list[str], budget: int, advance: Advance) -> _Sample:
@@ -125,7 +128,7 @@ def _parts(records: list[bytes], plain: int, count: int) -> dict[str, int]:
     return {"payload": payload, "keys": keys, "protobuf": plain - frames - payload - keys, "framing": frames}
 
 
-def _advice(forms: list[Form], parts: dict[str, int]) -> tuple[str, str]:
+def _advice(kind: str, forms: list[Form], parts: dict[str, int]) -> tuple[str, str]:
     original, plain, gzip = forms[:3]
     if not plain.bytes:
         return "none", "There are no records."
@@ -142,7 +145,11 @@ def _advice(forms: list[Form], parts: dict[str, int]) -> tuple[str, str]:
     else:
         gain = f"saves only {saving:.0%}" if saving >= 0.005 else "saves nothing"
         text = f"Do not compress: GZIP {gain}, takes more CPU to read, and rules out reading by index."
-    text += f" The result is {(gzip if worthwhile else plain).bytes / original.bytes:.2f} times the original's size."
+    ratio = (gzip if worthwhile else plain).bytes / original.bytes
+    if kind == "tfrecord" and worthwhile and ratio > 1 - _WORTHWHILE_SAVING:
+        text += " These files are compressed already, so leave them as they are."
+    else:
+        text += f" The result is {ratio:.2f} times the original's size."
     if parts["keys"] > parts["payload"]:
         text += " Names take more room than values: shorter names, or one list for many columns, would shrink it."
     return "GZIP" if worthwhile else "none", text

@@ -44,6 +44,7 @@ class Source(ABC):
     kind: ClassVar[str]
     reader_options: ClassVar[frozenset[str]] = frozenset()
     reads_to_scan: ClassVar[bool] = True  # Whether listing the pieces reads their content.
+    has_fixed_columns: ClassVar[bool] = True  # Whether the first piece shows every column of numbers.
 
     def __init__(self, paths: list[str], options: SourceOptions) -> None:
         self.paths = paths

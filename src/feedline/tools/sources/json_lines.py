@@ -37,6 +37,7 @@ class _Row(NamedTuple):
 class JsonLines(Source):
     kind = "jsonl"
     reader_options = frozenset({"columns", "dtypes", "encoding"})
+    has_fixed_columns = False
 
     def __init__(self, paths: list[str], options: SourceOptions) -> None:
         super().__init__(paths, options)
@@ -45,6 +46,7 @@ class JsonLines(Source):
             raise UsageError("For JSON Lines, --dtype takes KEY=str or KEY=float.")
         try:
             self._encoding = codecs.lookup(self.reader.get("encoding", "utf-8")).name
+            "".encode(self._encoding)  # Refuses a codec that is not for text.
         except LookupError as error:
             raise UsageError(str(error)) from None
         self._as_text = {key for key, dtype in dtypes.items() if dtype == "str"}

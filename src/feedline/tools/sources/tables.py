@@ -34,7 +34,8 @@ class Csv(Source):
             raise UsageError(str(error)) from None
         self._format = given.resolved(*paths)
         if schema := self._format.schema:
-            filled = {column.name: _GAP for column in schema.columns} | dict(given.fill or {})
+            # The types that the columns would have if no value were missing.
+            filled = {column.name: 0 for column in schema.columns if not column.declared} | dict(given.fill or {})
             gapless = replace(given, fill=filled).resolved(*paths).schema
             assert gapless
             columns = tuple(map(self._with_gaps, schema.columns, gapless.columns))
@@ -45,8 +46,8 @@ class Csv(Source):
             return usual
         if gapless.dtype == "bool":
             self.encoder.note(f"{usual.name!r} is boolean and is stored as 0 and 1.")
-            return gapless._replace(dtype="int64", declared=True)
-        return gapless if gapless.dtype == "int64" else usual
+            return gapless._replace(dtype="int64", declared=True, fill=_GAP)
+        return gapless._replace(fill=_GAP) if gapless.dtype == "int64" else usual
 
     def pieces(self, paths: Sequence[str]) -> Iterator[Piece]:
         for path in paths:
@@ -56,7 +57,10 @@ class Csv(Source):
     def encode(self, content: Columns) -> list[bytes]:
         columns = {}
         for name, values in content.tree.items():
-            present = values != (None if values.dtype == object else np.int64(_GAP))
+            if values.dtype.kind == "f" and name not in self.reader.get("fill", ()):
+                present = ~np.isnan(values)
+            else:
+                present = values != (None if values.dtype == object else np.int64(_GAP))
             columns[name] = Column(values[present], present)
         return self.encoder.encode(columns, len(content))
 
