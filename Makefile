@@ -4,9 +4,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --no-compile
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8
+CONCURRENT := tests/runtime tests/stages/test_cache.py tests/stages/test_files.py tests/faults/test_processes.py \
+	tests/conformance --deselect tests/runtime/test_policy.py -k "not conformance or closing_early or error_keeps"
 NATIVE := $(shell find native -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test test-interop lint format bench clean
+.PHONY: demo test test-interop test-sanitized stress lint format bench clean
 
 demo: $(VENV)/.built
 	$(BIN)/python examples/demo.py
@@ -17,16 +19,23 @@ test: $(VENV)/.built $(VENV)/.group-test
 test-interop: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-interop
 	$(PYTEST) -m interop
 
+test-sanitized: $(VENV)/.built $(VENV)/.group-test
+	fuzz/sanitized-tests $(BIN)/python
+
+stress: $(VENV)/.built $(VENV)/.group-test
+	for round in $$(seq 50); do $(PYTEST) --switch-interval 1e-6 $(CONCURRENT) -m "not interop" || exit; done
+	$(BIN)/python -m tests.soak
+
 lint: $(VENV)/.built $(VENV)/.group-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check --quiet .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE) fuzz/*.cpp fuzz/*.h
 
 format: $(VENV)/.group-lint
 	$(BIN)/ruff format .
-	$(BIN)/clang-format -i $(NATIVE)
+	$(BIN)/clang-format -i $(NATIVE) fuzz/*.cpp fuzz/*.h
 
 bench: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -44,7 +44,12 @@ class WorkerError(RuntimeError):
 
 
 class NoRandomAccessError(TypeError):
-    """An element was asked for by index from a dataset that can only be read in order."""
+    """An element was asked for by index from a dataset that can only be read in order.
+
+    >>> fl.Dataset.range(9).filter(bool)[0]
+    Traceback (most recent call last):
+    feedline.core.errors.NoRandomAccessError: ...
+    """
 
 
 class PipelineWarning(UserWarning):
