@@ -11,6 +11,7 @@ import numpy as np
 import feedline as fl
 from feedline import Dataset
 
+COUNT = 13
 SPEC = {"x": fl.io.FixedLenFeature([], "int64"), "t": fl.io.VarLenFeature("int64")}
 
 
@@ -179,3 +180,13 @@ SOURCES = {
     "ParquetDataset": lambda n, k: fl.ParquetDataset(_files(k, n, _parquet)),
     "TarDataset": lambda n, k: fl.TarDataset(_files(k, n, _tar)),
 }
+
+
+def numbers(count, kind):
+    if kind == "stream":
+        return Dataset.from_generator(lambda: np.arange(count))
+    return Dataset.from_tensor_slices(np.arange(count))
+
+
+def build(name, knobs, count=COUNT, kind="table"):
+    return SOURCES[name](count, knobs) if name in SOURCES else STAGES[name](numbers(count, kind), knobs)

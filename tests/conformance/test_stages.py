@@ -11,22 +11,11 @@ import feedline as fl
 from feedline.core import pace
 from feedline.core.structure import leaves
 from feedline.testing import assert_resumes, assert_same
-from tests.conformance.cases import SOURCES, STAGES, Knobs
+from tests.conformance.cases import COUNT, SOURCES, STAGES, Knobs, build, numbers
 from tests.support import nothing_left_behind, unrewritten, until_error
 
-COUNT = 13
 every_case = pytest.mark.parametrize("name", [*STAGES, *SOURCES])
 every_stage = pytest.mark.parametrize("name", STAGES)
-
-
-def numbers(count, kind):
-    if kind == "stream":
-        return fl.Dataset.from_generator(lambda: np.arange(count))
-    return fl.Dataset.from_tensor_slices(np.arange(count))
-
-
-def build(name, knobs, count=COUNT, kind="table"):
-    return SOURCES[name](count, knobs) if name in SOURCES else STAGES[name](numbers(count, kind), knobs)
 
 
 def limit_chunks(monkeypatch, size):
