@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,14 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--switch-interval", type=float, help="seconds between thread switches, to shake out races")
+
+
+def pytest_configure(config):
+    sys.setswitchinterval(config.getoption("--switch-interval") or sys.getswitchinterval())
 
 
 @pytest.fixture(autouse=True)

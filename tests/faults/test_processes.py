@@ -98,7 +98,8 @@ def test_ctrl_c_closes_the_iterator_and_keeps_its_state(tmp_path):
             seen.extend(elements)
         except KeyboardInterrupt:
             elements.close()
-        print(threading.active_count(), psutil.Process().children(), next(ds.iterate(state=elements.state_dict())) - len(seen))
+        left = threading.active_count(), psutil.Process().children()
+        print(*left, next(ds.iterate(state=elements.state_dict())) - len(seen))
     """
     parent = start_script(tmp_path, script, start_new_session=True)
     assert parent.stdout.readline() == "running\n"

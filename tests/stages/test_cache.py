@@ -187,7 +187,8 @@ def test_damage_is_recomputed_with_a_warning(tmp_path, small_segments, harm, shu
     with pytest.warns(RuntimeWarning, match="again"):
         assert sorted(ds) == list(range(3000))
     assert sorted(ds) == list(range(3000))
-    assert count.calls == 3000 + (3000 if harm == "manifest" else int(victim.stem.split("-")[2]))
+    lost = 3000 if harm == "manifest" else int(victim.stem.split("-")[2])
+    assert lost <= count.calls - 3000 <= min(9 * lost, 3000)  # A function may run one chunk ahead.
 
 
 def test_on_a_full_disk_a_cache_carries_on_and_a_save_raises(tmp_path, small_segments, monkeypatch):

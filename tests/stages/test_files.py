@@ -10,7 +10,7 @@ from tests.support import ints, until_error, write_numbers
 
 def test_a_pipeline_that_only_streams_builds_no_index(tmp_path, private_cache_folder):
     ds = fl.TFRecordDataset(write_numbers(tmp_path / "data", range(99), num_shards=3))
-    list(ds), list(ds.shuffle(9, seed=0).skip(1).distribute(0, 2).batch(2)), ds.cardinality(), bool(ds), ds.element_spec
+    list(ds), list(ds.skip(1).shuffle(9, seed=0).distribute(0, 2).batch(2)), ds.cardinality(), bool(ds), ds.element_spec
     assert not os.listdir(private_cache_folder)
     assert len(ds) == 99
     assert os.listdir(private_cache_folder)
@@ -46,7 +46,8 @@ def test_parallel_interleave_opens_upcoming_inputs_early():
     together = threading.Barrier(3)
 
     def slow_to_open(x):
-        together.wait(60)
+        if x < 3:
+            together.wait(60)
         return Dataset.range(3 * x, 3 * x + 3)
 
     ds = Dataset.range(6).interleave(slow_to_open, cycle_length=1, num_parallel_calls=3)

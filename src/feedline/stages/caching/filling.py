@@ -114,7 +114,9 @@ class Reading:
             if filler is None or filler.number != number:
                 return None, False
             stop = store.next_stored(number)
-            piece = filler.cursor.read(self._ctx.want if stop is None else min(self._ctx.want, stop - number))
+            room = LARGEST_CHUNK if stop is None else stop - number
+            # All that the input has computed is kept, even if less was asked for.
+            piece = filler.cursor.peek(min(self._ctx.want, room)) and filler.cursor.read(room)
             if piece is None:
                 self._ended = True
                 store.finish(number)
