@@ -50,6 +50,7 @@ def work(rank, checkpoint, store, kill_at):
                 checkpoint.with_suffix(".partial").replace(checkpoint)
             if step == kill_at:
                 os.kill(os.getpid(), signal.SIGKILL)
+    del parallel  # If it outlived the group, it would join gloo's threads with the GIL held, and could hang.
     torch.distributed.destroy_process_group()
 
 
@@ -59,7 +60,9 @@ def run_job(checkpoint, kill_at=None):
         try:
             arguments = checkpoint, Path(meeting, "store"), kill_at
             torch.multiprocessing.start_processes(work, arguments, nprocs=2, start_method="fork")
-        except torch.multiprocessing.ProcessExitedException:
+        except (torch.multiprocessing.ProcessExitedException, torch.multiprocessing.ProcessRaisedException):
+            if kill_at is None:  # Otherwise the slower rank may have raised, on losing its peer.
+                raise
             print(f"killed at step: {kill_at}")
     return torch.load(checkpoint)
 

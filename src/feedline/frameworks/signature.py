@@ -18,6 +18,11 @@ class _Certain(Transparent):
 
     first: Callable[[Stage], Any]
 
+    @property
+    def fixed_size(self) -> int | None:
+        """What a batch asks of the stage that cuts its groups."""
+        return getattr(self.input, "fixed_size", None)
+
     def spec(self, probe: Probe) -> Any:
         return _certain(self.input, self.first)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Generator
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -33,6 +34,13 @@ class TorchFeed(Feed, IterableDataset):  # type: ignore[misc]
     def sampler(self) -> Self:
         """Lightning and many DDP loops call `loader.sampler.set_epoch`."""
         return self
+
+    def __iter__(self) -> Generator[Any, None, None]:
+        # With no length, Lightning takes a batch before it sets the epoch, and at an epoch's end it loads no state.
+        call = calling_frame("_FitLoop.setup_data")
+        if call and not (loop := call.f_locals["self"]).restarting:
+            self.set_epoch(loop.epoch_progress.current.processed)
+        return super().__iter__()
 
     def _route(self) -> Route:
         if get_worker_info() and not self._made_in_worker:
