@@ -18,7 +18,16 @@ from feedline.formats.arrow import blocks_between, pa, pc, to_numpy
 from feedline.formats.compression import by_magic_number, inflates
 from feedline.formats.csv_layout import Layout, find_layout, wrong_encoding
 from feedline.formats.csv_records import BLOCK_BYTES, MAX_RECORD_BYTES, Records, read_records
-from feedline.formats.csv_values import Column, Sample, Style, choose_style, convert, has_leading_zero, plain_numbers
+from feedline.formats.csv_values import (
+    MISSING,
+    Column,
+    Sample,
+    Style,
+    choose_style,
+    convert,
+    has_leading_zero,
+    plain_numbers,
+)
 from feedline.formats.protocol import Block
 from feedline.formats.stream import Stream, open_stream
 from feedline.formats.table_options import check_columns, check_no_others
@@ -227,11 +236,13 @@ class _Run:
     def _convert(self, table: Any, schema: Schema, faults: dict[int, str]) -> tuple[dict[str, Any], dict[int, str]]:
         """The columns, and `faults` with those of the cells added."""
         tree, faults = {}, dict(faults)
+        gaps: dict[int, str] = {}  # A bad row's gaps did not count when the types were chosen, so they come last.
         for column in schema.columns:
             tree[column.name], reasons = convert(table[column.name].chunk(0), column, schema.style)
             for row, reason in reasons.items():
-                faults.setdefault(row, f"{self.where(row, column.name)}: {reason}")
-        return tree, faults
+                found = gaps if reason.startswith(MISSING) else faults
+                found.setdefault(row, f"{self.where(row, column.name)}: {reason}")
+        return tree, gaps | faults
 
     def _cells(self) -> tuple[Any, dict[int, str]]:
         """A table of text with a row for each record, and the faults of the records that are no row."""

@@ -11,6 +11,7 @@ import numpy as np
 from feedline.core.ragged import Array
 from feedline.formats.arrow import EXACT_IN_FLOAT, fill_value, pa, pc, to_numpy
 
+MISSING = "the value is missing"
 # Where numbers or booleans are expected these mean "missing". In text they are words: NA is Namibia.
 _NO_NUMBER = r"(?i)^(|na|n/a|#n/a|<na>|nan|null|none|\\n)$"
 _BOOLEAN = r"(?i)^(true|false)$"
@@ -166,7 +167,7 @@ def _cast_carefully(cells: Any, column: Column, style: Style, kind: Any) -> tupl
             refuse(rounded, f"would lose digits as {dtype}. Pass {as_text}, or {as_float} to round it.")
     values = _filled(_only(text, sound).cast(kind), column)
     if dtype.kind != "f" and column.fill is None:
-        reason = f"the value is missing, which {dtype} cannot show. Pass {as_float} for NaN, or fill={{{name!r}: ...}}."
+        reason = f"{MISSING}, which {dtype} cannot show. Pass {as_float} for NaN, or fill={{{name!r}: ...}}."
         faults.update(dict.fromkeys(np.flatnonzero(missing).tolist(), reason))
         values = values.fill_null(pa.scalar(0).cast(kind))  # Never seen: these rows are all faults.
     return to_numpy(values), faults

@@ -74,7 +74,8 @@ class Output:
         with suppress(FileNotFoundError):
             if self.is_sharded:
                 matches = files.expand(glob.escape(self.path) + "-*-of-*")
-                return [path for path in matches if _SHARD_END.fullmatch(path[len(self.path) :])]
+                start = len(os.path.basename(self.path))  # A store may spell the folder in its own way.
+                return [path for path in matches if _SHARD_END.fullmatch(os.path.basename(path), start)]
             files.stat(self.path)
             if files.is_remote(self.path) or os.path.isfile(self.path):  # Writing to a device replaces nothing.
                 return [self.path]
