@@ -201,3 +201,17 @@ def test_an_object_replaced_while_it_is_read_is_refused(bucket, monkeypatch):
         put(f"{bucket}/data", CONTENT[::-1])
         with pytest.raises(OSError, match="changed while it was being read"):
             file.read()
+
+
+@pytest.mark.interop
+def test_missing_credentials_are_explained(s3_endpoint, tmp_path):
+    environment = {
+        "HOME": str(tmp_path),
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "FSSPEC_S3_ENDPOINT_URL": s3_endpoint,
+        "AWS_ENDPOINT_URL": s3_endpoint,
+    }
+    command = [sys.executable, "-m", "feedline", "count", "s3://bucket/data"]
+    run = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert (run.returncode, run.stderr.count("\n")) == (2, 1)
+    assert "s3://bucket/data: Unable to locate credentials. Set the store's credentials" in run.stderr
