@@ -146,6 +146,13 @@ def test_round_trips_lose_nothing(feedline, middle, with_lists):
     assert meaning("after") == meaning("before")
 
 
+def test_a_feature_named_as_base64_is_marked_survives_json(feedline):
+    fl.io.write_tfrecords([{"b64": "YQ=="}, {"b64": b"\xff"}], "before")
+    feedline("convert before rows.jsonl")
+    feedline("convert rows.jsonl after")
+    assert meaning("after") == meaning("before")
+
+
 def test_round_trips_of_the_corpus_lose_nothing(feedline, corpus):
     for name, facts in json.loads((corpus / "manifest.json").read_text())["files"].items():
         for middle in ["rows.jsonl", "rows.parquet"] if facts["kind"].endswith("example") else ["rows.jsonl"]:

@@ -14,7 +14,7 @@ from feedline.tools.errors import UsageError
 from feedline.tools.output import Output
 from feedline.tools.records import Advance, read_batches
 from feedline.tools.survey import FeatureSurvey, Survey
-from feedline.tools.values import as_base64, json_values
+from feedline.tools.values import BASE64_KEY, as_base64, json_values
 
 _ROW_GROUP_BYTES = 32 << 20
 
@@ -36,6 +36,8 @@ def as_json(record: bytes, survey: Survey) -> dict[str, Any]:
         return as_base64(record)
     features = {key: _json_feature(feature, survey.features[key]) for key, feature in listing.features.items()}
     if listing.kind == "example":
+        if features.keys() == {BASE64_KEY} and isinstance(features[BASE64_KEY], str):
+            return {BASE64_KEY: [features[BASE64_KEY]]}  # As one value, it would read back as a record's bytes.
         return features
     lists = {
         key: [[] if values is None else json_values(values) for values in feature.steps]
