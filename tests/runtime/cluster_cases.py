@@ -4,9 +4,12 @@ import importlib
 import json
 import os
 import random
+import signal
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -16,6 +19,7 @@ import psutil
 import pytest
 
 import feedline as fl
+from feedline.runtime import cluster_link
 from tests.support import eventually, ints, run_script, start_script, until_error, write_numbers
 
 NODE = {"object_store_memory": 80 << 20, "node_ip_address": "127.0.0.1"}
@@ -38,8 +42,14 @@ def cluster():
         ray.init(address=cluster.address)
         yield cluster
     finally:
-        ray.shutdown()
-        cluster.shutdown()
+        stop(cluster)
+
+
+def stop(cluster):
+    import ray
+
+    ray.shutdown()
+    cluster.shutdown()
 
 
 @pytest.fixture(autouse=True)
@@ -72,6 +82,13 @@ def contents(batches):
     return [{name: (leaf.dtype, leaf.shape, leaf.tobytes()) for name, leaf in batch.items()} for batch in batches]
 
 
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def test_output_is_identical_and_the_report_shows_remote_work():
     iterator = iter(records("ray"))
     assert contents(iterator) == contents(records("thread"))
@@ -79,6 +96,16 @@ def test_output_is_identical_and_the_report_shows_remote_work():
     assert stages["TFRecordDataset"].executor == stages["random_map"].executor == "ray"
     assert stages["random_map"].counts["bytes_moved"] > 203 * 64
     assert stages["random_map"].counts["remote_seconds"] > 0
+
+
+@pytest.mark.parametrize(("buffer_size", "compression"), [(None, None), (8, "GZIP")], ids=["indices", "raw records"])
+def test_records_travel_only_if_they_have_no_random_access(buffer_size, compression):
+    paths = fl.io.write_tfrecords((bytes(10_000 + n) for n in range(64)), "large", compression=compression)
+    ds = fl.TFRecordDataset(paths).shuffle(buffer_size, seed=0).map(len, fl.AUTOTUNE).batch(16)
+    iterator = iter(ds.with_options(fl.Options(executor="ray")))
+    assert np.array_equal(list(iterator), list(ds.iterate(epoch=0)))
+    share = sum(stage.counts.get("bytes_moved", 0) for stage in iterator.report().stages) / 640_000
+    assert 1 < share < 1.2 if compression else 0 < share < 0.1
 
 
 @pytest.mark.parametrize(("first", "second"), [("ray", "thread"), ("thread", "ray")])
@@ -201,40 +228,61 @@ def test_a_package_that_workers_lack_is_not_a_bad_element(imported, tmp_path, mo
     del sys.modules["only_here"]
 
 
-def test_slow_tasks_that_fill_the_cluster_are_not_taken_for_a_shortage(monkeypatch):
-    monkeypatch.setenv("FEEDLINE_RAY_PATIENCE", "2")
-    assert ints(on_ray(lambda x: time.sleep(3) or x, 2)) == [0, 1]
+@contextmanager
+def stalled_on_both_nodes():
+    def stall(x):
+        Path(f"{os.getpid()}.pid").touch()
+        time.sleep(3600)
+
+    with ThreadPoolExecutor() as reader, iter(fl.Dataset.range(99).map(stall, 4, executor="ray")) as iterator:
+        reader.submit(list, iterator)
+        eventually(lambda: len(list(Path().glob("*.pid"))) == 2)
+        yield [int(path.stem) for path in Path().glob("*.pid")]
 
 
-def test_a_cluster_with_no_free_cpu_says_so(monkeypatch):
+@pytest.mark.filterwarnings("ignore:No task of:RuntimeWarning")
+def test_slow_tasks_are_heard_from_and_closing_cancels_them(monkeypatch):
+    monkeypatch.setattr(cluster_link, "_WARNING_SECONDS", 1)
+    with stalled_on_both_nodes() as workers:
+        # What keeps the two tasks in the queue from being taken for a shortage of CPUs.
+        begun = time.monotonic()
+        eventually(lambda: cluster_link.Watchdog.heard > begun)
+    eventually(lambda: not any(thread.name.startswith("feedline") for thread in threading.enumerate()))
+    eventually(lambda: not any(map(is_running, workers)))
+    assert ints(on_ray(abs)) == [0, 1, 2, 3]
+
+
+def test_a_cluster_with_no_free_cpu_warns_and_waits_until_its_patience_ends(monkeypatch, recwarn):
     import ray
 
     monkeypatch.setenv("FEEDLINE_RAY_PATIENCE", "soon")
     with pytest.raises(ValueError, match="FEEDLINE_RAY_PATIENCE must be a number"):
         list(on_ray(abs))
-    monkeypatch.setenv("FEEDLINE_RAY_PATIENCE", "1")
-    group = ray.util.placement_group([{"CPU": 1}] * 2)
-    try:
-        assert group.wait(120)
-        eventually(lambda: not ray.available_resources().get("CPU"))
-        with pytest.raises(fl.WorkerError, match=r"no free CPU \(2 in all\)"):
-            list(on_ray(abs).ignore_errors())
-    finally:
-        ray.util.remove_placement_group(group)
+    with ThreadPoolExecutor() as reader:
+        group = ray.util.placement_group([{"CPU": 1}] * 2)
+        try:
+            assert group.wait(120)
+            eventually(lambda: not ray.available_resources().get("CPU"))
+            monkeypatch.setenv("FEEDLINE_RAY_PATIENCE", "1")
+            with pytest.raises(fl.WorkerError, match=r"no free CPU \(2 in all\)"):
+                list(on_ray(abs).ignore_errors())
+            monkeypatch.delenv("FEEDLINE_RAY_PATIENCE")
+            monkeypatch.setattr(cluster_link, "_WARNING_SECONDS", 0.2)
+            waiting = reader.submit(ints, on_ray(abs))
+            eventually(lambda: any("no free CPU" in str(warning.message) for warning in recwarn))
+        finally:
+            ray.util.remove_placement_group(group)
+        assert waiting.result() == [0, 1, 2, 3]
 
 
-def test_closing_cancels_what_is_in_flight():
-    def stall(x):
-        if x:
-            Path(f"{os.getpid()}.pid").touch()
-            time.sleep(3600)
+def test_a_killed_worker_costs_no_element():
+    def die_once(number):
+        if number == 50 and not Path("died").exists():
+            Path("died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
 
-    with iter(fl.Dataset.range(99).map(stall, 4, executor="ray")) as iterator:
-        next(iterator)
-        eventually(lambda: len(list(Path().glob("*.pid"))) == 2)
-    eventually(lambda: not any(thread.name.startswith("feedline") for thread in threading.enumerate()))
-    eventually(lambda: not any(psutil.pid_exists(int(path.stem)) for path in Path().glob("*.pid")))
-    assert ints(on_ray(abs)) == [0, 1, 2, 3]
+    assert contents(records("ray", die_once)) == contents(records("thread"))
+    assert Path("died").exists()
 
 
 def test_an_element_that_keeps_killing_workers_is_named():
@@ -283,7 +331,27 @@ def test_workers_that_lack_feedline_say_so(cluster, tmp_path):
     assert f"lacks feedline {fl.__version__}" in run_script(tmp_path, script, cluster.address)[0]
 
 
-def test_a_local_cluster_is_started_outlives_its_first_pass_and_ends_with_the_program(tmp_path):
+def test_a_node_that_is_removed_mid_epoch_costs_no_element(cluster):
+    """It comes late, since it leaves one node."""
+
+    def stall_the_first_time(number):
+        import ray
+
+        if number == 100 and not Path("doomed").is_symlink():
+            Path("doomed").symlink_to(ray.get_runtime_context().get_node_id())  # Appears with its content.
+            time.sleep(3600)
+
+    with ThreadPoolExecutor() as reader, iter(records("ray", stall_the_first_time)) as iterator:
+        batches = reader.submit(contents, iterator)
+        eventually(Path("doomed").is_symlink)
+        (node,) = (node for node in cluster.worker_nodes if node.node_id == os.readlink("doomed"))
+        cluster.remove_node(node, allow_graceful=False)
+        assert batches.result() == contents(records("thread"))
+
+
+def test_a_local_cluster_is_started_outlives_its_first_pass_and_ends_with_the_program(cluster, tmp_path):
+    """It comes last, since it ends the shared cluster."""
+    stop(cluster)
     script = """
         import psutil
         for _ in range(2):
@@ -295,37 +363,3 @@ def test_a_local_cluster_is_started_outlives_its_first_pass_and_ends_with_the_pr
     statistics, *children = ints(run_script(tmp_path, script, env=environment)[0].split())
     assert statistics == 0 and children
     eventually(lambda: not any(map(is_running, children)))
-
-
-def is_running(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-def test_a_node_that_is_removed_mid_epoch_costs_no_element(cluster):
-    """It comes last, since it leaves one node."""
-    node = next(iter(cluster.worker_nodes))
-    doomed = node.node_id
-
-    def stall_on_doomed_node(number):
-        import ray
-
-        if Path("begun").exists() and ray.get_runtime_context().get_node_id() == doomed:
-            Path("stalled").touch()
-            time.sleep(3600)
-        time.sleep(0.005)
-
-    def remove():
-        eventually(Path("stalled").exists)
-        cluster.remove_node(node, allow_graceful=False)
-
-    iterator = iter(records("ray", stall_on_doomed_node))
-    first = next(iterator)
-    Path("begun").touch()
-    remover = threading.Thread(target=remove)
-    remover.start()
-    assert contents([first, *iterator]) == contents(records("thread"))
-    remover.join()
-    assert len(cluster.worker_nodes) == 1

@@ -27,14 +27,17 @@ def test_the_cases_pass_on_a_real_cluster():
     cases = Path(__file__).with_name("cluster_cases.py")
     # Ray's sockets go in this folder, and their paths must be short.
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
-        environment = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "PYTEST_"))}
+        # Without bytecode, each of some thirty workers would compile Ray anew.
+        dropped = "RAY_", "PYTEST_", "PYTHONDONTWRITEBYTECODE"
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
         environment |= {
             "HOME": folder,
             "RAY_TMPDIR": folder,
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this keeps every node on 127.0.0.1.
+            "RAY_memory_monitor_refresh_ms": "0",  # Or the memory of other tests could get a worker killed.
         }
-        command = [*isolation(), sys.executable, "-m", "pytest", "-q", f"--basetemp={folder}/cases", cases]
+        command = [*isolation(), sys.executable, "-m", "pytest", "-qx", f"--basetemp={folder}/cases", cases]
         assert subprocess.run(command, env=environment).returncode == 0
 
 
