@@ -42,7 +42,7 @@ def step(weights, batch):
 rng = np.random.default_rng(0)
 weights = {"bytes": rng.normal(0, 0.3, (CONTEXT, 256, WIDTH)), "output": np.zeros((WIDTH, 256))}
 loader = packed(train.shuffle(seed=0))
-for _ in range(3):
+for _ in range(2):
     for batch in loader:
         weights = step(weights, batch)
 loss, accuracy = np.mean([jax.jit(score)(weights, batch) for batch in packed(test)], 0)

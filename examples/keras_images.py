@@ -48,6 +48,6 @@ with tempfile.TemporaryDirectory() as scratch:
         ]
     )
     model.compile(keras.optimizers.Adam(0.01), keras.losses.SparseCategoricalCrossentropy(True), metrics=["accuracy"])
-    model.fit(batches(fl.TFRecordDataset(train_files).shuffle(1000, seed=0)).to_keras(), epochs=5, verbose=2)
+    model.fit(batches(fl.TFRecordDataset(train_files).shuffle(1000, seed=0)).to_keras(), epochs=4, verbose=2)
     _, accuracy = model.evaluate(batches(fl.TFRecordDataset(test_files)).to_keras(), verbose=0)
     print(f"accuracy: {accuracy:.3f}")

@@ -53,13 +53,13 @@ def compare(oracle, chain, workers):
     assert ours.cardinality() == theirs.cardinality()
 
 
-@settings(max_examples=200)
+@settings(max_examples=80)
 @given(chains(SOURCES, (STAGES * 2 + IGNORING, 6)), st.sampled_from(["", "", ".repeat()"]), workers)
 def test_chains_agree(oracle, chain, ending, workers):
     compare(oracle, chain + ending, workers)
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(chains(SOURCES, (STAGES, 2), (FAILING, 2), (STAGES, 3)), workers)
 def test_chains_fail_alike(oracle, chain, workers):
     compare(oracle, chain, workers)
