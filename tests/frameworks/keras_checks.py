@@ -94,7 +94,9 @@ def test_a_state_leaves_out_what_jax_reads_ahead_on_an_accelerator(monkeypatch):
 def test_evaluate_and_predict_with_shapes_that_vary_late(steps):
     rows = fl.Dataset.range(9).map(lambda n: np.full(1 + n // 8, n, np.float32)).filter(lambda row: True).batch(2)
     # On JAX, Keras builds a model with no Input for the wrong rank if an execution has several steps.
-    model = keras.Sequential([keras.Input([None]), keras.layers.Lambda(lambda x: keras.ops.sum(x, axis=1, keepdims=True))])
+    model = keras.Sequential(
+        [keras.Input([None]), keras.layers.Lambda(lambda x: keras.ops.sum(x, axis=1, keepdims=True))]
+    )
     model.compile(loss="mae", steps_per_execution=steps)
     sums = [0, 1, 2, 3, 4, 5, 6, 7, 16]
     assert model.predict(rows.to_keras())[:, 0].tolist() == sums

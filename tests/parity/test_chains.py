@@ -1,5 +1,7 @@
 """Random chains of stages give the same elements, cardinality and kind of error here and in tf.data."""
 
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -42,7 +44,7 @@ def kind(error):
         return "planted"
     if type(error).__name__ not in ("ValueError", "InvalidArgumentError", "FailedPreconditionError", "DataLossError"):
         raise error
-    return "cardinality" if "cardinality" in str(error).lower() else "shape"
+    return "cardinality" if re.search("assert_cardinality|expected to contain", str(error)) else "shape"
 
 
 def compare(oracle, chain, workers):

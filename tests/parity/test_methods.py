@@ -205,7 +205,8 @@ def test_corner_cases_agree(libraries, case):
 
 @pytest.mark.parametrize("case", REFUSED)
 def test_both_refuse(tf, libraries, case):
-    for library, errors in zip(libraries, [(), (tf.errors.OpError, IndexError)]):
+    # TensorFlow can fail with an AttributeError while it words its refusal.
+    for library, errors in zip(libraries, [(), (tf.errors.OpError, IndexError, AttributeError)]):
         with pytest.raises((TypeError, ValueError, *errors)):
             list(library(case))
 
