@@ -8,6 +8,9 @@ CONCURRENT := tests/runtime tests/stages/test_cache.py tests/stages/test_files.p
 	tests/conformance --deselect tests/runtime/test_policy.py -k "not conformance or closing_early or error_keeps"
 NATIVE := $(shell find native -name '*.cpp' -o -name '*.h')
 
+# Packages are installed without bytecode, which is quicker. Tests start many interpreters, so the first must write it.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-interop test-sanitized stress lint format bench clean
 
 demo: $(VENV)/.built

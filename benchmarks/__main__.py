@@ -1,6 +1,7 @@
 """Runs the named benchmarks, or all of them."""
 
 import argparse
+import os
 import sys
 
 from benchmarks import referee, results
@@ -17,6 +18,7 @@ def main():
     for asked in arguments.names or BENCHMARKS:
         found = [asked] if asked in BENCHMARKS else [name for name in BENCHMARKS if name.startswith(f"{asked}-")]
         names += found or parser.error(f"no benchmark is named {asked!r}. Choose from: {' '.join(BENCHMARKS)}")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has bytecode, for imports and for workers.
     failed = []
     for name in names if arguments.rounds > 0 else []:
         try:

@@ -132,3 +132,16 @@ def test_the_queue_deepens_on_stalls_and_shrinks_in_calm():
     for _ in range(200):
         belief = decide(belief, Sample(1, 9, 1, 1, waited=0), limits)
     assert belief.settings == Settings(2)
+
+
+@pytest.mark.parametrize("cpus", [1, 16, 128])
+def test_tasks_in_flight_follow_the_cluster_and_the_trainer(cpus):
+    def settled(belief, needed):
+        for _ in range(20):
+            running = min(belief.settings.workers, cpus, needed)
+            belief = decide(belief, Sample(1, 100, running, running, waited=running < needed), Limits(2, 2))
+        return belief
+
+    hungry = settled(Belief(Settings(4, "ray")), np.inf)
+    assert cpus < hungry.settings.workers <= 2 * cpus + 2
+    assert settled(hungry, 0.5).settings.workers <= 4

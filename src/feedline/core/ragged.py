@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from feedline import _native
+from feedline._native import copy_runs as copy_byte_runs
 
 Array = NDArray[Any]
 Indices = NDArray[np.int64]
@@ -58,7 +58,7 @@ def copy_runs(source: Array, starts: Indices, target: Array, places: Indices, le
         target[expand_ranges(places, splits)] = source[expand_ranges(starts, splits)]
     else:
         source_bytes, target_bytes = source.reshape(-1).view(np.uint8), target.reshape(-1).view(np.uint8)
-        _native.copy_runs(source_bytes, starts, target_bytes, places, lengths, source.nbytes // len(source))
+        copy_byte_runs(source_bytes, starts, target_bytes, places, lengths, source.nbytes // len(source))
 
 
 class Ragged:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
@@ -23,6 +24,9 @@ UNKNOWN = -2
 Output = Generator[tuple[Chunk, Detail | None], None, None]
 Probe = Callable[["Stage"], Any]  # Computes a stage's first element.
 
+_completed: set[type] = set()
+_completing = threading.Lock()
+
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
 class Frozen:
@@ -30,8 +34,14 @@ class Frozen:
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
-    def __init_subclass__(cls) -> None:
-        dataclass(frozen=True, eq=False, repr=False)(cls)
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        """A class is completed on first use, because doing so for all would double the time of importing feedline."""
+        if cls not in _completed:
+            with _completing:
+                for base in reversed(cls.__mro__):
+                    if issubclass(base, Frozen) and base is not Frozen and base not in _completed:
+                        _completed.add(dataclass(frozen=True, eq=False, repr=False)(base))
+        return object.__new__(cls)
 
     def identity(self) -> list[Any]:
         """All that decides the output, but for inputs and files. A cache's key is made of it."""

@@ -152,6 +152,8 @@ def _stage(name: str, meter: Meter, seconds: float) -> StageReport:
     choices = list(meter.choices.copy())
     ends = [choice.at for choice in choices[1:]] + [seconds]
     capacity = seconds + sum((end - choice.at) * max(choice.workers - 1, 0) for choice, end in zip(choices, ends))
+    # A cluster's own time leaves out its queue and its transport, so there the wait tells more.
+    load = max(meter.seconds / capacity, meter.waited / seconds if meter.executor == "ray" else 0)
     return StageReport(
         name,
         meter.origin.kind,
@@ -160,7 +162,7 @@ def _stage(name: str, meter: Meter, seconds: float) -> StageReport:
         meter.elements / seconds,
         meter.seconds,
         meter.waited,
-        min(1.0, meter.seconds / capacity),
+        min(1.0, load),
         meter.workers,
         meter.executor,
         meter.chunk_size,

@@ -8,6 +8,7 @@ import pickle
 import traceback
 import weakref
 from collections.abc import Sequence
+from types import CodeType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -42,10 +43,16 @@ def _sent_class(number: int) -> type:
     return _sent_classes[number]
 
 
+def _in_file(build: Any, arguments: Any, filename: str) -> Any:
+    return build(*arguments).replace(co_filename=filename)
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     classes: dict[int, type]
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle drops the file's name, which a traceback needs.
+            return _in_file, (*self.dispatch_table[CodeType](value), value.co_filename)
         if not isinstance(value, type):
             return super().reducer_override(value)
         if value in _received_classes:

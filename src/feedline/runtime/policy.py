@@ -71,6 +71,8 @@ def decide(belief: Belief, sample: Sample, limits: Limits) -> Belief:
     belief = _set_depth(replace(belief, clock=belief.clock + sample.seconds), sample, limits)
     if limits.fixed:
         return belief
+    if belief.settings.executor == "ray":
+        return _follow_cluster(belief, sample)
     if belief.trial:
         if not _succeeded(belief.trial, belief.settings, sample):
             return _revert(belief, belief.trial)
@@ -86,6 +88,16 @@ def decide(belief: Belief, sample: Sample, limits: Limits) -> Belief:
             trial = Trial(move, settings, sample.elements / sample.seconds, must_gain)
             return replace(belief, settings=proposal, trial=trial, reason=reason, slack=None)
     return _give_back(belief, sample)
+
+
+def _follow_cluster(belief: Belief, sample: Sample) -> Belief:
+    """Twice as many tasks as ran at once. That doubles while the cluster gives all it is asked for, and otherwise
+    leaves a bounded backlog for its autoscaler to see."""
+    tasks, wanted = belief.settings.workers, min(math.ceil(2 * sample.busy / sample.seconds) + 2, MOST_THREADS)
+    if not (wanted < 0.6 * tasks or (wanted > 1.2 * tasks and _waited_for(sample))):
+        return belief
+    reason = f"the cluster ran {sample.busy / sample.seconds:.1f} of its tasks at once"
+    return replace(belief, settings=belief.settings._replace(workers=wanted), reason=reason)
 
 
 def _waited_for(sample: Sample) -> bool:
@@ -127,17 +139,13 @@ def _moves(settings: Settings, sample: Sample, limits: Limits) -> Iterator[tuple
         )
     if processes:
         yield processes
-    if executor != "ray" and workers > cores and used > 0.5:
+    if workers > cores and used > 0.5:
         yield "narrower", settings._replace(workers=max(cores, workers // 3)), False, "fewer workers were as fast"
-    if executor == "ray" and workers > 1:
-        yield "narrower", settings._replace(workers=workers * 2 // 3), False, "fewer tasks were as fast"
 
 
 def _wider(settings: Settings, sample: Sample, limits: Limits, hurried: bool) -> int:
     """As many workers as the spare cores would carry, if each used as much CPU as these do."""
     workers = settings.workers
-    if settings.executor == "ray":
-        return min(2 * workers, MOST_THREADS)
     fit = limits.spare * sample.busy / max(sample.cpu, 1e-9)
     if limits.strict:
         fit = math.floor(fit + 0.1)

@@ -271,6 +271,8 @@ class Window:
             outcome = Outcome(Rows([]), job.first, 0, error, fatal=True)
         seconds = perf_counter() - start
         nesting.seconds = outer + seconds  # The feed books this time itself.
+        if self._tuner.settings.executor == "ray":  # A wait in the cluster's queue says nothing about the work.
+            seconds = sum(ran for _, _, ran in outcome.timings)
         nbytes = outcome.chunk.nbytes()
         count = outcome.consumed + (outcome.error is not None)
         with self._lock:
