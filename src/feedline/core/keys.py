@@ -95,7 +95,8 @@ class _ReadyState:
         self.words = words
 
     def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Array:
-        return self.words.view(dtype)[:n_words]
+        state: Array = self.words.view(dtype)[:n_words]
+        return state
 
 
 def generators(key: int, numbers: Indices) -> Iterator[np.random.Generator]:
