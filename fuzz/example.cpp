@@ -47,7 +47,8 @@ Rule rule_for(Entry entry, Section section, FuzzedDataProvider& input) {
   return rule;
 }
 
-void check_batch(const Parser& parser, std::span<const Bytes> records) {
+// The values of the last record, by rule.
+std::vector<std::string> parse_last(const Parser& parser, std::span<const Bytes> records) {
   const auto& rules = parser.rules();
   std::vector<Column> columns(rules.size());
   std::vector<Buffer> rooms(rules.size());
@@ -56,12 +57,40 @@ void check_batch(const Parser& parser, std::span<const Bytes> records) {
     columns[i].fixed = rooms[i].data();
   }
   parser.parse(records, columns);
+  std::vector<std::string> last(rules.size());
   for (size_t i = 0; i < rules.size(); ++i) {
-    if (rules[i].kind != kBytes) continue;
+    const Column& column = columns[i];
     const bool fixed = rules[i].layout == kFixed;
-    const auto* strings = reinterpret_cast<const Bytes*>(fixed ? rooms[i].data() : columns[i].values.get());
-    const size_t count = fixed ? records.size() * rules[i].width : columns[i].splits.back();
-    for (const Bytes string : std::span(strings, count)) assert(std::string(string).size() == string.size());
+    const char* values = fixed ? rooms[i].data() : column.values.get();
+    const size_t row = records.size() - 1, size = value_size(rules[i].kind);
+    const size_t start =
+        fixed ? row * rules[i].width : column.splits[column.list_splits.empty() ? row : column.list_splits[row]];
+    const size_t stop = fixed ? start + rules[i].width : column.splits.back();
+    for (size_t at = start; at < stop; ++at) {
+      const char* value = values + at * size;
+      last[i] += rules[i].kind == kBytes ? wire::load<Bytes>(value) : Bytes(value, size);
+      last[i] += ',';
+    }
+  }
+  return last;
+}
+
+// A record must read the same alone as after others, whose order of keys the parser may have learned.
+void check_batch(const Parser& parser, std::span<const Bytes> records) {
+  for (size_t count = 1; count <= records.size(); ++count) {
+    std::optional<std::vector<std::string>> alone;
+    std::optional<size_t> broken;
+    try {
+      alone = parse_last(parser, records.subspan(count - 1, 1));
+    } catch (const Mismatch& mismatch) {
+      broken = mismatch.rule;
+    }
+    try {
+      assert(parse_last(parser, records.first(count)) == alone);
+    } catch (const Mismatch& mismatch) {
+      assert(!alone && mismatch.record == count - 1 && mismatch.rule == broken);
+      return;
+    }
   }
 }
 
@@ -78,6 +107,12 @@ void fuzz(FuzzedDataProvider& input) {
     buffer = input.ConsumeBytes<char>(input.remaining_bytes() / (buffers.size() - records.size()));
     records.emplace_back(buffer.data(), buffer.size());
   }
+  // Records that differ from the first in one byte are the likeliest to be taken for its like.
+  Buffer twin = buffers[0];
+  if (!twin.empty() && choices.ConsumeBool()) {
+    twin[choices.ConsumeIntegralInRange<size_t>(0, twin.size() - 1)] ^= choices.ConsumeIntegral<char>();
+    records.emplace(records.begin() + 1, twin.data(), twin.size());
+  }
   std::vector<Rule> rules;
   try {
     for_each_entry(records[0], section, [&](Entry entry, size_t) {
@@ -85,9 +120,5 @@ void fuzz(FuzzedDataProvider& input) {
     });
   } catch (const wire::Malformed&) {
   }
-  try {
-    check_batch(Parser(std::move(rules), section), records);
-  } catch (const Mismatch& mismatch) {
-    assert(mismatch.record < records.size());
-  }
+  check_batch(Parser(std::move(rules), section), records);
 }

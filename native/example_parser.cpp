@@ -1,7 +1,14 @@
 #include "example_parser.h"
 
+#include <numeric>
+
+#include "example_order.h"
+
 namespace feedline::example {
 namespace {
+
+// Learning an order costs as much as a few records, so it is done at most once in this many.
+constexpr size_t kRowsPerOrder = 256;
 
 // Shuffled records lie anywhere in memory.
 void prefetch(Bytes record) {
@@ -54,20 +61,26 @@ void Parser::parse(std::span<const Bytes> records, std::span<Column> columns) co
   // Features whose lengths vary are checked in record order, and decoded once their total is known.
   std::vector<std::vector<Feature>> deferred(rules_.size());
   std::vector<Slot> slots;
+  std::vector<size_t> every_rule(rules_.size());
+  std::iota(every_rule.begin(), every_rule.end(), 0);
+  std::optional<KeyOrder> order;
+  size_t learn_at = 0;
   if (section_ == kFeatureLists) {
     for (Column& column : columns) column.list_splits.assign(1, 0);
   }
   for (size_t row = 0; row < records.size(); ++row) {
     if (row + 2 < records.size()) prefetch(records[row + 2]);
+    bool followed;
     try {
-      locate(records[row], slots);
+      followed = order && order->follow(records[row], row);
+      if (!followed) locate(records[row], slots);
     } catch (const wire::Malformed&) {
       throw Mismatch{row, std::nullopt};
     }
-    for (size_t i = 0, count = rules_.size(); i < count; ++i) {
+    for (const size_t i : followed ? order->remaining : every_rule) {
       try {
         const Rule& rule = rules_[i];
-        const Bytes message = message_of(i, slots);
+        const Bytes message = message_of(i, followed ? order->slots : slots);
         if (rule.layout == kFixed) {
           decode_fixed(i, message, static_cast<char*>(columns[i].fixed) + row * rule.width * value_size(rule.kind));
         } else if (section_ == kFeatures) {
@@ -79,6 +92,10 @@ void Parser::parse(std::span<const Bytes> records, std::span<Column> columns) co
       } catch (const wire::Malformed&) {
         throw Mismatch{row, i};
       }
+    }
+    if (!followed && section_ == kFeatures && row >= learn_at && row + 1 < records.size()) {
+      order.emplace(*this, records[row], columns);
+      learn_at = row + kRowsPerOrder;
     }
   }
   for (size_t i = 0; i < rules_.size(); ++i) {

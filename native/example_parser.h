@@ -45,6 +45,10 @@ class Parser {
 
   const std::vector<Rule>& rules() const { return rules_; }
 
+  // Each key that a rule names has a slot, and all other keys share one.
+  size_t slot_count() const { return keys_.size(); }
+  uint32_t slot_for(Bytes key) const { return keys_.find(key, key.data() + key.size()); }
+
   // Fills a column for each rule, or throws Mismatch. Strings point into the records and the rules.
   void parse(std::span<const Bytes> records, std::span<Column> columns) const;
 

@@ -41,6 +41,21 @@ inline bool starts_with_short_entry(Bytes rest) {
          wire::load<uint16_t>(rest.data() + key + 4) == (wire::tag(2) | (size - key - 4) << 8);
 }
 
+// `take_entry`, with a shortcut for the usual kind.
+inline std::optional<Entry> next_entry(Bytes& rest) {
+  if (starts_with_short_entry(rest)) [[likely]] {
+    const size_t size = static_cast<uint8_t>(rest[1]) + 2, key = static_cast<uint8_t>(rest[3]);
+    const Entry entry{{rest.data() + 4, key}, {rest.data() + key + 6, size - key - 6}};
+    rest.remove_prefix(size);
+    return entry;
+  }
+  Bytes after = rest;  // Copies, so that `rest` and the result can stay in registers.
+  const auto entry = take_entry(after);
+  rest = after;
+  if (!entry) return std::nullopt;
+  return Entry{entry->key, entry->value};
+}
+
 // Calls `visit` with the bytes of each field `number` of a message.
 template <typename Visit>
 void for_each_message(Bytes message, unsigned number, Visit visit) {
@@ -55,15 +70,8 @@ template <typename Visit>
 void for_each_entry(Bytes record, Section section, Visit visit) {
   for_each_message(record, section, [&](Bytes rest) {
     while (!rest.empty()) {
-      if (starts_with_short_entry(rest)) [[likely]] {
-        const size_t size = static_cast<uint8_t>(rest[1]) + 2, key = static_cast<uint8_t>(rest[3]);
-        visit(Entry{{rest.data() + 4, key}, {rest.data() + key + 6, size - key - 6}}, size);
-        rest.remove_prefix(size);
-      } else {
-        Bytes after = rest;  // A copy, so that `rest` can stay in registers.
-        if (const auto entry = take_entry(after)) visit(*entry, rest.size() - after.size());
-        rest = after;
-      }
+      const size_t before = rest.size();
+      if (const auto entry = next_entry(rest)) visit(*entry, before - rest.size());
     }
   });
 }
