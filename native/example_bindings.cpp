@@ -3,6 +3,7 @@
 
 #include "example_numpy.h"
 #include "example_parser.h"
+#include "framing.h"
 
 namespace feedline {
 
@@ -12,6 +13,9 @@ void bind_stack(nb::module_& module);
 namespace {
 
 using namespace example;
+
+template <typename T>
+using Vector = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 // These live as long as the process does.
 struct {
@@ -96,7 +100,27 @@ class BoundParser {
       if (!held.emplace_back(as_bytes(PyList_GET_ITEM(batch.ptr(), i)))) break;
       records.push_back(view_of(held.back()));
     }
+    nb::dict columns = parse(records);
+    if (records.size() < held.size()) throw Mismatch{records.size(), std::nullopt};
+    return columns;
+  }
 
+  nb::dict parse_frames(const Vector<uint8_t>& frames, const Vector<int64_t>& bounds) const {
+    std::vector<Bytes> records;
+    records.reserve(bounds.size());
+    for (size_t i = 1; i < bounds.size(); ++i) {
+      const auto start = static_cast<size_t>(bounds(i - 1)), end = static_cast<size_t>(bounds(i));
+      if (start > end || end > frames.size() || end - start < framing::kOverhead) {
+        throw nb::index_error("bounds out of range");
+      }
+      records.emplace_back(reinterpret_cast<const char*>(frames.data()) + start + framing::kHeaderBytes,
+                           end - start - framing::kOverhead);
+    }
+    return parse(records);
+  }
+
+ private:
+  nb::dict parse(std::span<const Bytes> records) const {
     const auto& rules = parser_.rules();
     std::vector<Column> columns(rules.size());
     std::vector<nb::object> arrays(rules.size());
@@ -111,7 +135,6 @@ class BoundParser {
       nb::gil_scoped_release released;
       parser_.parse(records, columns);
     }
-    if (records.size() < held.size()) throw Mismatch{records.size(), std::nullopt};
 
     nb::dict result;
     for (size_t i = 0; i < rules.size(); ++i) {
@@ -127,7 +150,6 @@ class BoundParser {
     return result;
   }
 
- private:
   std::vector<Rule> read_rules(nb::list rules) {
     std::vector<Rule> read;
     for (nb::handle rule : rules) {
@@ -266,7 +288,8 @@ void bind_example(nb::module_& module) {
   nb::class_<BoundParser>(module, "Parser")
       .def(nb::init<nb::list, unsigned, nb::object>())
       .def("parse_one", &BoundParser::parse_one, nb::arg().none())
-      .def("parse_batch", &BoundParser::parse_batch);
+      .def("parse_batch", &BoundParser::parse_batch)
+      .def("parse_frames", &BoundParser::parse_frames);
   module.def("read_example", read_example, nb::arg().none(), nb::arg());
   module.def("read_entries", read_entries);
   module.def("read_feature", read_feature);

@@ -8,6 +8,7 @@ void bind_runs(nanobind::module_& module);
 }  // namespace feedline
 
 NB_MODULE(_native, module) {
+  nanobind::set_leak_warnings(false);  // A daemon thread may still hold a parser when the interpreter exits.
   auto framing = module.def_submodule("framing");
   feedline::bind_framing(framing);
   auto example = module.def_submodule("example");

@@ -17,6 +17,9 @@ class Parser:
     def parse_batch(self, records: list[Any], /) -> dict[str, Any]:
         """An array for each fixed rule. For the others: values, feature splits and feature list splits."""
 
+    def parse_frames(self, frames: NDArray[np.uint8], bounds: NDArray[np.int64], /) -> dict[str, Any]:
+        """`parse_batch` of the records in TFRecord frames, which nothing may change meanwhile."""
+
 # The readers raise ValueError for malformed bytes.
 def read_example(record: object, row_type: type, /) -> dict[str, Any]:
     """Every feature as a 1-D array of `row_type`. One with no kind is an empty array of bool."""

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline._native import framing
 from feedline.core.ragged import Indices, Ragged, VarLenArray, join
 from feedline.core.spec import object_array
 from feedline.core.structure import is_branch, leaves, map_across, map_leaves, transpose
@@ -116,6 +117,38 @@ class Columns(Chunk):
         return _layout_of(self.tree)
 
 
+class Framed(Columns):
+    """A column of records that are still in their TFRecord frames, a row of bytes each.
+
+    Small records cost more to make into `bytes` than to parse, so that is put off until `tree` is asked for.
+    """
+
+    __slots__ = ("frames",)
+
+    def __init__(self, frames: Ragged) -> None:
+        self.frames = frames
+        self.length = len(frames)
+
+    @property
+    def tree(self) -> Any:
+        return framing.cut(self.frames.values, self.frames.row_splits, True)
+
+    def slice(self, start: int, stop: int) -> Framed:
+        return self if stop - start == self.length else Framed(self.frames[start:stop])
+
+    def take(self, indices: Indices) -> Framed:
+        return Framed(self.frames.take(indices))
+
+    def nbytes(self) -> int:
+        return self.frames.nbytes
+
+    def layout(self) -> Any:
+        return np.dtype(object), ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Framed, (self.frames,)
+
+
 def _layout_of(node: Any) -> Any:
     if isinstance(node, np.ndarray):
         return node.dtype, node.shape[1:]
@@ -137,6 +170,9 @@ def concatenate(chunks: Sequence[Chunk]) -> Chunk:
     """All the elements of `chunks`, of which there is at least one, as columns where their layouts allow it."""
     if len(chunks) == 1:
         return chunks[0]
+    frames = [chunk.frames for chunk in chunks if isinstance(chunk, Framed)]
+    if len(frames) == len(chunks):
+        return Framed(Ragged.concatenate(frames))
     columns = join_columns(chunks)
     return Rows(all_rows(chunks)) if columns is None else columns
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline._native import example as kernels
-from feedline.core.chunk import Chunk, Columns, Rows
+from feedline.core.chunk import Chunk, Columns, Framed, Rows
 from feedline.core.ragged import Array, Indices, Ragged, VarLenArray
 from feedline.core.spec import ArraySpec
 from feedline.formats.example_errors import ParseError, misfit, unreadable
@@ -25,7 +25,7 @@ from feedline.formats.features import (
 )
 from feedline.formats.wire import FEATURE_LISTS, FEATURES, KINDS, NO_KIND
 
-Records = Sequence[bytes] | Array
+Records = Sequence[bytes] | Array | Framed
 
 _FIXED, _RAGGED, _STEPPED = range(3)  # The kernel's layouts.
 
@@ -38,11 +38,14 @@ class _Compiled:
         self._section = section
         self._kernel = kernels.Parser([_rule(name, feature) for name, feature in spec.items()], section, VarLenArray)
 
-    def _run(self, records: list[Any]) -> dict[str, Any]:
+    def _run(self, records: Records) -> dict[str, Any]:
         try:
+            if isinstance(records, Framed):
+                return self._kernel.parse_frames(records.frames.values, records.frames.row_splits)
+            records = _as_list(records)
             return self._kernel.parse_batch(records)
         except kernels.Mismatch as mismatch:
-            raise self._explain(mismatch, records) from None
+            raise self._explain(mismatch, _as_list(records)) from None
 
     def _explain(self, mismatch: kernels.Mismatch, records: list[Any]) -> ParseError:
         index, rule = mismatch.args
@@ -61,6 +64,8 @@ def _rule(name: str, feature: Feature) -> tuple[str, bytes, int, int, tuple[int,
 
 
 def _as_list(records: Records) -> list[Any]:
+    if isinstance(records, Framed):
+        return records.rows()
     if isinstance(records, np.ndarray):
         if records.ndim != 1:
             raise ValueError(f"Records come one at a time or in a 1-D batch, not in an array of shape {records.shape}.")
@@ -112,9 +117,8 @@ class ExampleParser(_Compiled):
             raise self._explain(mismatch, [record]) from None
 
     def parse_batch(self, records: Records) -> dict[str, Any]:
-        records = _as_list(records)
         if self.spec is None:
-            return _every_column(records)
+            return _every_column(_as_list(records))
         columns = self._run(records)
         for name, feature in self._varying.items():
             values, splits, _ = columns[name]
@@ -189,7 +193,7 @@ class FeatureListParser(_Compiled):
 
     def parse_batch(self, records: Records) -> tuple[dict[str, Any], dict[str, Indices]]:
         """The feature lists, and how many steps each record has in those that were padded."""
-        columns = self._run(_as_list(records))
+        columns = self._run(records)
         lengths = {}
         for name, feature in self._spec.items():
             values, splits, step_splits = columns[name]

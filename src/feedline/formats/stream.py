@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core.chunk import Columns
+from feedline.core.chunk import Chunk, Columns, Framed
 from feedline.core.errors import DataLossError
-from feedline.core.ragged import Indices
+from feedline.core.ragged import Indices, Ragged
 from feedline.core.structure import Json
 from feedline.formats.compression import WINDOW_BITS, InflateError, by_magic_number, compression_name, inflate
 from feedline.formats.files import open_binary
@@ -48,6 +48,7 @@ class Stream:
         self._file = file
         self._pieces = inflate(file, compression) if compression else None
         self._fault: str | None = None
+        self._lent = False
         self._block_bytes = min(buffer_size, BLOCK_BYTES) if buffer_size and buffer_size > 0 else BLOCK_BYTES
 
     def fill_block(self, at_least: int) -> bool:
@@ -61,8 +62,8 @@ class Stream:
         """Reads until `data` holds `count` bytes, and tells whether it does. Memory grows only as bytes arrive."""
         while (held := len(self.data)) < count:
             goal = min(count, max(2 * held, BLOCK_BYTES, (self.size or 0) - self.offset))
-            if not goal <= len(self._memory) <= 4 * max(goal, BLOCK_BYTES):
-                self._memory = np.empty(goal, np.uint8).data
+            if self._lent or not goal <= len(self._memory) <= 4 * max(goal, BLOCK_BYTES):
+                self._memory, self._lent = np.empty(goal, np.uint8).data, False
             self._memory[:held] = self.data
             self.data = self._memory[: held + self._read_into(self._memory[held:goal])]
             if len(self.data) < goal:
@@ -106,7 +107,15 @@ class Stream:
 
     def take_block(self, records: NDArray[np.object_], bounds: Indices) -> Block:
         """Moves past `records`, which lie between the `bounds` of `data`, and returns them as a block."""
-        block = Block(Columns(records, len(records)), partial(_place_after, self.offset, self.record, bounds))
+        return self._take(Columns(records, len(records)), bounds)
+
+    def take_frames(self, bounds: Indices) -> Block:
+        """`take_block` with no copy: the block keeps the memory, and the next `fill` takes new."""
+        self._lent = True
+        return self._take(Framed(Ragged.unchecked(np.frombuffer(self.data, np.uint8, bounds[-1]), bounds)), bounds)
+
+    def _take(self, records: Chunk, bounds: Indices) -> Block:
+        block = Block(records, partial(_place_after, self.offset, self.record, bounds))
         self.move_to(self.offset + int(bounds[-1]))
         self.record += len(records)
         return block

@@ -9,6 +9,7 @@ from feedline.core.stage import Stage
 from feedline.stages.batch import Collate, EarlyCollate, Group
 from feedline.stages.cache import Cache
 from feedline.stages.prefetch import IgnoreErrors, Prefetch
+from feedline.stages.steps import Parse
 from feedline.stages.transform import Transform
 
 
@@ -22,7 +23,10 @@ def fuse(stage: Stage, options: Options, lenient: bool) -> Stage:
     below = stage.input
     # Once a step may drop a failed element, the next numbers its elements differently.
     if isinstance(below, Transform) and not lenient and _compatible(below, stage, options):
-        return replace(stage, input=below.input, steps=below.steps + stage.steps)
+        *first, last = below.steps
+        if isinstance(last, Collate) and isinstance(stage.steps[0], Parse):
+            last = replace(last, for_parser=True)
+        return replace(stage, input=below.input, steps=(*first, last, *stage.steps))
     if not lenient:
         stage = _stacking_early(stage, options)
     if not stage.leader.heavy and stage.leader.parallel == AUTOTUNE and _runs_serial_function(below):

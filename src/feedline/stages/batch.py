@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, Columns, Rows, concatenate, split_leading_axis
+from feedline.core.chunk import Chunk, Columns, Framed, Rows, concatenate, split_leading_axis
 from feedline.core.cursor import Context
 from feedline.core.origin import Origin
 from feedline.core.pace import BULK, LARGEST_CHUNK
@@ -136,22 +136,27 @@ class Regroup(Group):
 
 
 class Collate(Step):
-    """Makes a batch of each group, in a given `style` or with a user's `function` of a list of elements."""
+    """Makes a batch of each group, in a given `style` or with a user's `function` of a list of elements.
+
+    `for_parser` says that the next step of its task parses, and can take groups of frames as they are.
+    """
 
     style: Stacked
     function: Callable[[list[Any]], Any] | None = None
+    for_parser: bool = field(default=False, compare=False, kw_only=True)
 
     def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
         assert isinstance(chunk, Groups)
         members, count = chunk.members, len(chunk)
         if isinstance(members, Collated):
             return Progress(members.batches, count)
-        if self.function is None and type(self.style) is Stacked and count > 1 and isinstance(members, Columns):
-            size = len(members) // count
-            if (np.diff(chunk.splits) == size).all() and not any(
-                isinstance(leaf, Ragged) for leaf in leaves(members.tree)
-            ):
-                tree = map_leaves(lambda leaf: leaf.reshape(count, size, *leaf.shape[1:]), members.tree)
+        plain = self.function is None and type(self.style) is Stacked
+        if plain and self.for_parser and isinstance(members, Framed):
+            return Progress(chunk, count)
+        if plain and count > 1 and isinstance(members, Columns):
+            size, tree = len(members) // count, members.tree
+            if (np.diff(chunk.splits) == size).all() and not any(isinstance(leaf, Ragged) for leaf in leaves(tree)):
+                tree = map_leaves(lambda leaf: leaf.reshape(count, size, *leaf.shape[1:]), tree)
                 return Progress(Columns(tree, count), count)
         if self.function:
             batches, error = call_each(self.function, [group.rows() for group in chunk.rows()], limit)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, Columns, Rows
+from feedline.core.chunk import Chunk, Columns, Framed, Rows
 from feedline.core.pace import CHUNK_BYTES
 from feedline.core.ragged import Array, Indices, Ragged, copy_runs, splits_of
 from feedline.core.spec import object_array
@@ -38,41 +38,58 @@ class _Column:
 
 
 class _RaggedColumn:
-    """Rows are appended to an arena, which is compacted when it is full."""
+    """A row takes its handle's old place in an arena if it fits, or goes to the end. A full arena is compacted."""
 
     def __init__(self, like: Ragged) -> None:
         self._values = np.empty((0, *like.values.shape[1:]), like.dtype)
-        self._starts, self._lengths = np.empty(0, np.int64), np.empty(0, np.int64)
+        self._starts, self._lengths, self._room = (np.empty(0, np.int64) for _ in range(3))
         self._used = 0
 
     def grow(self, capacity: int) -> None:
-        _grow(self._starts, capacity)
-        _grow(self._lengths, capacity)
+        for array in (self._starts, self._lengths, self._room):
+            _grow(array, capacity)
 
     def put(self, handles: Indices, rows: Ragged) -> None:
-        count = len(rows.values)
-        if self._used + count > len(self._values):
-            self._make_room(count)
-        self._values[self._used : self._used + count] = rows.values
-        self._starts[handles] = rows.row_splits[:-1] + self._used
-        self._lengths[handles] = rows.row_lengths()
-        self._used += count
+        lengths = rows.row_lengths()
+        moving = lengths > self._room.take(handles)
+        if self._used + lengths[moving].sum() > len(self._values):
+            self._make_room(len(rows.values))
+            moving = lengths > self._room.take(handles)
+        moved, room = handles[moving], lengths[moving]
+        splits = splits_of(room) + self._used
+        self._starts[moved], self._room[moved], self._used = splits[:-1], room, int(splits[-1])
+        self._lengths[handles] = lengths
+        copy_runs(rows.values, rows.row_splits[:-1], self._values, self._starts.take(handles), lengths)
 
     def _make_room(self, count: int) -> None:
-        splits = splits_of(self._lengths)
-        live = int(splits[-1])
-        if live == self._used:
-            _grow(self._values, int((live + count) * _GROWTH))
-            return
-        values = np.empty((2 * (live + count), *self._values.shape[1:]), self._values.dtype)
-        copy_runs(self._values, self._starts, values, splits[:-1], self._lengths)
-        self._values, self._starts, self._used = values, splits[:-1].copy(), live
+        live = int(self._lengths.sum())
+        if live < self._used:
+            order = self._starts.argsort()  # Rows move towards the start, so none overwrites one that has yet to move.
+            lengths = self._lengths.take(order)
+            starts = splits_of(lengths)[:-1]
+            copy_runs(self._values, self._starts.take(order), self._values, starts, lengths)
+            self._starts[order], self._room[:] = starts, self._lengths
+        needed = int((live + count) * (_GROWTH if live == self._used else 2))
+        self._used = live
+        if needed > len(self._values):
+            _grow(self._values, needed)
 
     def get(self, handles: Indices) -> Any:
         return Ragged.from_runs(self._values, self._starts.take(handles), self._lengths.take(handles))
 
     def release(self, handles: Indices) -> None:
         self._lengths[handles] = 0
+
+
+def _dissect(chunk: Chunk) -> tuple[Any, Any]:
+    """The layout and the tree of columns to hold it by, or `None` twice if its elements are to be held as objects."""
+    if isinstance(chunk, Framed):
+        return Framed, chunk.frames
+    if isinstance(chunk, Columns) and not any(
+        isinstance(getattr(leaf, "values", 0), Ragged) for leaf in leaves(chunk.tree)
+    ):
+        return chunk.layout(), chunk.tree
+    return None, None
 
 
 class Pool:
@@ -96,9 +113,9 @@ class Pool:
 
     def add(self, chunk: Chunk) -> Indices:
         count = len(chunk)
-        layout = chunk.layout() if isinstance(chunk, Columns) else None
+        layout, tree = _dissect(chunk)
         if self._tree is None:
-            self._shape_like(chunk)
+            self._shape_like(layout, tree)
         elif self._layout is not None and layout != self._layout:
             self._turn_to_objects()
         if self.count + count > len(self._free):
@@ -107,8 +124,7 @@ class Pool:
             for column in self._columns:
                 column.grow(capacity)
         handles = self._free[self.count : self.count + count].copy()
-        as_columns = self._layout is not None and isinstance(chunk, Columns)
-        parts = leaves(chunk.tree) if as_columns else [object_array(chunk.rows())]  # type: ignore[attr-defined]
+        parts = [object_array(chunk.rows())] if self._layout is None else leaves(tree)
         for column, part in zip(self._columns, parts):
             column.put(handles, part)
         self.count += count
@@ -136,24 +152,20 @@ class Pool:
     def _get(self, handles: Indices) -> Chunk:
         if self._layout is None:
             return Rows(self._tree.get(handles).tolist())
-        return Columns(map_leaves(lambda column: column.get(handles), self._tree), len(handles))
+        tree = map_leaves(lambda column: column.get(handles), self._tree)
+        return Framed(tree) if self._layout is Framed else Columns(tree, len(handles))
 
-    def _shape_like(self, chunk: Chunk) -> None:
-        tree = chunk.tree if isinstance(chunk, Columns) else None
-        if isinstance(chunk, Columns) and not any(
-            isinstance(getattr(leaf, "values", 0), Ragged) for leaf in leaves(tree)
-        ):
-            self._layout = chunk.layout()
-            self._tree = map_leaves(
-                lambda leaf: _RaggedColumn(leaf) if isinstance(leaf, Ragged) else _Column(leaf), tree
-            )
-        else:
-            self._layout, self._tree = None, _Column(np.empty(0, object))
+    def _shape_like(self, layout: Any, tree: Any) -> None:
+        self._layout = layout
+        self._tree = map_leaves(
+            lambda leaf: _RaggedColumn(leaf) if isinstance(leaf, Ragged) else _Column(leaf),
+            np.empty(0, object) if layout is None else tree,
+        )
         self._columns = leaves(self._tree)
 
     def _turn_to_objects(self) -> None:
         live = np.setdiff1d(np.arange(len(self._free)), self._free[self.count :], assume_unique=True)
         rows = self._get(live).rows()
-        self._shape_like(Rows([]))
+        self._shape_like(None, None)
         self._tree.grow(len(self._free))
         self._tree.put(live, object_array(rows))
