@@ -4,6 +4,7 @@
 namespace feedline {
 void bind_framing(nanobind::module_& module);
 void bind_example(nanobind::module_& module);
+void bind_recycler(nanobind::module_& module);
 void bind_runs(nanobind::module_& module);
 }  // namespace feedline
 
@@ -13,5 +14,7 @@ NB_MODULE(_native, module) {
   feedline::bind_framing(framing);
   auto example = module.def_submodule("example");
   feedline::bind_example(example);
+  auto recycler = module.def_submodule("recycler");
+  feedline::bind_recycler(recycler);
   feedline::bind_runs(module);
 }

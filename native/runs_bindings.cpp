@@ -1,9 +1,10 @@
-// Copies many runs of rows between two arrays: gathering and padding ragged batches, with no index for each value.
+// Moves rows about: the runs that gather and pad ragged batches, and the swaps of a shuffle buffer.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 namespace nb = nanobind;
 
@@ -13,9 +14,10 @@ namespace {
 using Source = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Target = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Numbers = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using ChangingNumbers = nb::ndarray<int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 // Below this, taking the GIL back could cost more than the copy.
-constexpr size_t kBytesWorthReleasing = 1 << 20;
+constexpr size_t kBytesWorthReleasing = 256 << 10;
 
 bool within(int64_t start, int64_t length, size_t rows) {
   return start >= 0 && length >= 0 && size_t(start) <= rows && size_t(length) <= rows - size_t(start);
@@ -41,8 +43,21 @@ void copy_runs(Source source, Numbers from, Target target, Numbers to, Numbers l
   copy();
 }
 
+void exchange(ChangingNumbers held, ChangingNumbers born, Numbers slots, ChangingNumbers handles, int64_t first) {
+  if (born.size() != held.size() || slots.size() != handles.size()) throw nb::value_error("The arrays differ in size.");
+  for (size_t i = 0; i < slots.size(); ++i) {
+    const auto slot = static_cast<size_t>(slots(i));
+    if (slot >= held.size()) continue;
+    std::swap(held(slot), handles(i));
+    born(slot) = first + i;
+  }
+}
+
 }  // namespace
 
-void bind_runs(nb::module_& module) { module.def("copy_runs", &copy_runs); }
+void bind_runs(nb::module_& module) {
+  module.def("copy_runs", &copy_runs);
+  module.def("exchange", &exchange);
+}
 
 }  // namespace feedline

@@ -24,6 +24,8 @@ from feedline.core.scope import Cancelled, Scope
 from feedline.core.stage import Stage
 from feedline.core.structure import Json
 from feedline.plan import checkpoint, plan
+from feedline.runtime import budget
+from feedline.runtime.recycling import Claim, recycled
 from feedline.stages.distribute import Deal
 from feedline.stages.prefetch import WithOptions
 from feedline.stages.slicing import Shard
@@ -73,11 +75,12 @@ class Pass:
             raise RuntimeError(
                 "This iterator was started before a fork, and its threads did not come along. Make a new one."
             )
-        with self._lock:
+        with self._lock, recycled():
             piece, finished = None, False
             try:
                 self.ctx.scope.check()
                 if self._cursor is None:
+                    self.ctx.run.resources[Claim] = Claim(budget.ram_budget(self.ctx.run.options))
                     self.ctx.draws = self.ctx.draws._replace(shard=keys.mix(*_shards(self.root)))
                     self._cursor = self.ctx.open_recipe(self.root, at)
                 piece = self._cursor.peek(want) and self._cursor.read(self._cursor.buffered)

@@ -4,6 +4,10 @@ from numpy.typing import NDArray
 
 from . import example as example
 from . import framing as framing
+from . import recycler as recycler
+
+def exchange(held: NDArray[Any], born: NDArray[Any], slots: NDArray[Any], handles: NDArray[Any], first: int, /) -> None:
+    """Swaps each of `handles` in turn with what its slot holds, and notes its number. One past the last slot passes."""
 
 def copy_runs(
     source: NDArray[Any],

@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -163,7 +164,8 @@ def _items_of(column: Any) -> Iterable[Any]:
         return column.tolist() if column.ndim == 1 and column.dtype == object else column
     if isinstance(column.values, Ragged):
         return column  # type: ignore[no-any-return]
-    return [row.view(VarLenArray) for row in column]
+    splits = column.row_splits.tolist()
+    return map(np.ndarray.__getitem__, repeat(column.values.view(VarLenArray)), map(slice, splits, splits[1:]))
 
 
 def concatenate(chunks: Sequence[Chunk]) -> Chunk:
@@ -175,6 +177,28 @@ def concatenate(chunks: Sequence[Chunk]) -> Chunk:
         return Framed(Ragged.concatenate(frames))
     columns = join_columns(chunks)
     return Rows(all_rows(chunks)) if columns is None else columns
+
+
+def merge(chunks: Sequence[Chunk], places: Sequence[Indices]) -> Chunk:
+    """The elements of each chunk at its `places`, which together are those of the result."""
+    count = sum(map(len, chunks))
+    columns = [chunk for chunk in chunks if type(chunk) is Columns and chunk.layout() == _layout_or_none(chunks[0])]
+    if len(columns) < len(chunks) or any(isinstance(leaf, Ragged) for leaf in leaves(columns[0].tree)):
+        order = np.empty(count, np.int64)
+        order[np.concatenate(places)] = np.arange(count)
+        return concatenate(chunks).take(order)
+
+    def scatter(parts: Sequence[Any], path: str) -> Any:
+        merged = np.empty((count, *parts[0].shape[1:]), parts[0].dtype)
+        for part, chosen in zip(parts, places):
+            merged[chosen] = part
+        return merged
+
+    return Columns(map_across(scatter, [chunk.tree for chunk in columns]), count)
+
+
+def _layout_or_none(chunk: Chunk) -> Any:
+    return chunk.layout() if isinstance(chunk, Columns) else None
 
 
 def all_rows(chunks: Sequence[Chunk]) -> list[Any]:

@@ -14,6 +14,7 @@ MOST_THREADS = 512
 LEAST_AHEAD = 2
 _WAITED_FOR = 0.01  # The share of its time that the next stage may wait without that being a shortage.
 _GAIN, _LOSS = 1.07, 0.95  # Throughput that more resources must bring, and that fewer must keep.
+_PROCESS_GAIN = 1.2  # Processes cost memory, and are not left again while the work stays the same.
 _CHEAP = 20e-6  # Seconds an element, below which a hand-over costs more than it saves.
 _FIRST_RETRY, _FIRST_PROCESS_RETRY, _LAST_RETRY = 0.5, 4.0, 30.0
 _SLACK_SECONDS, _CALM_SECONDS = 1.0, 10.0
@@ -63,12 +64,15 @@ class Belief:
     trial: Trial | None = None
     retries: dict[str, tuple[float, float]] = field(default_factory=dict)  # When a move may be tried, and its pause.
     cost: tuple[float, float] | None = None  # CPU and wall seconds an element, when a move last failed.
+    last: tuple[Settings, Sample] | None = None  # The sample before this one, and what it measured.
     last_stall: float = 0.0
     slack: tuple[float, float] | None = None  # Since when workers were to spare, and the peak load since.
 
 
 def decide(belief: Belief, sample: Sample, limits: Limits) -> Belief:
-    belief = _set_depth(replace(belief, clock=belief.clock + sample.seconds), sample, limits)
+    before = belief.last[1] if belief.last and belief.last[0][:2] == belief.settings[:2] else sample
+    belief = replace(belief, clock=belief.clock + sample.seconds, last=(belief.settings, sample))
+    belief = _set_depth(belief, sample, limits)
     if limits.fixed:
         return belief
     if belief.settings.executor == "ray":
@@ -83,9 +87,11 @@ def decide(belief: Belief, sample: Sample, limits: Limits) -> Belief:
     if limits.strict and settings.workers > 1 and used > max(limits.spare, 1) * 1.15:
         workers = max(1, int(settings.workers * limits.spare / used))
         return replace(belief, settings=settings._replace(workers=workers), reason="it was over the CPU budget")
-    for move, proposal, must_gain, reason in _moves(settings, sample, limits):
+    # A busy host disturbs a sample only for the worse, and any trial would beat that one.
+    typical = max(sample, before, key=_rate) if _rate(before) < 2 * _rate(sample) and _waited_for(sample) else sample
+    for move, proposal, must_gain, reason in _moves(settings, typical, limits):
         if belief.clock >= belief.retries.get(move, (0, 0))[0]:
-            trial = Trial(move, settings, sample.elements / sample.seconds, must_gain)
+            trial = Trial(move, settings, _rate(typical), must_gain)
             return replace(belief, settings=proposal, trial=trial, reason=reason, slack=None)
     return _give_back(belief, sample)
 
@@ -98,6 +104,10 @@ def _follow_cluster(belief: Belief, sample: Sample) -> Belief:
         return belief
     reason = f"the cluster ran {sample.busy / sample.seconds:.1f} of its tasks at once"
     return replace(belief, settings=belief.settings._replace(workers=wanted), reason=reason)
+
+
+def _rate(sample: Sample) -> float:
+    return sample.elements / sample.seconds
 
 
 def _waited_for(sample: Sample) -> bool:
@@ -157,14 +167,16 @@ def _wider(settings: Settings, sample: Sample, limits: Limits, hurried: bool) ->
 
 
 def _succeeded(trial: Trial, settings: Settings, sample: Sample) -> bool:
-    gain = sample.elements / sample.seconds / max(trial.rate, 1e-9)
+    gain = _rate(sample) / max(trial.rate, 1e-9)
     if not _waited_for(sample):
         return True
+    if trial.move == "processes":
+        return gain > _PROCESS_GAIN
     if not trial.must_gain:
         return gain > _LOSS
     # If it has slack now, the bottleneck has moved, and the next stage to be widened will show the gain.
     moved = settings.workers > trial.before.workers > 0 and not _saturated(settings, sample)
-    return gain > _GAIN or (moved and gain > _LOSS and settings.executor == trial.before.executor)
+    return gain > _GAIN or (moved and gain > _LOSS)
 
 
 def _revert(belief: Belief, trial: Trial) -> Belief:
@@ -206,7 +218,8 @@ def _give_back(belief: Belief, sample: Sample) -> Belief:
 
 def _set_depth(belief: Belief, sample: Sample, limits: Limits) -> Belief:
     ahead = belief.settings.ahead
-    if sample.stalled > _WAITED_FOR / 2 * sample.seconds:
+    idled = sample.busy < 0.85 * belief.settings.workers * sample.seconds  # Or no depth would make more.
+    if idled and sample.stalled > _WAITED_FOR / 2 * sample.seconds:
         ahead = max(2 * ahead, belief.settings.workers)
     elif belief.clock - belief.last_stall > _CALM_SECONDS:
         ahead = ahead * 3 // 4

@@ -104,6 +104,11 @@ class Step(Frozen):
         return False
 
     @property
+    def may_wait(self) -> bool:
+        """Whether it can use more workers than cores. Waiting for the GIL looks the same, so measuring cannot tell."""
+        return self.calls_user
+
+    @property
     def heavy(self) -> bool:
         """Whether it is worth threads before anything was measured."""
         return self.calls_user

@@ -21,6 +21,7 @@ from feedline.core.scope import Cancelled, Scope
 from feedline.core.statistics import nesting
 from feedline.runtime import budget
 from feedline.runtime.native_threads import keep_openmp_serial
+from feedline.runtime.recycling import recycled
 from feedline.runtime.task import Job, Outcome
 from feedline.runtime.tuner import Tuner
 
@@ -315,9 +316,10 @@ class Window:
     def _serve(self) -> None:
         try:
             keep_openmp_serial()
-            while (claimed := self._await_work()) is not None:
-                self._advance(claimed, BaseException)
-                del claimed
+            with recycled():
+                while (claimed := self._await_work()) is not None:
+                    self._advance(claimed, BaseException)
+                    del claimed
         except BaseException as error:
             with self._lock:
                 self._serving -= 1

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline._native import exchange
 from feedline.core import keys
 from feedline.core.chunk import Chunk, Columns
 from feedline.core.cursor import Context
@@ -20,6 +21,7 @@ from feedline.stages.pool import Pool
 from feedline.stages.sources import Table
 
 _VACANT = -1
+_MOST_DRAWN = 32768
 
 
 class _Slots:
@@ -32,14 +34,14 @@ class _Slots:
         self.arrived = arrived
         self._key, self._room = key, size - 1  # The last slot is the arrival itself.
         self._filling = [np.full(min(arrived, self._room), _VACANT)]
-        self._held = self._born = np.empty(0, np.int64)
+        self._held = self._born = self._drawn = np.empty(0, np.int64)
 
     @property
     def given(self) -> int:
         return max(self.arrived - self._room, 0)
 
     def oldest(self) -> int:
-        return 0 if self._filling else int(self._born[: self._room].min(initial=self.arrived))
+        return 0 if self._filling else int(self._born.min(initial=self.arrived))
 
     def exchange(self, handles: Indices) -> Indices:
         if self._filling:
@@ -49,27 +51,23 @@ class _Slots:
             handles = handles[fit:]
             if not len(handles):
                 return handles
-            self._held, self._born = np.concatenate([*self._filling, [_VACANT]]), np.arange(self._room + 1)
+            self._held, self._born = np.concatenate(self._filling), np.arange(self._room)
             self._filling = []
-        slots = keys.below(self._key, np.arange(self.arrived, self.arrived + len(handles)), self._room + 1)
-        # Arrivals that drew one slot push each other out in turn. Sorting lines them up; 16 bits allow a radix sort.
-        order = (slots.astype(np.uint16) if self._room < 2**16 else slots).argsort(kind="stable")
-        slots, incoming = slots.take(order), handles.take(order)
-        outgoing = self._held.take(slots)
-        again = np.flatnonzero(slots[1:] == slots[:-1])
-        outgoing[again + 1] = incoming[again]
-        passing = slots.searchsorted(self._room)
-        outgoing[passing:] = incoming[passing:]
-        # Of repeated indices, the last is the one that stays assigned.
-        self._held[slots] = incoming
-        self._born[slots] = order + self.arrived
+        outgoing = handles.copy()
+        exchange(self._held, self._born, self._draw(len(handles)), outgoing, self.arrived)
         self.arrived += len(handles)
-        result = np.empty_like(outgoing)
-        result[order] = outgoing
-        return result
+        return outgoing
+
+    def _draw(self, count: int) -> Indices:
+        """The slots of the next arrivals. Many are drawn at once, since each NumPy call may hand over the GIL."""
+        if len(self._drawn) < count:
+            ahead = max(count, min(self.arrived, _MOST_DRAWN))
+            self._drawn = keys.below(self._key, np.arange(self.arrived, self.arrived + ahead), self._room + 1)
+        slots, self._drawn = self._drawn[:count], self._drawn[count:]
+        return slots
 
     def drain(self) -> Indices:
-        held = np.concatenate(self._filling) if self._filling else self._held[: self._room]
+        held = np.concatenate(self._filling) if self._filling else self._held
         return held.take(keys.permutation(keys.mix(self._key, 1), len(held)))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core import keys
-from feedline.core.chunk import Chunk, Columns, Rows, concatenate
+from feedline.core.chunk import Chunk, Columns, Rows, concatenate, merge
 from feedline.core.cursor import Context
 from feedline.core.pace import BULK, LARGEST_CHUNK
 from feedline.core.position import START, Detail, Mark, Position
@@ -162,8 +162,8 @@ def gather_by_part(parts: Indices, gather: Callable[[int, Indices], Chunk]) -> C
     order = np.argsort(parts, kind="stable")
     ordered = parts[order]
     groups = np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1)
-    chunk = concatenate([gather(int(parts[group[0]]), group) for group in groups])
-    return chunk if (ordered == parts).all() else chunk.take(np.argsort(order))
+    chunks = [gather(int(parts[group[0]]), group) for group in groups]
+    return concatenate(chunks) if (ordered == parts).all() else merge(chunks, groups)
 
 
 class Enumerate(Unary):

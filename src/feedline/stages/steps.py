@@ -175,5 +175,9 @@ class Lookup(Step):
         return not self.local or self.calls_user
 
     @property
+    def may_wait(self) -> bool:
+        return self.heavy
+
+    @property
     def portable(self) -> bool:
         return self.heavy

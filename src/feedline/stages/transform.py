@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import field
 from time import perf_counter
 from typing import Any
@@ -17,7 +18,9 @@ from feedline.core.spec import ArraySpec, spec_of
 from feedline.core.stage import UNKNOWN, Output, Probe, Stage, Unary
 from feedline.core.structure import leaves, map_leaves
 from feedline.core.tolerance import HOLE
+from feedline.runtime import budget
 from feedline.runtime.executors import Executors
+from feedline.runtime.policy import MOST_THREADS
 from feedline.runtime.task import Job, Outcome, Stacker, Step, Task
 from feedline.runtime.tuner import Tuner, tuning
 from feedline.runtime.window import Window
@@ -76,7 +79,9 @@ class Transform(Unary):
         )
         workers = leader.parallel or int(executors.executor != "thread")
         origins = [step.origin for step in self.steps]
-        return Tuner(ctx, origins, workers, executors, eager=leader.heavy, builtin=not leader.calls_user)
+        computes = executors.executor == "thread" and not any(step.may_wait for step in self.steps)
+        most = math.ceil(budget.cpu_budget(ctx.run.options)) if computes else MOST_THREADS
+        return Tuner(ctx, origins, workers, executors, eager=leader.heavy, builtin=not leader.calls_user, most=most)
 
     def size(self, count_files: bool = False) -> int:
         return self.input.size(count_files) if self.steps[-1].one_to_one else UNKNOWN

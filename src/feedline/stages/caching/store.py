@@ -56,11 +56,12 @@ class Held:
         self._charged[0] = self.nbytes
 
     def gather(self, places: Indices) -> Chunk:
-        with self._lock:
-            return self.pool.copy(places)
+        """Only for a part that has stopped growing, which threads may read side by side."""
+        return self.pool.copy(places)
 
     def read(self, start: int, stop: int) -> Chunk:
-        return self.gather(np.arange(start, stop))
+        with self._lock:
+            return self.pool.copy(np.arange(start, stop))
 
     def following(self) -> Json:
         return self.end and self.end.detail(0)
