@@ -54,7 +54,7 @@ nb::object take_values(Column& column, Kind kind) {
     store_strings(reinterpret_cast<const Bytes*>(column.values.get()), count, array);
     return array;
   }
-  nb::capsule owner(column.values.get(), [](void* values) noexcept { delete[] static_cast<char*>(values); });
+  nb::capsule owner(column.values.get(), [](void* values) noexcept { recycler::release(values); });
   const auto dtype = kind == kFloat ? nb::dtype<float>() : nb::dtype<int64_t>();
   const nb::object array = nb::cast(nb::ndarray<nb::numpy>(column.values.release(), {count}, owner, {}, dtype));
   return array.attr("view")(python.dtypes[kind]);  // Otherwise the integers are np.longlong, which is not np.int64.

@@ -18,7 +18,8 @@ void prefetch(Bytes record) {
 void decode_all(const std::vector<Feature>& features, Kind kind, Column& column) {
   column.splits.assign(1, 0);
   for (const Feature& feature : features) column.splits.push_back(column.splits.back() + feature.count);
-  column.values.reset(new char[column.splits.back() * value_size(kind)]);
+  column.values.reset(static_cast<char*>(recycler::allocate(column.splits.back() * value_size(kind))));
+  if (!column.values) throw std::bad_alloc();
   for (size_t i = 0; i < features.size(); ++i) {
     features[i].decode(column.values.get() + column.splits[i] * value_size(kind));
   }

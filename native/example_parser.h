@@ -6,6 +6,7 @@
 
 #include "example_keys.h"
 #include "example_wire.h"
+#include "recycler.h"
 
 namespace feedline::example {
 
@@ -29,7 +30,7 @@ struct Mismatch {
 struct Column {
   void* fixed = nullptr;  // The caller's room for `width` values a record, for a fixed rule.
   // For any other rule: the values, the offsets of each feature in them, and the offsets of each feature list in those.
-  std::unique_ptr<char[]> values;
+  std::unique_ptr<char, recycler::Releaser> values;
   std::vector<int64_t> splits, list_splits;
 };
 

@@ -1,7 +1,9 @@
-// Stacks dicts of scalars into columns. Every step reads a Python object, so the GIL is held.
+// Stacks dicts of scalars into columns, and makes dicts of columns. Every step reads a Python object, so the GIL is
+// held.
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #include "example_numpy.h"
@@ -95,8 +97,32 @@ nb::object stack_scalar_dicts(nb::list rows, nb::dict dtypes) {
   return columns;
 }
 
+// Copying a dict that has the keys is faster than growing one.
+nb::list unstack_dicts(nb::dict columns, size_t count) {
+  nb::dict blank;
+  std::vector<std::pair<nb::object, nb::object>> items;
+  for (const auto [key, column] : columns) {
+    blank[key] = nb::none();
+    items.emplace_back(nb::borrow(key), nb::iter(column));
+  }
+  nb::list rows;
+  for (size_t row = 0; row < count; ++row) {
+    const nb::object dict = owned(PyDict_Copy(blank.ptr()));
+    for (const auto& [key, column] : items) {
+      PyObject* value = PyIter_Next(column.ptr());
+      if (!value && !PyErr_Occurred()) throw nb::value_error("A column is too short.");
+      if (PyDict_SetItem(dict.ptr(), key.ptr(), owned(value).ptr())) throw nb::python_error();
+    }
+    rows.append(dict);
+  }
+  return rows;
+}
+
 }  // namespace
 
-void bind_stack(nb::module_& module) { module.def("stack_scalar_dicts", stack_scalar_dicts); }
+void bind_stack(nb::module_& module) {
+  module.def("stack_scalar_dicts", stack_scalar_dicts);
+  module.def("unstack_dicts", unstack_dicts);
+}
 
 }  // namespace feedline

@@ -80,7 +80,7 @@ class Pass:
             try:
                 self.ctx.scope.check()
                 if self._cursor is None:
-                    self.ctx.run.resources[Claim] = Claim(budget.ram_budget(self.ctx.run.options))
+                    self.ctx.run.resources[Claim] = Claim(self.root.origin, budget.ram_budget(self.ctx.run.options))
                     self.ctx.draws = self.ctx.draws._replace(shard=keys.mix(*_shards(self.root)))
                     self._cursor = self.ctx.open_recipe(self.root, at)
                 piece = self._cursor.peek(want) and self._cursor.read(self._cursor.buffered)

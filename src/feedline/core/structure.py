@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import repeat
 from typing import Any
 
+from feedline._native import example as kernels
+
 Json = Any
 
 
@@ -87,8 +89,8 @@ def transpose(tree: Any, count: int, split: Callable[[Any], Iterable[Any]]) -> I
     """Turns a tree of sequences into `count` trees. `split` yields the items of one leaf."""
     if not is_branch(tree):
         return split(tree)
-    children = [transpose(child, count, split) for child in (tree.values() if isinstance(tree, dict) else tree)]
-    rows: Iterable[tuple[Any, ...]] = zip(*children) if children else repeat((), count)
     if isinstance(tree, dict):
-        return map(dict, map(zip, repeat(tuple(tree)), rows))
+        return kernels.unstack_dicts({key: transpose(child, count, split) for key, child in tree.items()}, count)
+    children = [transpose(child, count, split) for child in tree]
+    rows: Iterable[tuple[Any, ...]] = zip(*children) if children else repeat((), count)
     return map(tree._make, rows) if hasattr(tree, "_fields") else rows

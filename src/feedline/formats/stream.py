@@ -20,7 +20,7 @@ from feedline.formats.compression import WINDOW_BITS, InflateError, by_magic_num
 from feedline.formats.files import open_binary
 from feedline.formats.protocol import Block
 
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 2 << 20
 _FIRST_BLOCK_BYTES = 64 << 10
 
 

@@ -35,6 +35,7 @@ class Sample(NamedTuple):
     cpu: float
     waited: float  # By the next stage.
     stalled: float = 0.0  # The part of `waited` that a deeper queue might have covered.
+    all_cpu: float = 0.0  # Of the whole process.
 
 
 class Limits(NamedTuple):
@@ -96,6 +97,12 @@ def decide(belief: Belief, sample: Sample, limits: Limits) -> Belief:
     return _give_back(belief, sample)
 
 
+def while_preparing(belief: Belief, sample: Sample) -> Belief:
+    """For a sample of the old settings, taken while the workers of a trial start. The trial must beat that too."""
+    trial = belief.trial
+    return replace(belief, trial=trial._replace(rate=max(trial.rate, _rate(sample)))) if trial else belief
+
+
 def _follow_cluster(belief: Belief, sample: Sample) -> Belief:
     """Twice as many tasks as ran at once. That doubles while the cluster gives all it is asked for, and otherwise
     leaves a bounded backlog for its autoscaler to see."""
@@ -133,7 +140,8 @@ def _moves(settings: Settings, sample: Sample, limits: Limits) -> Iterator[tuple
         return
     processes = None
     may_move = limits.may_use_processes and executor == "thread" and workers <= 4 * cores and limits.spare >= 1.5
-    if may_move and cost > 2 * _CHEAP and 0.5 < used < 0.75 * limits.spare:
+    idle_cores = used < 0.75 * limits.spare and (limits.strict or sample.all_cpu < 0.7 * limits.cores * sample.seconds)
+    if may_move and cost > 2 * _CHEAP and used > 0.5 and idle_cores:
         count = min(round(limits.spare), max(4, workers))
         processes = "processes", Settings(count, "process", settings.ahead), True, "threads were held back by the GIL"
     if processes and workers > 1 and 0.75 < used < 1.25:

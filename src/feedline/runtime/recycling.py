@@ -2,30 +2,40 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from feedline._native import recycler
+from feedline.core.origin import Origin
 
-_MOST_BYTES = 48 << 20
+_MOST_BYTES = 96 << 20
 _SHARE_OF_BUDGET = 16
 _claims: dict[int, int] = {}
 
 
 class Claim:
-    """Keeps the recycler open until `close`."""
+    """Keeps the recycler open. After a finished pass it does so for the next, as long as `owner` lives."""
 
-    def __init__(self, ram_budget: int) -> None:
-        _claims[id(self)] = min(ram_budget // _SHARE_OF_BUDGET, _MOST_BYTES)
-        _set_limit()
+    def __init__(self, owner: Origin, ram_budget: int) -> None:
+        self._kept = owner.kept
+        self._withdraw = weakref.finalize(self, _set, id(self), 0)
+        _set(id(self), min(ram_budget // _SHARE_OF_BUDGET, _MOST_BYTES))
+        owner.kept.pop(Claim, None)
 
     def close(self, finished: bool) -> None:
-        del _claims[id(self)]
-        _set_limit()
+        kept, self._kept = self._kept, {}
+        if finished:
+            kept[Claim] = self
+        else:
+            self._withdraw()
 
 
-def _set_limit() -> None:
-    recycler.set_limit(min(list(_claims.values()), default=0))
+def _set(claim: int, limit: int) -> None:
+    _claims[claim] = limit
+    if not limit:
+        del _claims[claim]
+    recycler.set_limit(max(list(_claims.values()), default=0))
 
 
 @contextmanager

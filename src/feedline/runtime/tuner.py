@@ -8,19 +8,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from time import perf_counter
+from time import perf_counter, process_time
 
 from feedline.core.cursor import Context
 from feedline.core.options import AUTOTUNE
 from feedline.core.origin import Origin
-from feedline.core.pace import CHUNK_SECONDS, Pace
+from feedline.core.pace import Pace
 from feedline.core.statistics import Choice
 from feedline.runtime import budget
 from feedline.runtime.executors import Executors
-from feedline.runtime.policy import MOST_THREADS, Belief, Limits, Sample, Settings, decide
+from feedline.runtime.policy import MOST_THREADS, Belief, Limits, Sample, Settings, decide, while_preparing
 
 _SAMPLE_SECONDS = 0.08
-_CHUNK_SECONDS = {"thread": CHUNK_SECONDS, "process": 0.03, "ray": 0.1}
+_CHUNK_SECONDS = {"thread": 0.012, "process": 0.03, "ray": 0.1}
 # Each hand-over holds the GIL, so that many workers must each come back less often.
 _CHUNK_SECONDS_PER_WORKER = 0.0002
 _MOST_BYTES_AHEAD = 256 << 20
@@ -97,7 +97,8 @@ class Tuner:
         self._job_bytes = nbytes
         if self.settings != self._belief.settings:
             self._adopt(now)
-            return
+            if self.settings == self._belief.settings:
+                return
         self._jobs += 1
         elapsed = now - self._since
         if self._unsettled:
@@ -130,7 +131,8 @@ class Tuner:
 
     def _decide(self, now: float) -> None:
         self._count_wait(now)
-        sample = Sample(now - self._since, self._elements, self._busy, self._cpu, self._waited, self._stalled)
+        totals = self._busy, self._cpu, self._waited, self._stalled, process_time() - self._process_time
+        sample = Sample(now - self._since, self._elements, *totals)
         if self.settings.executor != "ray":
             budget.ledger.cores[id(self)] = sample.cpu / sample.seconds
         limits = self._limits._replace(
@@ -138,7 +140,8 @@ class Tuner:
             may_use_processes=bool(self.executors and self.executors.may_move),
             most_ahead=min(self._limits.most_ahead, _MOST_BYTES_AHEAD // max(self._job_bytes, 1)),
         )
-        self._belief = decide(self._belief, sample, limits)
+        preparing = self.settings != self._belief.settings
+        self._belief = while_preparing(self._belief, sample) if preparing else decide(self._belief, sample, limits)
         self._restart(now, 0)
         self._adopt(now)
         for meter in self._meters:
@@ -177,6 +180,6 @@ class Tuner:
 
     def _restart(self, now: float, unsettled: int) -> None:
         self._since = self._counted = now
-        self._unsettled = unsettled
+        self._unsettled, self._process_time = unsettled, process_time()
         self._jobs = self._elements = 0
         self._busy = self._cpu = self._waited = self._stalled = 0.0

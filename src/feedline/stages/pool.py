@@ -14,6 +14,7 @@ from feedline.core.structure import leaves, map_leaves
 
 # Arrays grow in place, which for large ones moves pages and not bytes, so that a small factor costs little.
 _GROWTH = 1.25
+_ROOM_FOR_GAPS = 1.75
 
 
 def _grow(array: Array, length: int) -> None:
@@ -69,7 +70,7 @@ class _RaggedColumn:
             starts = splits_of(lengths)[:-1]
             copy_runs(self._values, self._starts.take(order), self._values, starts, lengths)
             self._starts[order], self._room[:] = starts, self._lengths
-        needed = int((live + count) * (_GROWTH if live == self._used else 2))
+        needed = int((live + count) * (_GROWTH if live == self._used else _ROOM_FOR_GAPS))
         self._used = live
         if needed > len(self._values):
             _grow(self._values, needed)
