@@ -124,6 +124,39 @@ def test_a_function_that_may_not_move_never_does():
     assert (simulation.belief.trial.before if simulation.belief.trial else simulation.belief.settings).workers <= 4
 
 
+def test_a_spell_on_a_busy_host_does_not_send_native_work_to_processes():
+    belief, limits = Belief(Settings(2)), Limits(2, 2, may_use_processes=True)
+    for cores in [1.8] * 3 + [1.0] * 30:
+        belief = decide(belief, Sample(0.1, round(100 * cores), 0.19, 0.1 * cores, waited=0.1), limits)
+        assert belief.settings.executor == "thread"
+
+
+def test_a_queue_whose_workers_never_rest_stays_short():
+    belief = Belief(Settings(1))
+    for _ in range(9):
+        belief = decide(belief, Sample(1, 9, 0.97, 0, waited=0.9, stalled=0.2), Limits(2, 2, fixed=True))
+    assert belief.settings == Settings(1)
+
+
+def test_a_stage_that_starves_the_others_of_the_gil_moves_only_if_that_helps():
+    def settled(rate_in_processes):
+        belief, limits = Belief(Settings(2)), Limits(2, 1.75, may_use_processes=True)
+        for _ in range(20):
+            elements = rate_in_processes if belief.settings.executor == "process" else 40
+            belief = decide(belief, Sample(0.1, elements, 0.08, 0.07, waited=0, starved=0.09), limits)
+        return belief.settings.executor
+
+    assert (settled(41), settled(52)) == ("thread", "process")
+
+
+def test_a_crowd_of_threads_that_starts_computing_is_sent_home_at_once():
+    simulation = Simulation(2)
+    simulation.run(Work(waiting=0.02), 5)
+    assert simulation.belief.settings.workers == MOST_THREADS
+    simulation.run(Work(locked=1e-3), TICK)
+    assert simulation.belief.settings.workers == 2
+
+
 def test_the_queue_deepens_on_stalls_and_shrinks_in_calm():
     belief, limits = Belief(Settings(2)), Limits(2, 2, fixed=True, most_ahead=20)
     for _ in range(9):

@@ -12,9 +12,12 @@ from typing import NamedTuple
 
 MOST_THREADS = 512
 LEAST_AHEAD = 2
+_DEEP = 32  # Chunks. More would hide from the tuner, for seconds, which stage is the slow one.
 _WAITED_FOR = 0.01  # The share of its time that the next stage may wait without that being a shortage.
 _GAIN, _LOSS = 1.07, 0.95  # Throughput that more resources must bring, and that fewer must keep.
-_PROCESS_GAIN = 1.2  # Processes cost memory, and are not left again while the work stays the same.
+# Processes cost memory, and are not left again while the work stays the same.
+_PROCESS_GAIN, _CLEAR_GAIN, _PROCESS_TRIAL_SECONDS, _MEAN_SECONDS = 1.12, 1.6, 0.8, 0.4
+_CLEAR_CPU = 0.05  # Seconds of computing that are more than a stray slow element.
 _CHEAP = 20e-6  # Seconds an element, below which a hand-over costs more than it saves.
 _FIRST_RETRY, _FIRST_PROCESS_RETRY, _LAST_RETRY = 0.5, 4.0, 30.0
 _SLACK_SECONDS, _CALM_SECONDS = 1.0, 10.0
@@ -35,7 +38,7 @@ class Sample(NamedTuple):
     cpu: float
     waited: float  # By the next stage.
     stalled: float = 0.0  # The part of `waited` that a deeper queue might have covered.
-    all_cpu: float = 0.0  # Of the whole process.
+    starved: float = 0.0  # How long the consumer of the whole pipeline waited.
 
 
 class Limits(NamedTuple):
@@ -55,6 +58,8 @@ class Trial(NamedTuple):
     before: Settings
     rate: float
     must_gain: bool
+    elements: int = 0  # So far, in a trial that spans several samples.
+    seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -66,25 +71,39 @@ class Belief:
     retries: dict[str, tuple[float, float]] = field(default_factory=dict)  # When a move may be tried, and its pause.
     cost: tuple[float, float] | None = None  # CPU and wall seconds an element, when a move last failed.
     last: tuple[Settings, Sample] | None = None  # The sample before this one, and what it measured.
+    mean_rate: float = 0.0
     last_stall: float = 0.0
+    unlocked_until: float = 0.0  # Threads have lately filled the cores, so it is not the GIL that holds them back.
     slack: tuple[float, float] | None = None  # Since when workers were to spare, and the peak load since.
 
 
 def decide(belief: Belief, sample: Sample, limits: Limits) -> Belief:
     before = belief.last[1] if belief.last and belief.last[0][:2] == belief.settings[:2] else sample
     belief = replace(belief, clock=belief.clock + sample.seconds, last=(belief.settings, sample))
-    belief = _set_depth(belief, sample, limits)
+    belief = _set_depth(_average(belief, sample), sample, limits)
     if limits.fixed:
         return belief
     if belief.settings.executor == "ray":
         return _follow_cluster(belief, sample)
+    if swamped(belief, sample.elements, sample.cpu, limits):
+        settings = Settings(min(math.ceil(limits.cores), 4))
+        return Belief(settings, "its threads went from waiting to computing", belief.clock)
     if belief.trial:
-        if not _succeeded(belief.trial, belief.settings, sample):
-            return _revert(belief, belief.trial)
-        retries = {move: retry for move, retry in belief.retries.items() if move != belief.trial.move}
+        trial = belief.trial
+        trial = trial._replace(elements=trial.elements + sample.elements, seconds=trial.seconds + sample.seconds)
+        verdict = (
+            _processes_help(trial, sample) if trial.move == "processes" else _succeeded(trial, belief.settings, sample)
+        )
+        if not verdict:
+            return replace(belief, trial=trial) if verdict is None else _revert(belief, trial)
+        retries = {move: retry for move, retry in belief.retries.items() if move != trial.move}
         belief = replace(belief, trial=None, retries=retries, cost=None)
     belief = _notice_change(belief, sample)
     settings, used = belief.settings, sample.cpu / sample.seconds
+    if settings.executor == "thread" and used > max(0.7 * limits.spare, 1.35):
+        belief = replace(belief, unlocked_until=belief.clock + _CALM_SECONDS)
+    if settings.executor == "thread" and belief.clock < belief.unlocked_until:
+        limits = limits._replace(may_use_processes=False)
     if limits.strict and settings.workers > 1 and used > max(limits.spare, 1) * 1.15:
         workers = max(1, int(settings.workers * limits.spare / used))
         return replace(belief, settings=settings._replace(workers=workers), reason="it was over the CPU budget")
@@ -92,15 +111,31 @@ def decide(belief: Belief, sample: Sample, limits: Limits) -> Belief:
     typical = max(sample, before, key=_rate) if _rate(before) < 2 * _rate(sample) and _waited_for(sample) else sample
     for move, proposal, must_gain, reason in _moves(settings, typical, limits):
         if belief.clock >= belief.retries.get(move, (0, 0))[0]:
-            trial = Trial(move, settings, _rate(typical), must_gain)
+            trial = Trial(move, settings, belief.mean_rate if move == "processes" else _rate(typical), must_gain)
             return replace(belief, settings=proposal, trial=trial, reason=reason, slack=None)
     return _give_back(belief, sample)
 
 
+def swamped(belief: Belief, elements: int, cpu: float, limits: Limits) -> bool:
+    """Whether a crowd of threads now computes. Their queue for the GIL stalls the whole process, so this is urgent."""
+    workers, executor, _ = belief.settings
+    if limits.fixed or executor != "thread" or workers <= 4 * limits.cores or not belief.cost or cpu < _CLEAR_CPU:
+        return False
+    cost, (old_cost, old_seconds) = cpu / max(elements, 1), belief.cost
+    return cost > 4 * old_cost and cost * workers > 2 * limits.cores * old_seconds
+
+
 def while_preparing(belief: Belief, sample: Sample) -> Belief:
     """For a sample of the old settings, taken while the workers of a trial start. The trial must beat that too."""
-    trial = belief.trial
-    return replace(belief, trial=trial._replace(rate=max(trial.rate, _rate(sample)))) if trial else belief
+    belief, trial = _average(belief, sample), belief.trial
+    if trial and trial.move == "processes":
+        return replace(belief, trial=trial._replace(rate=max(trial.rate, belief.mean_rate)))
+    return belief
+
+
+def _average(belief: Belief, sample: Sample) -> Belief:
+    weight = min(sample.seconds / _MEAN_SECONDS, 1) if belief.mean_rate else 1
+    return replace(belief, mean_rate=belief.mean_rate + weight * (_rate(sample) - belief.mean_rate))
 
 
 def _follow_cluster(belief: Belief, sample: Sample) -> Belief:
@@ -136,14 +171,16 @@ def _moves(settings: Settings, sample: Sample, limits: Limits) -> Iterator[tuple
         yield "threads", settings._replace(executor="thread"), False, "it became too cheap to send to processes"
     if executor == "thread" and limits.may_inline and 0 < workers <= 2 * cores and cheap and hurried and used < 1.1:
         yield "inline", settings._replace(workers=0), limits.builtin, "it is too cheap to hand to a worker"
-    if not (_waited_for(sample) and _saturated(settings, sample)):
-        return
     processes = None
     may_move = limits.may_use_processes and executor == "thread" and workers <= 4 * cores and limits.spare >= 1.5
-    idle_cores = used < 0.75 * limits.spare and (limits.strict or sample.all_cpu < 0.7 * limits.cores * sample.seconds)
-    if may_move and cost > 2 * _CHEAP and used > 0.5 and idle_cores:
+    if may_move and cost > 2 * _CHEAP and 0.5 < used < 0.75 * limits.spare:
         count = min(round(limits.spare), max(4, workers))
         processes = "processes", Settings(count, "process", settings.ahead), True, "threads were held back by the GIL"
+    if not (_waited_for(sample) and _saturated(settings, sample)):
+        # A stage that hogs the GIL is never waited for: it slows the other stages more than itself.
+        if processes and sample.starved > 0.5 * sample.seconds and 0.8 < used + limits.cores - limits.spare < 1.25:
+            yield processes
+        return
     if processes and workers > 1 and 0.75 < used < 1.25:
         yield processes
     wider = _wider(settings, sample, limits, hurried)
@@ -178,13 +215,21 @@ def _succeeded(trial: Trial, settings: Settings, sample: Sample) -> bool:
     gain = _rate(sample) / max(trial.rate, 1e-9)
     if not _waited_for(sample):
         return True
-    if trial.move == "processes":
-        return gain > _PROCESS_GAIN
     if not trial.must_gain:
         return gain > _LOSS
     # If it has slack now, the bottleneck has moved, and the next stage to be widened will show the gain.
     moved = settings.workers > trial.before.workers > 0 and not _saturated(settings, sample)
     return gain > _GAIN or (moved and gain > _LOSS)
+
+
+def _processes_help(trial: Trial, sample: Sample) -> bool | None:
+    """`None` while it is too early to tell: the other stages need time to use what the GIL has left them."""
+    gain = trial.elements / trial.seconds / max(trial.rate, 1e-9)
+    if gain > _CLEAR_GAIN and _waited_for(sample):
+        return True
+    if trial.seconds < _PROCESS_TRIAL_SECONDS:
+        return None
+    return gain > _PROCESS_GAIN or max(sample.waited, sample.starved) <= _WAITED_FOR * sample.seconds
 
 
 def _revert(belief: Belief, trial: Trial) -> Belief:
@@ -209,7 +254,7 @@ def _notice_change(belief: Belief, sample: Sample) -> Belief:
         return replace(belief, cost=cost)
     if all(old / 2.5 <= new <= old * 2.5 for old, new in zip(belief.cost, cost)):
         return belief
-    return replace(belief, cost=cost, retries={})
+    return replace(belief, cost=cost, retries={}, mean_rate=_rate(sample), unlocked_until=0.0)
 
 
 def _give_back(belief: Belief, sample: Sample) -> Belief:
@@ -233,7 +278,7 @@ def _set_depth(belief: Belief, sample: Sample, limits: Limits) -> Belief:
         ahead = ahead * 3 // 4
     elif ahead <= limits.most_ahead:
         return belief
-    ahead = max(LEAST_AHEAD, min(ahead, limits.most_ahead))
+    ahead = max(LEAST_AHEAD, min(ahead, limits.most_ahead, max(_DEEP, 4 * belief.settings.workers)))
     reason = belief.reason
     if ahead != belief.settings.ahead:
         reason = "its queue ran dry after being full" if ahead > belief.settings.ahead else "a shorter queue will do"

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from time import perf_counter, process_time
+from time import perf_counter
 
 from feedline.core.cursor import Context
 from feedline.core.options import AUTOTUNE
@@ -17,7 +17,7 @@ from feedline.core.pace import Pace
 from feedline.core.statistics import Choice
 from feedline.runtime import budget
 from feedline.runtime.executors import Executors
-from feedline.runtime.policy import MOST_THREADS, Belief, Limits, Sample, Settings, decide, while_preparing
+from feedline.runtime.policy import MOST_THREADS, Belief, Limits, Sample, Settings, decide, swamped, while_preparing
 
 _SAMPLE_SECONDS = 0.08
 _CHUNK_SECONDS = {"thread": 0.012, "process": 0.03, "ray": 0.1}
@@ -83,6 +83,11 @@ class Tuner:
     def chunk_seconds(self) -> float:
         return max(_CHUNK_SECONDS[self.settings.executor], self.settings.workers * _CHUNK_SECONDS_PER_WORKER)
 
+    @property
+    def patience(self) -> float:
+        """How long a job may run before it hands back the rest."""
+        return max(8 * _CHUNK_SECONDS[self.settings.executor], 2 * self.chunk_seconds)
+
     def begin_wait(self, after_full: bool) -> None:
         self._waiting_since, self._after_full = perf_counter(), after_full
 
@@ -110,7 +115,8 @@ class Tuner:
         self._busy += seconds
         self._cpu += cpu
         workers = max(self.settings.workers, 1)
-        if elapsed >= _SAMPLE_SECONDS and self._jobs >= (max(3 * workers, 8) if elapsed < 0.5 else workers):
+        enough = elapsed >= _SAMPLE_SECONDS and self._jobs >= (max(3 * workers, 8) if elapsed < 0.5 else workers)
+        if enough or swamped(self._belief, self._elements, self._cpu, self._limits):
             self._decide(now)
 
     def close(self, finished: bool) -> None:
@@ -131,8 +137,8 @@ class Tuner:
 
     def _decide(self, now: float) -> None:
         self._count_wait(now)
-        totals = self._busy, self._cpu, self._waited, self._stalled, process_time() - self._process_time
-        sample = Sample(now - self._since, self._elements, *totals)
+        starved = self._statistics.waited - self._starved_before
+        sample = Sample(now - self._since, self._elements, self._busy, self._cpu, self._waited, self._stalled, starved)
         if self.settings.executor != "ray":
             budget.ledger.cores[id(self)] = sample.cpu / sample.seconds
         limits = self._limits._replace(
@@ -180,6 +186,6 @@ class Tuner:
 
     def _restart(self, now: float, unsettled: int) -> None:
         self._since = self._counted = now
-        self._unsettled, self._process_time = unsettled, process_time()
+        self._unsettled, self._starved_before = unsettled, self._statistics.waited
         self._jobs = self._elements = 0
         self._busy = self._cpu = self._waited = self._stalled = 0.0

@@ -263,7 +263,7 @@ class Window:
                 return
             claimed = pulled
         slot, job = claimed
-        job = job._replace(patience=8 * self._tuner.chunk_seconds)
+        job = job._replace(patience=self._tuner.patience)
         outer, start = nesting.seconds, perf_counter()
         try:
             outcome = self._feed.run(job)
