@@ -244,3 +244,32 @@ def test_mutated_bytes_parse_or_raise_a_parse_error(record, edits):
                 parser.parse_batch([record])
         else:
             assert plain(alone) == {key: plain(rows[0]) for key, rows in parser.parse_batch([record]).items()}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_batch_equals_its_records_alone_when_their_key_order_comes_and_goes(seed):
+    rng = np.random.default_rng(seed)
+    names = ["a", "b", "a_long_name_1", "a_long_name_2"]
+    spec = {name: FixedLenFeature([], "int64", default_value=-7) for name in names}
+    spec |= {"weight": FixedLenFeature([], "float32", default_value=0.5), "tokens": VarLenFeature("int64")}
+
+    def record(number):
+        entries = [(name, feature("int64", [number * 1000 + place])) for place, name in enumerate(names)]
+        entries += [("weight", feature("float", [number])), ("tokens", feature("int64", range(number % 4)))]
+        one, other = rng.integers(len(entries), size=2)
+        change = rng.integers(20)
+        if change == 0:
+            entries[one], entries[other] = entries[other], entries[one]
+        elif change == 1:
+            del entries[one]
+        elif change == 2:
+            entries.append((names[one % 4], feature("int64", [-number], packed=False)))
+        elif change == 3:
+            entries[one] = entries[one][0], b""
+        return example(*entries)
+
+    records = [record(number) for number in range(900)]
+    batch, alone = parse_example(records, spec), [parse_single_example(record, spec) for record in records]
+    assert batch["tokens"].to_list() == [row["tokens"].tolist() for row in alone]
+    for name in *names, "weight":
+        assert batch[name].tolist() == [row[name] for row in alone]

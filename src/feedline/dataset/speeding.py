@@ -14,6 +14,7 @@ from feedline.dataset.base import Recipe
 from feedline.formats.files import is_remote
 from feedline.iterator import Pass, options_of, take_pass
 from feedline.plan.mistakes import warn_if_endless
+from feedline.runtime.recycling import Claim
 from feedline.stages.cache import Cache
 from feedline.stages.prefetch import Prefetch, WithOptions
 
@@ -118,7 +119,7 @@ class Speeding(Recipe):
         return options_of(self._stage)
 
     def close(self) -> None:
-        """Ends the worker processes that wait for the next pass. They also end when the dataset is dropped.
+        """Ends the worker processes and frees the memory that wait for the next pass. So does dropping the dataset.
 
         >>> ds = fl.Dataset.range(2).map(int, 1, executor="process")
         >>> list(ds)
@@ -126,5 +127,6 @@ class Speeding(Recipe):
         >>> ds.close()
         """
         for stage in self._stage.walk():
+            stage.origin.kept.pop(Claim, None)
             for worker in stage.origin.kept.pop("workers", []):
                 worker.close()

@@ -43,6 +43,10 @@ class FileFormat(ABC):
         caller does. A fault that ends the file is raised.
         """
 
+    def alone(self) -> FileFormat:
+        """This format for a local file that no other is read beside, which may take more memory."""
+        return self
+
     def count(self, paths: Sequence[str]) -> int:
         """The number of elements in all these files."""
         total = 0

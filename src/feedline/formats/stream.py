@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 
 from feedline.core.chunk import Chunk, Columns, Framed
 from feedline.core.errors import DataLossError
+from feedline.core.pace import CHUNK_BYTES
 from feedline.core.ragged import Indices, Ragged
 from feedline.core.structure import Json
 from feedline.formats.compression import WINDOW_BITS, InflateError, by_magic_number, compression_name, inflate
 from feedline.formats.files import open_binary
 from feedline.formats.protocol import Block
 
-BLOCK_BYTES = 2 << 20
+BLOCK_BYTES = 1 << 20
 _FIRST_BLOCK_BYTES = 64 << 10
 
 
@@ -49,11 +50,11 @@ class Stream:
         self._pieces = inflate(file, compression) if compression else None
         self._fault: str | None = None
         self._lent = False
-        self._block_bytes = min(buffer_size, BLOCK_BYTES) if buffer_size and buffer_size > 0 else BLOCK_BYTES
+        self._block_bytes = min(buffer_size, CHUNK_BYTES) if buffer_size and buffer_size > 0 else BLOCK_BYTES
 
     def fill_block(self, at_least: int) -> bool:
         """Reads about a block, or less at the file's start. Tells whether `data` holds `at_least` bytes."""
-        block = self._block_bytes if self._memory else min(self._block_bytes, _FIRST_BLOCK_BYTES)
+        block = min(self._block_bytes, max(8 * len(self._memory), _FIRST_BLOCK_BYTES))
         if len(self.data) < max(at_least, block // 2):
             self.fill(max(at_least, block))
         return len(self.data) >= at_least
@@ -61,7 +62,7 @@ class Stream:
     def fill(self, count: int) -> bool:
         """Reads until `data` holds `count` bytes, and tells whether it does. Memory grows only as bytes arrive."""
         while (held := len(self.data)) < count:
-            goal = min(count, max(2 * held, BLOCK_BYTES, (self.size or 0) - self.offset))
+            goal = min(count, max(2 * held, CHUNK_BYTES, (self.size or 0) - self.offset))
             if self._lent or not goal <= len(self._memory) <= 4 * max(goal, BLOCK_BYTES):
                 self._memory, self._lent = np.empty(goal, np.uint8).data, False
             self._memory[:held] = self.data

@@ -5,13 +5,14 @@ from __future__ import annotations
 import struct
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import numpy as np
 
 from feedline._native import framing
 from feedline.core.errors import DataLossError
+from feedline.core.pace import CHUNK_BYTES
 from feedline.core.ragged import Indices
 from feedline.core.structure import Json
 from feedline.formats import index
@@ -42,6 +43,9 @@ class TFRecordFormat(FileFormat):
         settle_options(self)
         if not 0 <= self.max_record_bytes < 2**63:
             raise ValueError(f"max_record_bytes must be from 0 to 2**63 - 1, not {self.max_record_bytes}")
+
+    def alone(self) -> TFRecordFormat:
+        return self if self.buffer_size and self.buffer_size > 0 else replace(self, buffer_size=CHUNK_BYTES)
 
     def read(self, path: str, place: Json = None) -> Generator[Block | Exception, None, None]:
         with self._open(path) as stream:

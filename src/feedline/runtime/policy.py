@@ -20,7 +20,7 @@ _PROCESS_GAIN, _CLEAR_GAIN, _PROCESS_TRIAL_SECONDS, _MEAN_SECONDS = 1.12, 1.6, 0
 _CLEAR_CPU = 0.05  # Seconds of computing that are more than a stray slow element.
 _CHEAP = 20e-6  # Seconds an element, below which a hand-over costs more than it saves.
 _FIRST_RETRY, _FIRST_PROCESS_RETRY, _LAST_RETRY = 0.5, 4.0, 30.0
-_SLACK_SECONDS, _CALM_SECONDS = 1.0, 10.0
+_WARMING_SECONDS, _SLACK_SECONDS, _CALM_SECONDS = 1.0, 1.0, 10.0
 
 
 class Settings(NamedTuple):
@@ -39,6 +39,7 @@ class Sample(NamedTuple):
     waited: float  # By the next stage.
     stalled: float = 0.0  # The part of `waited` that a deeper queue might have covered.
     starved: float = 0.0  # How long the consumer of the whole pipeline waited.
+    all_cpu: float = 0.0  # Of the whole process.
 
 
 class Limits(NamedTuple):
@@ -73,7 +74,7 @@ class Belief:
     last: tuple[Settings, Sample] | None = None  # The sample before this one, and what it measured.
     mean_rate: float = 0.0
     last_stall: float = 0.0
-    unlocked_until: float = 0.0  # Threads have lately filled the cores, so it is not the GIL that holds them back.
+    threads_until: float = 0.3  # No processes before: it is too early to tell, or threads have lately filled the cores.
     slack: tuple[float, float] | None = None  # Since when workers were to spare, and the peak load since.
 
 
@@ -100,9 +101,11 @@ def decide(belief: Belief, sample: Sample, limits: Limits) -> Belief:
         belief = replace(belief, trial=None, retries=retries, cost=None)
     belief = _notice_change(belief, sample)
     settings, used = belief.settings, sample.cpu / sample.seconds
-    if settings.executor == "thread" and used > max(0.7 * limits.spare, 1.35):
-        belief = replace(belief, unlocked_until=belief.clock + _CALM_SECONDS)
-    if settings.executor == "thread" and belief.clock < belief.unlocked_until:
+    if settings.executor == "thread" and _fills_cores(sample, limits):
+        belief = replace(belief, threads_until=belief.clock + _CALM_SECONDS)
+    elif used > 1.1:  # Cold caches make work that frees the GIL look as if it held it.
+        belief = replace(belief, threads_until=max(belief.threads_until, _WARMING_SECONDS))
+    if settings.executor == "thread" and belief.clock < belief.threads_until:
         limits = limits._replace(may_use_processes=False)
     if limits.strict and settings.workers > 1 and used > max(limits.spare, 1) * 1.15:
         workers = max(1, int(settings.workers * limits.spare / used))
@@ -125,12 +128,20 @@ def swamped(belief: Belief, elements: int, cpu: float, limits: Limits) -> bool:
     return cost > 4 * old_cost and cost * workers > 2 * limits.cores * old_seconds
 
 
-def while_preparing(belief: Belief, sample: Sample) -> Belief:
+def while_preparing(belief: Belief, sample: Sample, limits: Limits) -> Belief:
     """For a sample of the old settings, taken while the workers of a trial start. The trial must beat that too."""
     belief, trial = _average(belief, sample), belief.trial
-    if trial and trial.move == "processes":
-        return replace(belief, trial=trial._replace(rate=max(trial.rate, belief.mean_rate)))
-    return belief
+    if not trial or trial.move != "processes":
+        return belief
+    if _fills_cores(sample, limits):
+        return _revert(belief, trial)
+    return replace(belief, trial=trial._replace(rate=max(trial.rate, belief.mean_rate)))
+
+
+def _fills_cores(sample: Sample, limits: Limits) -> bool:
+    """While the consumer waits, all that the process computes is the pipeline's."""
+    cpu = max(sample.cpu, sample.all_cpu * (sample.starved > 0.7 * sample.seconds))
+    return cpu > max(0.7 * limits.cores, 1.45) * sample.seconds
 
 
 def _average(belief: Belief, sample: Sample) -> Belief:
@@ -254,7 +265,13 @@ def _notice_change(belief: Belief, sample: Sample) -> Belief:
         return replace(belief, cost=cost)
     if all(old / 2.5 <= new <= old * 2.5 for old, new in zip(belief.cost, cost)):
         return belief
-    return replace(belief, cost=cost, retries={}, mean_rate=_rate(sample), unlocked_until=0.0)
+    return replace(
+        belief,
+        cost=cost,
+        retries={},
+        mean_rate=_rate(sample),
+        threads_until=min(belief.threads_until, _WARMING_SECONDS),
+    )
 
 
 def _give_back(belief: Belief, sample: Sample) -> Belief:

@@ -5,10 +5,11 @@ It has no thread: it is called as chunks finish, with the window's lock held.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from time import perf_counter
+from time import perf_counter, process_time
 
 from feedline.core.cursor import Context
 from feedline.core.options import AUTOTUNE
@@ -137,8 +138,8 @@ class Tuner:
 
     def _decide(self, now: float) -> None:
         self._count_wait(now)
-        starved = self._statistics.waited - self._starved_before
-        sample = Sample(now - self._since, self._elements, self._busy, self._cpu, self._waited, self._stalled, starved)
+        whole = map(operator.sub, self._whole(), self._whole_before)
+        sample = Sample(now - self._since, self._elements, self._busy, self._cpu, self._waited, self._stalled, *whole)
         if self.settings.executor != "ray":
             budget.ledger.cores[id(self)] = sample.cpu / sample.seconds
         limits = self._limits._replace(
@@ -146,8 +147,8 @@ class Tuner:
             may_use_processes=bool(self.executors and self.executors.may_move),
             most_ahead=min(self._limits.most_ahead, _MOST_BYTES_AHEAD // max(self._job_bytes, 1)),
         )
-        preparing = self.settings != self._belief.settings
-        self._belief = while_preparing(self._belief, sample) if preparing else decide(self._belief, sample, limits)
+        policy = decide if self.settings == self._belief.settings else while_preparing
+        self._belief = policy(self._belief, sample, limits)
         self._restart(now, 0)
         self._adopt(now)
         for meter in self._meters:
@@ -184,8 +185,11 @@ class Tuner:
             if self.executors and self.executors.refusal:
                 meter.notes["executor"] = f"It stays on threads because {self.executors.refusal}."
 
+    def _whole(self) -> tuple[float, float]:
+        return self._statistics.waited, process_time()
+
     def _restart(self, now: float, unsettled: int) -> None:
         self._since = self._counted = now
-        self._unsettled, self._starved_before = unsettled, self._statistics.waited
+        self._unsettled, self._whole_before = unsettled, self._whole()
         self._jobs = self._elements = 0
         self._busy = self._cpu = self._waited = self._stalled = 0.0

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from feedline.core.ragged import Indices, splits_of
 from feedline.core.randomness import Draws, Randomness
 from feedline.core.spec import ArraySpec, spec_of
 from feedline.core.stage import UNKNOWN, Output, Probe, Stage
-from feedline.formats.files import as_path
+from feedline.formats.files import as_path, is_remote
 from feedline.formats.protocol import FileFormat, RecordTable
 from feedline.stages.interleave import Interleave
 from feedline.stages.sources import Slices, Table
@@ -61,7 +61,8 @@ class NamedFiles(Interleave):
         return cls(origin, paths, format, cycle, 1, _NO_DRAWS, AUTOTUNE, None)  # type: ignore[arg-type]
 
     def inner(self, *arguments: Any) -> Stage:
-        return File(self.origin, self.function, as_path(*arguments))  # type: ignore[arg-type]
+        format, path = cast(FileFormat, self.function), as_path(*arguments)
+        return File(self.origin, format.alone() if self.cycle == 1 and not is_remote(path) else format, path)
 
     def spec(self, probe: Probe) -> Any:
         return _spec(self, self.function, probe)  # type: ignore[arg-type]

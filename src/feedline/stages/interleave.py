@@ -29,6 +29,8 @@ from feedline.stages.lanes import Lane, weave
 
 AUTOMATIC_CYCLE = 16
 _MOST_OPENED_EARLY = 32  # Each may hold a thread and a file.
+# Bytes a CPU second. One such input at a time is read fastest by the thread that needs it in its cache.
+_COPYING_SPEED = 8e8
 
 
 class _Open(NamedTuple):
@@ -198,11 +200,8 @@ class _Opener:
         at, scope = Position(*self._resumed.get(number, START)), Scope(self.scope)
         lane = Lane(ctx.open_recipe(inner, at, scope=scope, draws=ctx.draws.within(stage.random, number)), at, scope)
         try:
-            if stage.parallel is not None and (computing := lane.warm()) is not None:
-                # A number is a limit on all lanes. The budget is a limit only on those that compute.
-                waits = stage.parallel == AUTOTUNE and computing < 0.3
-                if waits or stage.parallel != AUTOTUNE or self._cores >= 2:
-                    lane.read_ahead(ctx, stage.origin, None if waits else self._gate, self._on_ready)
+            if stage.parallel is not None and (cost := lane.warm()):
+                self._read_ahead(lane, *cost)
         except BaseException:
             lane.close()
             raise
@@ -210,6 +209,15 @@ class _Opener:
         if self.scope.cancelled:
             self.retire(lane)
         return lane
+
+    def _read_ahead(self, lane: Lane, seconds: float, cpu: float) -> None:
+        stage = self._stage
+        tuned = stage.parallel == AUTOTUNE
+        # A number is a limit on all lanes. The budget is a limit only on those that compute.
+        waits = tuned and cpu < 0.3 * seconds
+        only_copies = stage.cycle == 1 and lane.nbytes > _COPYING_SPEED * cpu
+        if waits or not tuned or (self._cores >= 2 and not only_copies):
+            lane.read_ahead(self._ctx, stage.origin, None if waits else self._gate, self._on_ready)
 
     def upcoming(self, window: Window) -> Iterator[_Open]:
         while result := window.get():

@@ -58,14 +58,14 @@ class Lane:
         self.here = piece.mark.shift(count)
         return piece
 
-    def warm(self) -> float | None:
-        """Reads a little. Returns the share of that time spent computing, or `None` if it reached the end."""
+    def warm(self) -> tuple[float, float] | None:
+        """Reads a little. Returns the wall and CPU seconds that took, or `None` if it reached the end."""
         start, cpu = perf_counter(), thread_time()
         while self._fetch(BULK):
             self.nbytes += self._pieces[-1].chunk.nbytes()
             elapsed = perf_counter() - start
             if elapsed > CHUNK_SECONDS or self.nbytes > CHUNK_BYTES // 8:
-                return (thread_time() - cpu) / elapsed
+                return elapsed, thread_time() - cpu
         return None
 
     def read_ahead(

@@ -120,7 +120,7 @@ class Shuffle(Unary):
 
         try:
             with ctx.open(self.input, start) as source:
-                while piece := source.read(max(ctx.want, BULK)):
+                while piece := source.peek(max(ctx.want, BULK)) and source.read(source.buffered):
                     anchors.note(piece.mark, len(piece.chunk), slots)
                     first = slots.given
                     handles = undelivered(slots.exchange(pool.add(piece.chunk)), first)
