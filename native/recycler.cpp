@@ -20,7 +20,7 @@ constexpr size_t kMostMappings = 8192;       // Linux allows a process 65,530.
 // What precedes an array's data.
 struct alignas(std::max_align_t) Header {
   size_t room;  // For data.
-  enum Origin { kFromMalloc, kMapped, kGrown } origin;
+  bool mapped;
 };
 constexpr size_t kMappedOffset = 64;
 
@@ -48,7 +48,7 @@ void* map(size_t size) {
   if (block == MAP_FAILED) return nullptr;
   if (size >= kWorthHugePages) madvise(block, length, MADV_HUGEPAGE);
   mappings += 1;
-  return labelled(block, kMappedOffset, {length - kMappedOffset, Header::kMapped});
+  return labelled(block, kMappedOffset, {length - kMappedOffset, true});
 }
 
 void unmap(void* data) {
@@ -56,19 +56,18 @@ void unmap(void* data) {
   mappings -= 1;
 }
 
+bool fits(size_t room, size_t size) { return size <= room && room / 2 <= size; }
+
 class Shelf {
  public:
   std::mutex mutex;
 
-  // The newest block that fits, being the likeliest to be in the processor's cache, or null. An array that grows, such
-  // as a shuffle buffer, gets one that grew, of any size, and any other array one of at most twice its size.
-  void* take(size_t size, Header::Origin origin = Header::kMapped) {
+  // The newest block that fits, being the likeliest to be in the processor's cache, or null.
+  void* take(size_t size) {
     if (size < kSmallestMapped) return nullptr;
     const std::lock_guard lock(mutex);
     for (size_t i = count_; i--;) {
-      const Header& block = blocks_[i].header;
-      const bool fits = block.room >= size && (origin == Header::kGrown || block.room / 2 <= size);
-      if (fits && block.origin == origin) return remove(i);
+      if (fits(blocks_[i].room, size)) return remove(i);
     }
     return nullptr;
   }
@@ -76,9 +75,9 @@ class Shelf {
   bool put(void* data) {
     const size_t room = header_of(data).room;
     const std::lock_guard lock(mutex);
-    if (room > limit_) return false;
+    if (room > limit_ || room < kSmallestMapped) return false;
     while (bytes_ + room > limit_ || count_ == std::size(blocks_)) unmap(remove(0));
-    blocks_[count_++] = {data, header_of(data)};
+    blocks_[count_++] = {data, room};
     bytes_ += room;
     return true;
   }
@@ -93,13 +92,13 @@ class Shelf {
  private:
   struct Block {
     void* data;
-    Header header;
+    size_t room;
   };
 
   void* remove(size_t i) {
     const Block block = blocks_[i];
     std::memmove(blocks_ + i, blocks_ + i + 1, (--count_ - i) * sizeof(Block));
-    bytes_ -= block.header.room;
+    bytes_ -= block.room;
     return block.data;
   }
 
@@ -124,7 +123,7 @@ void* allocate(size_t size) {
   if (size > kLargest) return nullptr;
   if (void* kept = shelf.take(size)) return kept;
   if (void* mapped = map(size)) return mapped;
-  return labelled(std::malloc(size + sizeof(Header)), sizeof(Header), {size, Header::kFromMalloc});
+  return labelled(std::malloc(size + sizeof(Header)), sizeof(Header), {size, false});
 }
 
 void* allocate_zeros(size_t count, size_t item_size) {
@@ -132,35 +131,33 @@ void* allocate_zeros(size_t count, size_t item_size) {
   if (__builtin_mul_overflow(count, item_size, &size) || size > kLargest) return nullptr;
   if (void* kept = shelf.take(size)) return std::memset(kept, 0, size);
   if (void* mapped = map(size)) return mapped;
-  return labelled(std::calloc(size + sizeof(Header), 1), sizeof(Header), {size, Header::kFromMalloc});
+  return labelled(std::calloc(size + sizeof(Header), 1), sizeof(Header), {size, false});
 }
 
 void release(void* data) {
   if (!data) return;
-  if (header_of(data).origin == Header::kFromMalloc) return std::free(&header_of(data));
+  if (!header_of(data).mapped) return std::free(&header_of(data));
   if (!shelf.put(data)) unmap(data);
 }
 
 void* reallocate(void* data, size_t size) {
   if (!data) return allocate(size);
   if (size > kLargest) return nullptr;
-  const auto [room, origin] = header_of(data);
-  if (origin == Header::kFromMalloc) {
-    void* mapped = shelf.take(size, Header::kGrown);
-    if (!mapped && !(mapped = map(size))) {
-      return labelled(std::realloc(&header_of(data), size + sizeof(Header)), sizeof(Header), {size, origin});
-    }
-    std::memcpy(mapped, data, std::min(size, room));
-    std::free(&header_of(data));
-    header_of(mapped).origin = Header::kGrown;
-    return mapped;
+  const auto [room, mapped] = header_of(data);
+  if (mapped && fits(room, size)) return data;
+  void* other = shelf.take(size);
+  if (!other && !mapped) other = map(size);
+  if (other) {
+    std::memcpy(other, data, std::min(size, room));
+    release(data);
+    return other;
   }
-  if (size <= room && (origin == Header::kGrown || size >= room / 2)) return data;
+  if (!mapped) return labelled(std::realloc(&header_of(data), size + sizeof(Header)), sizeof(Header), {size, false});
   const size_t length = mapping_for(size);  // This moves pages, not bytes.
   void* block = mremap(static_cast<char*>(data) - kMappedOffset, room + kMappedOffset, length, MREMAP_MAYMOVE);
   if (block == MAP_FAILED) return nullptr;
   if (size >= kWorthHugePages) madvise(block, length, MADV_HUGEPAGE);
-  return labelled(block, kMappedOffset, {length - kMappedOffset, size > room ? Header::kGrown : origin});
+  return labelled(block, kMappedOffset, {length - kMappedOffset, true});
 }
 
 }  // namespace feedline::recycler

@@ -163,7 +163,11 @@ class Iterator:
                     return self._rows.popleft()
                 except IndexError:
                     pass
-                self._refill()
+                try:
+                    self._refill()
+                except BaseException:
+                    self._pass.close()  # After Ctrl-C a chunk may have been read and not kept, so it must not go on.
+                    raise
 
     get_next = __next__
 

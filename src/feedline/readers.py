@@ -15,6 +15,7 @@ from feedline.formats.fixed_length import FixedLengthFormat
 from feedline.formats.protocol import FileFormat
 from feedline.formats.text import TextLineFormat
 from feedline.formats.tfrecord import TFRecordFormat
+from feedline.plan.mistakes import warn_if_dealt_whole
 from feedline.stages.files import Files, NamedFiles
 from feedline.stages.interleave import AUTOMATIC_CYCLE
 
@@ -26,6 +27,7 @@ def _read(files: Any, format: FileFormat, num_parallel_reads: int | None, name: 
     # A table's columns and types are settled once, so that every file gives the same.
     resolved = getattr(format, "resolved", None)
     if isinstance(files, Dataset):
+        warn_if_dealt_whole(origin, files._stage)
         if resolved:
             listed = (
                 path for stage in files._stage.walk() if stage.origin.kind == "list_files" for path in stage.files()

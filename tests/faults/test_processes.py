@@ -13,6 +13,7 @@ import pytest
 
 import feedline as fl
 from feedline import Dataset
+from feedline.core.chunk import Columns
 from tests.support import eventually, holdings, ints, nothing_left_behind, run_script, start_script, until_error
 
 
@@ -189,3 +190,25 @@ def test_a_fork_after_iteration(tmp_path):
     """
     out, _ = run_script(tmp_path, script)
     assert out == "child 1225\nTrue\n0 2450\n"
+
+
+def test_global_draws_follow_the_pipelines_seed_and_differ_between_twin_stages():
+    def draws(seed):
+        source = Dataset.range(3).shuffle(seed=seed)
+        return list(Dataset.zip(*(in_processes(source, lambda _: random.random(), 1) for _ in range(2))))
+
+    first = draws(0)
+    assert draws(0) == first
+    assert len({value for pair in first + draws(1) for value in pair}) == 12
+
+
+def test_ctrl_c_between_reading_a_chunk_and_keeping_it_leaves_no_hole(monkeypatch):
+    ds = Dataset.range(50_000)
+    elements = iter(ds)
+    seen = [next(elements)]
+    with monkeypatch.context() as patch:
+        patch.setattr(Columns, "rows", lambda _: signal.raise_signal(signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt):
+            seen.extend(elements)
+    seen.extend(elements)
+    assert seen + list(ds.iterate(state=elements.state_dict())) == list(range(50_000))

@@ -1,4 +1,5 @@
 import warnings
+from collections import UserDict
 
 import numpy as np
 import pytest
@@ -20,6 +21,9 @@ WRONG = {
     "cache needs an end": lambda ds: ds.repeat().cache(),
     "concatenate needs an end": lambda ds: ds.repeat().concatenate(ds),
     "hangs a job": lambda ds: ds.distribute(0, 2).filter(bool),
+    "whole files": lambda ds: ds.distribute(0, 2).flat_map(Dataset.range),
+    "flat_map shuffles": lambda ds: ds.flat_map(lambda x: Dataset.range(9).shuffle(9)).shard(2, 0),
+    "drops them all": lambda ds: ds.take(3).distribute(0, 4).concatenate(ds),
     "pack after": lambda ds: ds.distribute(0, 2).map(lambda x: {"t": [x]}).pack(4),
     "will hold about 3 MB": lambda ds: large(ds).shuffle(30).with_options(SMALL),
 }
@@ -29,6 +33,8 @@ RIGHT = [
     lambda ds: ds.split([0.5, 0.5])[0].cache().shuffle(9).repeat(),
     lambda ds: ds.shuffle(9, seed=0).shard(2, 0),
     lambda ds: ds.shard(2, 0).shuffle(9),
+    lambda ds: ds.flat_map(lambda x: Dataset.range(9).shuffle(9, seed=0)).shard(2, 0),
+    lambda ds: ds.shard(2, 0).flat_map(lambda x: Dataset.range(9).shuffle(9)),
     lambda ds: ds.repeat().take(9).cache(),
     lambda ds: ds.filter(bool).distribute(0, 2),
     lambda ds: ds.repeat().distribute(0, 2).filter(bool),
@@ -56,3 +62,16 @@ def test_a_mistake_warns_once_at_the_users_line(message):
 @pytest.mark.parametrize("build", RIGHT)
 def test_the_correct_forms_stay_silent(build):
     assert warnings_of(build) == []
+
+
+def test_dealing_file_names_warns(tmp_path):
+    names = Dataset.from_tensor_slices(fl.io.write_tfrecords([b""] * 9, tmp_path / "data", num_shards=3))
+    with pytest.warns(fl.PipelineWarning, match="whole files"):
+        fl.TFRecordDataset(names.distribute(0, 2))
+
+
+def test_habits_from_dataloader_get_a_way_out():
+    with pytest.raises(TypeError, match=r"call shuffle\(\)"):
+        Dataset.range(3).shuffle(True)
+    with pytest.raises(TypeError, match=r"UserDict.*dict\(value\)"):
+        list(Dataset.from_sequence([UserDict(x=1)] * 2).batch(2))

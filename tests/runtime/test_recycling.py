@@ -124,3 +124,19 @@ def test_a_forked_child_can_use_and_free_what_it_inherited():
             os._exit(int(np.zeros(MB, np.uint8).any()))
     assert os.waitpid(child, 0)[1] == 0
     assert array.all()
+
+
+def test_a_resized_array_holds_no_more_than_twice_its_size():
+    recycler.set_limit(64 * MB)
+    with recycling.recycled():
+        array = np.ones(9, np.uint8)
+        array.resize(16 * MB, refcheck=False)
+        del array
+        array = np.ones(9, np.uint8)
+        array.resize(MB, refcheck=False)
+        assert recycler.set_limit(64 * MB) >= 16 * MB  # It did not take the large block.
+        array.resize(9, refcheck=False)
+        recycler.set_limit(0)
+        recycler.set_limit(64 * MB)
+        del array
+        assert recycler.set_limit(64 * MB) == 0

@@ -259,3 +259,32 @@ def test_a_damaged_save_raises(tmp_path):
     segment.unlink()
     with pytest.raises(fl.DataLossError, match="missing"):
         list(Dataset.load(tmp_path))
+
+
+def test_caches_that_a_function_makes_go_when_their_datasets_end():
+    from feedline.runtime.budget import ledger
+
+    ds = Dataset.range(4).repeat().flat_map(lambda _: Dataset.from_tensor_slices(np.zeros((4, 1 << 15))).cache())
+    before = ledger.stored
+    with iter(ds) as rows:
+        for _ in range(4 * 100):
+            next(rows)
+        assert ledger.stored - before < 10 << 20
+
+
+def test_many_small_caches_keep_to_the_budget_together():
+    from feedline.runtime.budget import ledger
+
+    options = fl.Options(ram_budget=ledger.stored * 2 + (64 << 20))
+    caches = [Dataset.from_tensor_slices(np.full((4, 1 << 15), n)).cache().with_options(options) for n in range(90)]
+    for _ in range(2):
+        assert [sum(int(row[0]) for row in ds) for ds in caches] == [4 * n for n in range(90)]
+    assert ledger.stored <= options.ram_budget
+
+
+@pytest.mark.parametrize(("before", "after"), [(1, 2), ({"vocabulary": 1}, {"vocabulary": 2})])
+def test_a_checkpoint_is_refused_by_another_version(tmp_path, before, after):
+    state = iter(Dataset.range(9).cache(tmp_path, version=before)).state_dict()
+    assert len(list(Dataset.range(9).cache(tmp_path, version=before).iterate(state=state))) == 9
+    with pytest.raises(fl.CheckpointError, match="version="):
+        Dataset.range(9).cache(tmp_path, version=after).iterate(state=state)

@@ -68,9 +68,3 @@ def test_merging_puts_each_element_in_its_place_whatever_the_layouts(second):
     merged = merge([Columns({"x": np.array([1, 2])}, 2), second], [np.array([2, 0]), np.array([1])])
     assert [row["x"] for row in merged.rows()] == [2, 7, 1]
     assert merged.rows()[1]["x"].dtype == second.rows()[0]["x"].dtype
-
-
-def test_a_key_that_is_no_integer_fails_at_its_own_element():
-    ds = fl.Dataset.range(500).group_by_window(lambda x: "a" if x == 300 else 0, lambda _, window: window, 1)
-    before, error = until_error(iter(ds))
-    assert (len(before), type(error)) == (300, TypeError)

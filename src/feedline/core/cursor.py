@@ -43,6 +43,7 @@ class Context:
     holes: bool = False  # A `zip` lies between here and `ignore_errors`.
     ordered: bool = False  # Order must hold whatever was asked, as it must before a cache.
     roaming: bool = False  # Successive reads may come from different threads.
+    sharded: bool = False  # A `shard` follows.
     owner: Meter | None = None  # In a dataset that a function made, the stage that called it.
     want: int = 1  # How many elements were last asked for.
 

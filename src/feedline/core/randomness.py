@@ -6,6 +6,7 @@ import operator
 import os
 import zlib
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from feedline.core.keys import mix
@@ -77,6 +78,11 @@ class Draws(NamedTuple):
         seed, number = self.seed_and_pass(source)
         rank = source.ranks.resolve()[0] if source.ranks else 0
         return mix(source.purpose, seed, rank, *((number, self.salt) if source.fresh else ()))
+
+    def key_for_globals(self, source: Randomness) -> int:
+        """Follows the seeds of the stages before it too, so that runs with other seeds, or twin stages, draw apart."""
+        earlier = takewhile(lambda token: token != source.token, self.passes)
+        return mix(self.key(source), self.shard, *(self.passes[token][0] for token in earlier))
 
     def repeated(self, index: int) -> Draws:
         """The first repetition draws as the input alone would."""

@@ -110,7 +110,15 @@ class Dataset(Sources, Transforming, Ordering, Batching, Combining, Speeding, As
             raise IndexError(
                 f"Index {number} is out of range for {'an endless dataset' if size < 0 else f'{size} elements'}."
             )
-        draws = Draws.upcoming(self._stage.all_randomness())
+        sources = self._stage.all_randomness()
+        from_loader = sys._getframe(1).f_globals.get("__name__", "").startswith("torch.utils.data")
+        if from_loader and any(source.fresh and not source.incidental for source in sources):
+            self._stage.origin.warn(
+                "indexed",
+                "A DataLoader reads this dataset by index, so its shuffles and random draws are the same in every "
+                "epoch. Use to_torch() in place of the DataLoader.",
+            )
+        draws = Draws.upcoming(sources)
         return self._table.gather(np.array([number + size * (number < 0)]), draws).rows()[0]
 
     def __bool__(self) -> bool:

@@ -45,6 +45,8 @@ class Ordering(Recipe):
         [0, 1, 2, 3, 4]
         """
         fresh = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
+        if isinstance(buffer_size, bool):
+            raise TypeError(f"buffer_size is a number of elements, not {buffer_size}. To shuffle all, call shuffle().")
         size = None if buffer_size is None else check.whole("buffer_size", buffer_size)
         origin = self._call("shuffle", name, buffer_size=size, seed=check.seed(seed), fixed=not fresh)
         random = randomness("shuffle", seed, [self._stage], fresh=fresh)

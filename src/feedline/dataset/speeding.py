@@ -22,6 +22,13 @@ if TYPE_CHECKING:
     from feedline.dataset import Dataset
 
 
+def _shown(version: Any) -> Any:
+    """For a checkpoint, so the same in every process."""
+    from feedline.core.fingerprint import fingerprint
+
+    return version if isinstance(version, str | int | float | None) else fingerprint(version).digest[:12]
+
+
 def _local_folder(path: str | os.PathLike[str], may_be_read_only: bool) -> str:
     if is_remote(os.fspath(path)):
         raise ValueError(f"{path} is remote, but these files are read by mapping. Give a local folder.")
@@ -59,7 +66,7 @@ class Speeding(Recipe):
         (6, 3)
         """
         path = _local_folder(filename, may_be_read_only=True) if os.fspath(filename) else ""
-        return self._wrap(Cache(self._call("cache", name), self._stage, path, version))
+        return self._wrap(Cache(self._call("cache", name, version=_shown(version)), self._stage, path, version))
 
     def snapshot(
         self,
@@ -107,7 +114,7 @@ class Speeding(Recipe):
         1073741824
         """
         if not isinstance(options, Options):
-            raise TypeError(f"with_options takes fl.Options, not {type(options).__name__}.")
+            raise TypeError(f"with_options takes fl.Options, not {type(options).__module__}.{type(options).__name__}.")
         return self._wrap(WithOptions(self._call("with_options", name), self._stage, replace(options)))
 
     def options(self) -> Options:

@@ -88,12 +88,27 @@ def warn_about(origin: Origin, input: Stage) -> None:
                 )
     elif kind == "concatenate" or (kind == "repeat" and origin.arguments["count"] > 1):
         warn_if_endless(origin, input)
-    elif kind in _UNEVEN:
-        deals = [stage for stage in input.walk() if isinstance(stage, Deal)]
-        even = any(deal.remainder != "uneven" and deal.ranks.world_size != 1 for deal in deals)
-        if even and input.size() != INFINITE:
-            origin.warn(
-                "uneven",
-                f"{kind} after distribute() can leave the ranks with different numbers of steps, which hangs a job. "
-                "Move it before distribute(), or put repeat() before it and take() after it.",
-            )
+    elif kind in ("interleave", "flat_map"):
+        warn_if_dealt_whole(origin, input)
+    elif kind in _UNEVEN and _dealt_evenly(input):
+        origin.warn(
+            "uneven",
+            f"{kind} after distribute() can leave the ranks with different numbers of steps, which hangs a job. "
+            "Move it before distribute(), or put repeat() before it and take() after it.",
+        )
+
+
+def warn_if_dealt_whole(origin: Origin, input: Stage) -> None:
+    """For a call that makes many elements of each one, such as the records of a file name."""
+    if _dealt_evenly(input):
+        origin.warn(
+            "uneven",
+            f"{origin.kind} after distribute() means that whole files or datasets are dealt: those of the last round "
+            "are dropped or repeated, and the ranks may get different numbers of steps, which hangs a job. Move "
+            "distribute() after it, or use shard() with repeat() and take().",
+        )
+
+
+def _dealt_evenly(input: Stage) -> bool:
+    deals = [stage for stage in input.walk() if isinstance(stage, Deal)]
+    return any(deal.remainder != "uneven" and deal.ranks.world_size != 1 for deal in deals) and input.size() != INFINITE

@@ -70,7 +70,7 @@ class Belief:
     clock: float = 0.0
     trial: Trial | None = None
     retries: dict[str, tuple[float, float]] = field(default_factory=dict)  # When a move may be tried, and its pause.
-    cost: tuple[float, float] | None = None  # CPU and wall seconds an element, when a move last failed.
+    cost: tuple[float, float] | None = None  # CPU and wall seconds an element, since the work or the settings changed.
     last: tuple[Settings, Sample] | None = None  # The sample before this one, and what it measured.
     mean_rate: float = 0.0
     last_stall: float = 0.0

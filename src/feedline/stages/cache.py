@@ -76,8 +76,10 @@ class Cache(Unary):
         return Stored(self.origin, store.parts, meter.add)
 
     def _store_for(self, ctx: Context) -> Store:
-        """The key is worked out once for a pass."""
+        """The key is worked out once for a pass, unless a function made this dataset: a pass may see any number."""
         use = self.origin, ctx.tolerance is not None
+        if ctx.owner or not self.path:
+            return self._store(use[1])
         if use not in ctx.run.resources:
             ctx.run.resources[use] = _Use(self, use[1])
         store: Store = ctx.run.resources[use].store
@@ -123,7 +125,7 @@ class _Use:
 
     def close(self, finished: bool) -> None:
         store: Any = self.store
-        if self._cache.path and store.computed:
+        if store.computed:
             store.computed = False
             try:
                 after = self._cache.key(self._lenient).parts

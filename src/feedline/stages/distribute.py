@@ -50,6 +50,12 @@ class Deal(Unary):
                     yield ready.slice(0, len(round_ends)), _after_rounds(settled, mark, round_ends)
                     settled = mark.shift(round_ends[-1])
         left = end.first - settled.first
+        if left and left == end.first and self.remainder == "drop":
+            self.origin.warn(
+                "empty",
+                f"distribute() has {left} elements for {world} ranks, so it drops them all. If they are file names, "
+                'move it after the reading. Otherwise pass remainder="wrap".',
+            )
         if not left or self.remainder == "drop" or (self.remainder == "uneven" and not mine):
             return
         last = mine[0] if mine else self._filler(ctx, (rank - left) % end.first)

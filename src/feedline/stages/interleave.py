@@ -151,6 +151,10 @@ class Interleave(Unary):
         return True
 
 
+def _unseeded_order(stage: Stage) -> bool:
+    return stage.origin.kind in ("shuffle", "list_files") and not all(source.seeded for source in stage.randomness)
+
+
 def _alone(mark: Mark, place: int, cycle: int) -> Callable[[int], list[Position | None]]:
     return lambda k: [mark.position(k) if other == place else None for other in range(cycle)]
 
@@ -197,6 +201,12 @@ class _Opener:
         stage, ctx, start = self._stage, self._ctx, perf_counter()
         inner = stage.inner(*element) if type(element) is tuple else stage.inner(element)
         ctx.record(stage.origin, start, perf_counter() - start, 0)
+        if ctx.sharded and any(_unseeded_order(part) for part in inner.walk()):
+            stage.origin.warn(
+                "unseeded",
+                f"The function of {stage.origin.kind} shuffles with no seed, so each process shards another order, and "
+                "elements are lost and repeated. Give it a seed, or shard first.",
+            )
         at, scope = Position(*self._resumed.get(number, START)), Scope(self.scope)
         lane = Lane(ctx.open_recipe(inner, at, scope=scope, draws=ctx.draws.within(stage.random, number)), at, scope)
         try:
@@ -222,7 +232,9 @@ class _Opener:
     def upcoming(self, window: Window) -> Iterator[_Open]:
         while result := window.get():
             outcome, mark = result
-            for offset, lane in enumerate(outcome.chunk.rows()):
+            lanes = outcome.chunk.rows()
+            for offset, lane in enumerate(lanes):
+                lanes[offset] = None  # Its dataset may hold much, and must go when it ends.
                 if lane:
                     self.taken = max(self.taken, mark.first + offset + 1)
                     yield _Open(lane, mark.shift(offset))

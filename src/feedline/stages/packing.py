@@ -121,7 +121,10 @@ class Pack(Greedy):
         trees = [chunk.tree] if isinstance(chunk, Columns) else chunk.rows()
         first = trees[0]
         if not isinstance(first, dict) or not first:
-            raise TypeError('pack needs dicts of 1-D arrays. Map the elements to such as {"tokens": tokens} first.')
+            raise TypeError(
+                f"pack needs dicts of 1-D arrays, and got a {type(first).__name__}. "
+                'Map the elements to such as {"tokens": tokens} first.'
+            )
         if isinstance(self.length, dict) and self.length.keys() != first.keys():
             raise ValueError(f"pack has lengths for {list(self.length)}, but the elements have the keys {list(first)}.")
         for key, leaf in first.items():

@@ -42,16 +42,8 @@ def judged(ctx: Context, origin: Origin, source: Cursor, judge: Judge) -> Iterat
 
 
 def by_calling(function: Callable[..., Any], convert: Callable[[Any], Any]) -> Judge:
-    def judge(chunk: Chunk, limit: Limit) -> tuple[Any, BaseException | None]:
-        results, error = call_each(function, chunk.rows(), limit)
-        answers: list[Any] = []
-        try:
-            answers.extend(map(convert, results))
-        except Exception as earlier:
-            return answers, earlier
-        return answers, error
-
-    return judge
+    """Each answer is converted at once, since the function may reuse it."""
+    return lambda chunk, limit: call_each(lambda *arguments: convert(function(*arguments)), chunk.rows(), limit)
 
 
 def by_element(function: Callable[[Any], Any]) -> Judge:

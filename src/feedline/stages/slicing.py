@@ -78,7 +78,7 @@ class Shard(Unary):
 
     def run(self, ctx: Context, at: Position) -> Output:
         start = Position((at.done - 1) * self.shards + self.index + 1) if at.done and not at.detail else at.inner()
-        with ctx.open(self.input, start) as source:
+        with ctx.open(self.input, start, sharded=ctx.sharded or self.shards > 1) as source:
             while piece := source.read(min(ctx.want * self.shards, LARGEST_CHUNK)):
                 kept = np.arange((self.index - piece.mark.first) % self.shards, len(piece.chunk), self.shards)
                 yield piece.chunk.take(kept), piece.mark.after(kept)

@@ -121,7 +121,7 @@ class Slices(Table):
         return spec_of(self.chunk.rows()[0] if self.origin.kind == "from_tensors" else probe(self))
 
     def gather(self, indices: Indices, draws: Draws) -> Chunk:
-        if not isinstance(self.chunk, Columns):
+        if type(self.chunk) is not Columns:
             return self.chunk.copy_at(indices)
 
         def take(leaf: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,8 @@ def _arrays(values: Sequence[Any], path: str) -> tuple[list[Array], np.dtype[Any
     """The leaves as arrays, and the dtype that holds them all."""
     if any(map(is_branch, values)):
         raise mismatch(values, path)
+    if isinstance(values[0], Mapping):
+        raise TypeError(f"Cannot batch a {type(values[0]).__name__}{located(path)}. Make it a plain dict: dict(value).")
     arrays = [value if type(value) is np.ndarray else as_array(value) for value in values]
     # What is empty has no say in the dtype, and a Python number takes on that of the arrays beside it.
     typed = [(value, array) for value, array in zip(values, arrays) if array.size]

@@ -30,7 +30,7 @@ class Call(Step):
     ) -> tuple[list[Any], Exception | None]:
         if not task.in_worker:
             return call_each(function, rows, limit)
-        seeds = iter(keys.hashes(keys.mix(draws.key(self.random), draws.shard), numbers).tolist())
+        seeds = iter(keys.hashes(draws.key_for_globals(self.random), numbers).tolist())
 
         def seeded(*arguments: Any) -> Any:
             task.seed_globals(next(seeds))

@@ -8,6 +8,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -101,7 +102,7 @@ class Store:
     """Any thread may read. The one that holds `filling` may change it, always by putting a new list in `parts`."""
 
     def __init__(self, origin: Origin) -> None:
-        self.origin = origin
+        self._origin = weakref.ref(origin)  # It keeps this store, which must go with it and not wait for the collector.
         self.parts: list[Part] = []
         self.total: int | None = None
         self.seeds: list[int] | None = None  # Of the random stages before the cache, when it was begun.
@@ -109,6 +110,12 @@ class Store:
         self.filler: Any = None
         self.computed = False  # The input has run since this was last reset.
         self._tail: Held | None = None  # The part that is growing, and is to become a segment.
+
+    @property
+    def origin(self) -> Origin:
+        origin = self._origin()
+        assert origin
+        return origin
 
     def part_at(self, number: int) -> Part | None:
         parts = self.parts
@@ -184,6 +191,7 @@ class MemoryStore(Store):
     def __init__(self, origin: Origin) -> None:
         super().__init__(origin)
         self.spilling = False
+        self._ram_budget = 0
 
     def claim(self, number: int, seeds: list[int]) -> bool:
         if self.seeds is None:
@@ -191,6 +199,7 @@ class MemoryStore(Store):
         return self.covers(number)
 
     def append(self, piece: Piece, ram_budget: int) -> None:
+        self._ram_budget = ram_budget
         if not self.spilling and not budget.ledger.may_store(piece.chunk.nbytes(), ram_budget):
             self.spilling, self._tail = True, None
             log.warning(
@@ -206,6 +215,13 @@ class MemoryStore(Store):
                     "spill", f"cache() cannot spill to disk, and leaves the rest uncached: {error}", RuntimeWarning
                 )
                 raise CannotStore from error
+
+    def release(self) -> None:
+        """Many small caches can pass the budget together, though none fills a segment."""
+        if self.spilling and (tail := self._tail) and not budget.ledger.may_store(0, self._ram_budget):
+            with suppress(OSError, UnstorableError):  # Then it stays in memory.
+                filed = _spill(tail)
+                self._file_tail(lambda _: filed)
 
     def figures(self) -> dict[str, float]:
         spilled = sum(part.nbytes for part in self.parts if isinstance(part, Filed))
