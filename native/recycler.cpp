@@ -69,6 +69,8 @@ class Shelf {
     for (size_t i = count_; i--;) {
       if (fits(blocks_[i].room, size)) return remove(i);
     }
+    // A new block replaces old ones, or blocks of sizes that are no longer wanted would add to the peak.
+    for (const size_t before = bytes_; bytes_ > limit_ / 8 && before - bytes_ < size;) unmap(remove(0));
     return nullptr;
   }
 

@@ -148,6 +148,6 @@ def test_cuda_pinning_alone_leaves_batches_on_the_host(cuda):
     assert tensor.is_pinned() and tensor.tolist() == [0, 1, 2]
 
 
-def test_a_dataloader_that_indexes_a_shuffled_dataset_is_warned():
+def test_a_dataloader_that_indexes_a_shuffled_dataset_is_warned(torch):
     with pytest.warns(fl.PipelineWarning, match="same in every"):
         list(torch.utils.data.DataLoader(fl.Dataset.range(4).shuffle(seed=0)))

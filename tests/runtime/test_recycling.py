@@ -127,14 +127,14 @@ def test_a_forked_child_can_use_and_free_what_it_inherited():
 
 
 def test_a_resized_array_holds_no_more_than_twice_its_size():
-    recycler.set_limit(64 * MB)
+    recycler.set_limit(256 * MB)
     with recycling.recycled():
         array = np.ones(9, np.uint8)
         array.resize(16 * MB, refcheck=False)
         del array
         array = np.ones(9, np.uint8)
         array.resize(MB, refcheck=False)
-        assert recycler.set_limit(64 * MB) >= 16 * MB  # It did not take the large block.
+        assert recycler.set_limit(256 * MB) >= 16 * MB  # It did not take the large block.
         array.resize(9, refcheck=False)
         recycler.set_limit(0)
         recycler.set_limit(64 * MB)

@@ -47,6 +47,10 @@ class FileFormat(ABC):
         """This format for a local file that no other is read beside, which may take more memory."""
         return self
 
+    def only_copies(self, path: str) -> bool:
+        """Whether reading this file is little more than copying it."""
+        return False
+
     def count(self, paths: Sequence[str]) -> int:
         """The number of elements in all these files."""
         total = 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import struct
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
@@ -46,6 +47,12 @@ class TFRecordFormat(FileFormat):
 
     def alone(self) -> TFRecordFormat:
         return self if self.buffer_size and self.buffer_size > 0 else replace(self, buffer_size=CHUNK_BYTES)
+
+    def only_copies(self, path: str) -> bool:
+        if not os.path.isfile(path):  # A pipe cannot be looked into twice.
+            return False
+        with open(path, "rb", buffering=0) as file:
+            return _is_plain(file.read(framing.HEADER_BYTES))
 
     def read(self, path: str, place: Json = None) -> Generator[Block | Exception, None, None]:
         with self._open(path) as stream:

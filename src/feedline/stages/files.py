@@ -64,6 +64,9 @@ class NamedFiles(Interleave):
         format, path = cast(FileFormat, self.function), as_path(*arguments)
         return File(self.origin, format.alone() if self.cycle == 1 and not is_remote(path) else format, path)
 
+    def only_copies(self, inner: Stage) -> bool:
+        return self.cycle == 1 and isinstance(inner, File) and inner.format.only_copies(inner.path)
+
     def spec(self, probe: Probe) -> Any:
         return _spec(self, self.function, probe)  # type: ignore[arg-type]
 

@@ -29,8 +29,7 @@ from feedline.stages.lanes import Lane, weave
 
 AUTOMATIC_CYCLE = 16
 _MOST_OPENED_EARLY = 32  # Each may hold a thread and a file.
-# Bytes a CPU second. One such input at a time is read fastest by the thread that needs it in its cache.
-_COPYING_SPEED = 8e8
+_CLEAR_WAIT = 0.02  # Seconds. A shorter wait may have been for the GIL.
 
 
 class _Open(NamedTuple):
@@ -51,6 +50,10 @@ class Interleave(Unary):
 
     def inner(self, *arguments: Any) -> Stage:
         return stage_of(self.function(*arguments), f"What the function of {self.origin.kind} returns")
+
+    def only_copies(self, inner: Stage) -> bool:
+        """Whether this input is read fastest by the thread that needs it in its cache, unless it has to wait."""
+        return False
 
     def run(self, ctx: Context, at: Position) -> Output:
         start, taken, turn, used, saved = at.detail or (START, 0, 0, 0, [])
@@ -211,7 +214,7 @@ class _Opener:
         lane = Lane(ctx.open_recipe(inner, at, scope=scope, draws=ctx.draws.within(stage.random, number)), at, scope)
         try:
             if stage.parallel is not None and (cost := lane.warm()):
-                self._read_ahead(lane, *cost)
+                self._read_ahead(lane, inner, *cost)
         except BaseException:
             lane.close()
             raise
@@ -220,13 +223,14 @@ class _Opener:
             self.retire(lane)
         return lane
 
-    def _read_ahead(self, lane: Lane, seconds: float, cpu: float) -> None:
+    def _read_ahead(self, lane: Lane, inner: Stage, seconds: float, cpu: float) -> None:
         stage = self._stage
         tuned = stage.parallel == AUTOTUNE
         # A number is a limit on all lanes. The budget is a limit only on those that compute.
         waits = tuned and cpu < 0.3 * seconds
-        only_copies = stage.cycle == 1 and lane.nbytes > _COPYING_SPEED * cpu
-        if waits or not tuned or (self._cores >= 2 and not only_copies):
+        if tuned and not (waits and seconds > _CLEAR_WAIT) and stage.only_copies(inner):
+            return
+        if waits or not tuned or self._cores >= 2:
             lane.read_ahead(self._ctx, stage.origin, None if waits else self._gate, self._on_ready)
 
     def upcoming(self, window: Window) -> Iterator[_Open]:
