@@ -70,7 +70,7 @@ class Shelf {
       if (fits(blocks_[i].room, size)) return remove(i);
     }
     // A new block replaces old ones, or blocks of sizes that are no longer wanted would add to the peak.
-    for (const size_t before = bytes_; bytes_ > limit_ / 8 && before - bytes_ < size;) unmap(remove(0));
+    for (const size_t before = bytes_; bytes_ > limit_ / 2 && before - bytes_ < size;) unmap(remove(0));
     return nullptr;
   }
 
