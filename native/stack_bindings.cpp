@@ -1,5 +1,5 @@
-// Stacks dicts of scalars into columns, and makes dicts of columns. Every step reads a Python object, so the GIL is
-// held.
+// Stacks scalars, or dicts of them, into columns, and makes dicts of columns. Every step reads a Python object, so the
+// GIL is held.
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -51,6 +51,24 @@ bool store(const Stack& stack, size_t row, PyObject* value) {
     std::memcpy(stack.data + row * stack.item_size, value_of_scalar(value), stack.item_size);
   }
   return true;
+}
+
+// None unless all the values have one type that is in `dtypes`.
+nb::object stack_scalars(nb::list values, nb::dict dtypes) {
+  const size_t count = values.size();
+  if (!count) return nb::none();
+  const nb::object type = nb::borrow(values[0].type());
+  PyObject* dtype = PyDict_GetItem(dtypes.ptr(), type.ptr());
+  if (!dtype) return nb::none();
+  Stack stack{nb::none(), type, nb::borrow(dtype), 0};
+  const nb::object column = nb::module_::import_("numpy").attr("empty")(count, stack.dtype);
+  stack.item_size = nb::cast<size_t>(stack.dtype.attr("itemsize"));
+  stack.data = static_cast<char*>(data_of(column));
+  if (values.size() != count) return nb::none();
+  for (size_t row = 0; row < count; ++row) {
+    if (!store(stack, row, PyList_GET_ITEM(values.ptr(), row))) return nb::none();
+  }
+  return column;
 }
 
 // `dtypes` maps each type that may be stacked to its column's dtype.
@@ -122,6 +140,7 @@ nb::list unstack_dicts(nb::dict columns, size_t count) {
 
 void bind_stack(nb::module_& module) {
   module.def("stack_scalar_dicts", stack_scalar_dicts);
+  module.def("stack_scalars", stack_scalars);
   module.def("unstack_dicts", unstack_dicts);
 }
 

@@ -177,13 +177,14 @@ class Iterator:
         if first:
             self._begin()
             statistics.started = start
+        statistics.waiting_since = start
         piece = self._pass.read(self._start, BULK)
         if piece is None:
             raise StopIteration
         # Two attributes and no call, so that Ctrl-C cannot come between them.
         rows, current = deque(piece.chunk.rows()), (piece.mark, len(piece.chunk))
         self._current, self._rows = current, rows
-        now = perf_counter()
+        now, statistics.waiting_since = perf_counter(), None
         if first:
             statistics.first_wait = now - start
         else:

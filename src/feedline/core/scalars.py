@@ -1,7 +1,8 @@
-"""The fast way to batch the commonest rows: flat dicts of numbers."""
+"""The fast way to batch the commonest rows: numbers, and flat dicts of them."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,3 +24,13 @@ def stack_scalar_dicts(rows: list[Any]) -> dict[str, Array] | None:
     {'x': array([1, 2])}
     """
     return kernels.stack_scalar_dicts(rows, _DTYPES)
+
+
+def stack_scalars(values: Sequence[Any]) -> Array | None:
+    """The array of numbers that have one type. Otherwise None.
+
+    >>> stack_scalars([1, 2]), stack_scalars([1, 2.0])
+    (array([1, 2]), None)
+    """
+    stacked: Array | None = kernels.stack_scalars(values if type(values) is list else list(values), _DTYPES)
+    return stacked

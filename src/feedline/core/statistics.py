@@ -80,6 +80,7 @@ class Statistics:
         self.ended: float | None = None
         self.waited = 0.0  # By the consumer, after its first element.
         self.first_wait = 0.0
+        self.waiting_since: float | None = None
         self.meters: dict[Origin, Meter] = {}
         self.spans: deque[Span] = deque(maxlen=_SPANS_KEPT)
         self.progress: list[tuple[float, int]] = []  # Seconds, and the elements ready by then.
@@ -87,6 +88,11 @@ class Statistics:
 
     def meter(self, origin: Origin) -> Meter:
         return self.meters.get(origin) or self.meters.setdefault(origin, Meter(origin))
+
+    def waited_until_now(self) -> float:
+        """All of the consumer's waiting, with its first wait and the one that it is in."""
+        since = self.waiting_since
+        return self.first_wait + self.waited + (0.0 if since is None else perf_counter() - since)
 
     def note_progress(self, now: float, elements: int) -> None:
         if not self.progress or now - self.started - self.progress[-1][0] >= self._spacing:

@@ -16,7 +16,8 @@ _DEEP = 32  # Chunks. More would hide from the tuner, for seconds, which stage i
 _WAITED_FOR = 0.01  # The share of its time that the next stage may wait without that being a shortage.
 _GAIN, _LOSS = 1.07, 0.95  # Throughput that more resources must bring, and that fewer must keep.
 # Processes cost memory, and are not left again while the work stays the same.
-_PROCESS_GAIN, _CLEAR_GAIN, _PROCESS_TRIAL_SECONDS, _MEAN_SECONDS = 1.12, 1.6, 0.8, 0.4
+_SHARED_GAIN, _PROCESS_GAIN, _CLEAR_GAIN = 1.12, 1.25, 1.7
+_PROCESS_TRIAL_SECONDS, _MEAN_SECONDS = 0.8, 0.4
 _CLEAR_CPU = 0.05  # Seconds of computing that are more than a stray slow element.
 _CHEAP = 20e-6  # Seconds an element, below which a hand-over costs more than it saves.
 _FIRST_RETRY, _FIRST_PROCESS_RETRY, _LAST_RETRY = 0.5, 4.0, 30.0
@@ -141,7 +142,7 @@ def while_preparing(belief: Belief, sample: Sample, limits: Limits) -> Belief:
 def _fills_cores(sample: Sample, limits: Limits) -> bool:
     """While the consumer waits, all that the process computes is the pipeline's."""
     cpu = max(sample.cpu, sample.all_cpu * (sample.starved > 0.7 * sample.seconds))
-    return cpu > max(0.7 * limits.cores, 1.45) * sample.seconds
+    return cpu > max(0.65 * limits.cores, 1.3) * sample.seconds
 
 
 def _average(belief: Belief, sample: Sample) -> Belief:
@@ -190,7 +191,7 @@ def _moves(settings: Settings, sample: Sample, limits: Limits) -> Iterator[tuple
     if not (_waited_for(sample) and _saturated(settings, sample)):
         # A stage that hogs the GIL is never waited for: it slows the other stages more than itself.
         if processes and sample.starved > 0.5 * sample.seconds and 0.8 < used + limits.cores - limits.spare < 1.25:
-            yield processes
+            yield processes[0], processes[1], False, "it held the GIL against the other stages"
         return
     if processes and workers > 1 and 0.75 < used < 1.25:
         yield processes
@@ -217,7 +218,9 @@ def _wider(settings: Settings, sample: Sample, limits: Limits, hurried: bool) ->
         fit = math.floor(fit + 0.1)
     else:
         fit = math.ceil(fit - 0.2) if limits.spare > 1.08 * sample.cpu / sample.seconds else 0
-    most = limits.most_threads if settings.executor == "thread" else 2 * math.ceil(limits.cores)
+    # Starting a process costs the others a core for a while, so only work that clearly waits gets more than one a core.
+    a_core = 2 if sample.cpu < 0.35 * sample.busy else 1
+    most = limits.most_threads if settings.executor == "thread" else a_core * math.ceil(limits.cores)
     wider = int(min(fit, 4 * max(workers, 1), most))
     return 0 if wider == 1 and hurried else wider
 
@@ -240,7 +243,8 @@ def _processes_help(trial: Trial, sample: Sample) -> bool | None:
         return True
     if trial.seconds < _PROCESS_TRIAL_SECONDS:
         return None
-    return gain > _PROCESS_GAIN or max(sample.waited, sample.starved) <= _WAITED_FOR * sample.seconds
+    needed = _PROCESS_GAIN if trial.must_gain else _SHARED_GAIN
+    return gain > needed or max(sample.waited, sample.starved) <= _WAITED_FOR * sample.seconds
 
 
 def _revert(belief: Belief, trial: Trial) -> Belief:

@@ -23,7 +23,7 @@ from feedline.runtime.policy import MOST_THREADS, Belief, Limits, Sample, Settin
 _SAMPLE_SECONDS = 0.08
 _CHUNK_SECONDS = {"thread": 0.012, "process": 0.03, "ray": 0.1}
 # Each hand-over holds the GIL, so that many workers must each come back less often.
-_CHUNK_SECONDS_PER_WORKER = 0.0002
+_CHUNK_SECONDS_PER_WORKER = 0.0005
 _MOST_BYTES_AHEAD = 256 << 20
 
 
@@ -82,7 +82,7 @@ class Tuner:
 
     @property
     def chunk_seconds(self) -> float:
-        return max(_CHUNK_SECONDS[self.settings.executor], self.settings.workers * _CHUNK_SECONDS_PER_WORKER)
+        return max(_CHUNK_SECONDS[self.settings.executor], min(self.settings.workers * _CHUNK_SECONDS_PER_WORKER, 0.1))
 
     @property
     def patience(self) -> float:
@@ -186,7 +186,7 @@ class Tuner:
                 meter.notes["executor"] = f"It stays on threads because {self.executors.refusal}."
 
     def _whole(self) -> tuple[float, float]:
-        return self._statistics.waited, process_time()
+        return self._statistics.waited_until_now(), process_time()
 
     def _restart(self, now: float, unsettled: int) -> None:
         self._since = self._counted = now

@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline.core.chunk import Chunk, Columns
 from feedline.core.ragged import Array, Ragged, VarLenArray, padding, splits_of
-from feedline.core.scalars import stack_scalar_dicts
+from feedline.core.scalars import stack_scalar_dicts, stack_scalars
 from feedline.core.spec import OBJECT, PYTHON_DTYPES, ArraySpec, as_array, object_array
 from feedline.core.structure import is_branch, located, map_across, map_leaves, mismatch
 
@@ -42,6 +42,8 @@ def _arrays(values: Sequence[Any], path: str) -> tuple[list[Array], np.dtype[Any
 
 
 def stack_leaf(values: Sequence[Any], path: str) -> Any:
+    if (numbers := stack_scalars(values)) is not None:
+        return numbers
     kinds = set(map(type, values))
     if len(kinds) == 1:
         (kind,) = kinds
