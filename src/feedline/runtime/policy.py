@@ -219,7 +219,7 @@ def _wider(settings: Settings, sample: Sample, limits: Limits, hurried: bool) ->
     else:
         fit = math.ceil(fit - 0.2) if limits.spare > 1.08 * sample.cpu / sample.seconds else 0
     # Starting a process costs the others a core for a while, so only work that clearly waits gets more than one a core.
-    a_core = 2 if sample.cpu < 0.35 * sample.busy else 1
+    a_core = 2 if sample.cpu < 0.25 * sample.busy else 1
     most = limits.most_threads if settings.executor == "thread" else a_core * math.ceil(limits.cores)
     wider = int(min(fit, 4 * max(workers, 1), most))
     return 0 if wider == 1 and hurried else wider
@@ -280,7 +280,9 @@ def _notice_change(belief: Belief, sample: Sample) -> Belief:
 
 def _give_back(belief: Belief, sample: Sample) -> Belief:
     workers, load = belief.settings.workers, sample.busy / sample.seconds
-    if workers <= 1 or load > 0.45 * workers or sample.stalled > _WAITED_FOR * sample.seconds:
+    # While the consumer starves, a few spare threads will be needed as soon as the slow stage is mended.
+    soon_needed = sample.starved > 0.5 * sample.seconds and load > 0.1 * workers
+    if workers <= 1 or load > 0.45 * workers or soon_needed or sample.stalled > _WAITED_FOR * sample.seconds:
         return replace(belief, slack=None)
     since, peak = belief.slack or (belief.clock - sample.seconds, 0.0)
     peak = max(peak, load)

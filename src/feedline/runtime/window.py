@@ -122,6 +122,17 @@ class Window:
                     self._reader_works = False
                     self._tuner.end_wait()
 
+    def finished_rows(self, count: int, nbytes: int) -> list[Piece]:
+        """The next outcomes, for as long as they are finished, sound, rows, and within these totals. Never waits."""
+        pieces = []
+        with self._lock:
+            while (slot := self._finished()) and (outcome := slot.outcome) and not outcome.error:
+                count, nbytes = count - len(outcome.chunk), nbytes - slot.nbytes
+                if count < 0 or nbytes < 0 or not isinstance(outcome.chunk, Rows):
+                    break
+                pieces.append(Piece(outcome.chunk, self._hand_over(slot)[1]))
+        return pieces
+
     def get_piece(self) -> Piece | None:
         """`get`, for a feed whose work cannot fail."""
         result = self.get()

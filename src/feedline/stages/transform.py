@@ -8,9 +8,10 @@ from time import perf_counter
 from typing import Any
 
 from feedline.core.chunk import Chunk, Rows
-from feedline.core.cursor import Context
+from feedline.core.cursor import Context, join
 from feedline.core.options import AUTOTUNE, Options
-from feedline.core.position import Mark, Position
+from feedline.core.pace import CHUNK_BYTES
+from feedline.core.position import Mark, Piece, Position
 from feedline.core.ragged import Indices
 from feedline.core.randomness import Draws, Randomness
 from feedline.core.scope import Scope
@@ -62,14 +63,18 @@ class Transform(Unary):
             with Window(ctx, leader.origin, feed, tuner, ordered=ordered) as window:
                 while result := window.get():
                     outcome, mark = result
-                    yield outcome.chunk, mark.detail if exact else mark.after(outcome.kept)
+                    piece = Piece(outcome.chunk, mark)
+                    if exact and ordered and not (outcome.error or ctx.holes) and isinstance(piece.chunk, Rows):
+                        # A slow function makes tiny chunks, which would cost every later stage a hand-over each.
+                        piece = join([piece, *window.finished_rows(ctx.want - len(piece.chunk), CHUNK_BYTES // 4)])
+                    yield piece.chunk, piece.mark.detail if exact else mark.after(outcome.kept)
                     if outcome.error:
                         if outcome.fatal or (exact and not ctx.holes):
                             raise outcome.error
                         ctx.fail(outcome.error)
                         if ctx.holes:
                             yield Rows([HOLE]), mark.shift(outcome.consumed).detail
-                    del result, outcome  # Not held while the next is awaited.
+                    del result, outcome, piece  # Not held while the next is awaited.
 
     def _tuner(self, ctx: Context) -> Tuner:
         leader, executor = self.leader, self.executor(ctx.run.options)
