@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -22,6 +23,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, and the scripts that tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.setswitchinterval(config.getoption("--switch-interval") or sys.getswitchinterval())
 
 
