@@ -212,3 +212,27 @@ def test_ctrl_c_between_reading_a_chunk_and_keeping_it_leaves_no_hole(monkeypatc
             seen.extend(elements)
     seen.extend(elements)
     assert seen + list(ds.iterate(state=elements.state_dict())) == list(range(50_000))
+
+
+def test_a_child_exits_though_it_was_forked_while_a_window_was_locked(tmp_path):
+    script = """
+        import gc, signal, threading
+        from feedline.runtime.window import Window
+        live = iter(fl.Dataset.counter().prefetch(2))
+        next(live)
+        (window,) = [each for each in gc.get_objects() if type(each) is Window]
+        held, forked = threading.Event(), threading.Event()
+        def hold():
+            with window._lock:
+                held.set()
+                forked.wait()
+        threading.Thread(target=hold).start()
+        held.wait()
+        if os.fork() == 0:
+            signal.alarm(20)
+            window.close()
+            sys.exit()
+        forked.set()
+        print(os.wait()[1])
+    """
+    assert run_script(tmp_path, script)[0] == "0\n"
