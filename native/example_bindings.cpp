@@ -1,9 +1,8 @@
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 
 #include "example_numpy.h"
 #include "example_parser.h"
-#include "framing.h"
+#include "spans.h"
 
 namespace feedline {
 
@@ -13,9 +12,6 @@ void bind_stack(nb::module_& module);
 namespace {
 
 using namespace example;
-
-template <typename T>
-using Vector = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 // These live as long as the process does.
 struct {
@@ -105,18 +101,8 @@ class BoundParser {
     return columns;
   }
 
-  nb::dict parse_frames(const Vector<uint8_t>& frames, const Vector<int64_t>& bounds) const {
-    std::vector<Bytes> records;
-    records.reserve(bounds.size());
-    for (size_t i = 1; i < bounds.size(); ++i) {
-      const auto start = static_cast<size_t>(bounds(i - 1)), end = static_cast<size_t>(bounds(i));
-      if (start > end || end > frames.size() || end - start < framing::kOverhead) {
-        throw nb::index_error("bounds out of range");
-      }
-      records.emplace_back(reinterpret_cast<const char*>(frames.data()) + start + framing::kHeaderBytes,
-                           end - start - framing::kOverhead);
-    }
-    return parse(records);
+  nb::dict parse_spans(const nb::tuple& blocks, const SpanTable& table) const {
+    return parse(Spans(blocks, table).strings);
   }
 
  private:
@@ -289,7 +275,7 @@ void bind_example(nb::module_& module) {
       .def(nb::init<nb::list, unsigned, nb::object>())
       .def("parse_one", &BoundParser::parse_one, nb::arg().none())
       .def("parse_batch", &BoundParser::parse_batch)
-      .def("parse_frames", &BoundParser::parse_frames);
+      .def("parse_spans", &BoundParser::parse_spans);
   module.def("read_example", read_example, nb::arg().none(), nb::arg());
   module.def("read_entries", read_entries);
   module.def("read_feature", read_feature);

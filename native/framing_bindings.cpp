@@ -2,34 +2,21 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 
-#include "framing_gather.h"
+#include <algorithm>
+#include <utility>
 
-namespace nb = nanobind;
-using namespace nb::literals;
+#include "framing_gather.h"
+#include "spans.h"
 
 namespace feedline {
 namespace {
 
+using namespace nb::literals;
 using namespace framing;
 using Integers = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 // Getting the GIL back from a busy thread takes far longer than framing fewer bytes than this.
 constexpr size_t kWorthReleasing = 64 << 10;
-
-// Holds an object's contiguous memory in place, also while the GIL is released.
-class Pinned {
- public:
-  explicit Pinned(nb::handle object, int flags = PyBUF_SIMPLE) {
-    if (PyObject_GetBuffer(object.ptr(), &view_, flags)) throw nb::python_error();
-  }
-  Pinned(const Pinned&) = delete;
-  ~Pinned() { PyBuffer_Release(&view_); }
-
-  ByteView bytes() const { return {static_cast<const uint8_t*>(view_.buf), static_cast<size_t>(view_.len)}; }
-
- protected:
-  Py_buffer view_;
-};
 
 // A new NumPy array of objects, to be filled with `bytes`.
 class BytesColumn : Pinned {
@@ -51,6 +38,16 @@ class BytesColumn : Pinned {
   nb::object array() const { return nb::borrow(view_.obj); }
 };
 
+// Memory that is given out from its start.
+struct Room {
+  std::span<uint8_t> rest;
+
+  uint8_t* take(size_t size) {
+    if (size > rest.size()) throw nb::index_error("the target is too small");
+    return std::exchange(rest, rest.subspan(size)).data();
+  }
+};
+
 template <typename Work>
 auto without_gil(Work work) {
   nb::gil_scoped_release released;
@@ -70,19 +67,24 @@ nb::tuple scan_frames(nb::handle buffer, uint64_t max_length, bool check_payload
   return nb::make_tuple(nb::cast(bounds, nb::rv_policy::copy), found.stop, found.length);
 }
 
-nb::object cut(nb::handle buffer, const Integers& bounds, bool framed) {
-  const Pinned data(buffer);
-  const ByteView bytes = data.bytes();
-  const size_t lead = framed ? kHeaderBytes : 0, overhead = framed ? kOverhead : 0;
-  if (!bounds.size()) throw nb::value_error("bounds must not be empty");
-  BytesColumn records(bounds.size() - 1);
-  for (size_t i = 0; i + 1 < bounds.size(); ++i) {
-    const auto start = static_cast<size_t>(bounds(i)), end = static_cast<size_t>(bounds(i + 1));
-    if (start > end || end > bytes.size() || end - start < overhead) throw nb::index_error("bounds out of range");
-    const size_t size = end - start - overhead;
-    std::memcpy(records.allocate(i, size), bytes.data() + start + lead, size);
+nb::object cut(const nb::tuple& blocks, const SpanTable& table) {
+  const Spans spans(blocks, table);
+  BytesColumn records(spans.strings.size());
+  for (size_t i = 0; const std::string_view string : spans.strings) {
+    std::ranges::copy(string, reinterpret_cast<char*>(records.allocate(i++, string.size())));
   }
   return records.array();
+}
+
+void pack(const nb::tuple& blocks, const SpanTable& table, nb::handle target) {
+  const Spans spans(blocks, table);
+  const Pinned pinned(target, PyBUF_WRITABLE);
+  Room room{pinned.bytes()};
+  std::optional<nb::gil_scoped_release> released;
+  if (pinned.bytes().size() >= kWorthReleasing) released.emplace();
+  for (const std::string_view string : spans.strings) {
+    std::ranges::copy(string, reinterpret_cast<char*>(room.take(string.size())));
+  }
 }
 
 nb::bytes frame(nb::handle records) {
@@ -123,14 +125,17 @@ void map_files(MappedFiles* self, const nb::tuple& paths) {
 }
 
 nb::tuple gather_records(const nb::tuple& paths, const Integers& files, const Integers& starts, const Integers& ends,
-                         const Integers& slots, bool framed, const MappedFiles* mapped) {
+                         const Integers& slots, bool framed, const MappedFiles* mapped, nb::handle target) {
   const size_t count = files.size();
   if (starts.size() != count || ends.size() != count || slots.size() != count) {
     throw nb::value_error("the arrays differ in length");
   }
   const auto names = as_paths(paths);
   const size_t overhead = framed ? kOverhead : 0;
-  BytesColumn records(count);
+  std::optional<BytesColumn> records;
+  std::optional<Pinned> block;
+  Room room{target.is_none() ? std::span<uint8_t>() : block.emplace(target, PyBUF_WRITABLE).bytes()};
+  if (!block) records.emplace(count);
   std::vector<Extent> extents(count);
   for (size_t i = 0; i < count; ++i) {
     const auto file = static_cast<size_t>(files(i));
@@ -138,14 +143,15 @@ nb::tuple gather_records(const nb::tuple& paths, const Integers& files, const In
     if (file >= names.size() || starts(i) < 0 || ends(i) < starts(i) || size < overhead) {
       throw nb::index_error("extent out of range");
     }
-    extents[i] = {file, starts(i), size, records.allocate(slots(i), size - overhead)};
+    extents[i] = {file, starts(i), size,
+                  block ? room.take(size - overhead) : records->allocate(slots(i), size - overhead)};
   }
   const GatherResult result = without_gil([&] {
     const size_t done = mapped && framed ? mapped->gather_frames(extents) : 0;
     const GatherResult rest = gather(names, std::span(extents).subspan(done), framed);
     return GatherResult{done + rest.done, rest.stop, rest.error_number};
   });
-  if (result.done == count) return nb::make_tuple(records.array(), nb::none());
+  if (result.done == count) return nb::make_tuple(block ? nb::borrow(target) : records->array(), nb::none());
   return nb::make_tuple(nb::none(), nb::make_tuple(result.done, result.stop, result.error_number));
 }
 
@@ -170,11 +176,12 @@ void bind_framing(nb::module_& module) {
     return without_gil([&] { return find_header(data.bytes()); });
   });
   module.def("scan", scan_frames, "buffer"_a, "max_length"_a, "check_payloads"_a);
-  module.def("cut", cut, "buffer"_a, "bounds"_a, "framed"_a);
+  module.def("cut", cut, "blocks"_a, "table"_a);
+  module.def("pack", pack, "blocks"_a, "table"_a, "target"_a);
   module.def("frame", frame, "records"_a);
   nb::class_<MappedFiles>(module, "MappedFiles").def("__init__", map_files, "paths"_a);
   module.def("gather", gather_records, "paths"_a, "files"_a, "starts"_a, "ends"_a, "slots"_a, "framed"_a,
-             "mapped"_a.none() = nb::none());
+             "mapped"_a.none() = nb::none(), "target"_a.none() = nb::none());
 }
 
 }  // namespace feedline

@@ -1,11 +1,15 @@
-// Moves rows about: the runs that gather and pad ragged batches, and the swaps of a shuffle buffer.
+// Moves rows about: the runs that gather and pad ragged batches, and the swaps and sorts of shuffles.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <cstring>
+#include <numeric>
+#include <optional>
 #include <utility>
+#include <vector>
 
 namespace nb = nanobind;
 
@@ -15,6 +19,7 @@ namespace {
 using Source = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Target = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Numbers = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Hashes = nb::ndarray<const uint64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using ChangingNumbers = nb::ndarray<int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 // Below this, taking the GIL back could cost more than the copy.
@@ -66,11 +71,28 @@ void exchange(ChangingNumbers held, ChangingNumbers born, Numbers slots, Changin
   }
 }
 
+// A counting sort on the top bits leaves about one hash in each bucket, so that an insertion sort has little to do.
+void argsort_hashes(Hashes hashes, ChangingNumbers order) {
+  const size_t count = hashes.size();
+  if (order.size() != count) throw nb::value_error("The arrays differ in size.");
+  std::optional<nb::gil_scoped_release> released;
+  if (count * sizeof(uint64_t) >= kBytesWorthReleasing) released.emplace();
+  const int bits = std::bit_width(count | 1);
+  std::vector<size_t> next((size_t{1} << bits) + 1);
+  for (size_t i = 0; i < count; ++i) ++next[(hashes(i) >> (64 - bits)) + 1];
+  std::partial_sum(next.begin(), next.end(), next.begin());
+  for (size_t i = 0; i < count; ++i) order(next[hashes(i) >> (64 - bits)]++) = i;
+  for (size_t i = 1; i < count; ++i) {
+    for (size_t j = i; j && hashes(order(j)) < hashes(order(j - 1)); --j) std::swap(order(j), order(j - 1));
+  }
+}
+
 }  // namespace
 
 void bind_runs(nb::module_& module) {
   module.def("copy_runs", &copy_runs);
   module.def("exchange", &exchange);
+  module.def("argsort_hashes", &argsort_hashes);
 }
 
 }  // namespace feedline

@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feedline._native import framing
+from feedline._native import example, framing
+from feedline.core.chunk import Spans
 from tests.record_files import flipped, header
 
 
@@ -48,7 +49,7 @@ def test_a_length_is_recovered_from_its_checksum(length):
 def test_scan_stops_at_the_frame_with_a_changed_byte(records, data):
     content = framing.frame(records)
     bounds, _, _ = framing.scan(content, 100, True)
-    assert framing.cut(content, bounds, True).tolist() == records
+    assert Spans.within(content, bounds[:-1] + 12, bounds[1:] - 4).rows() == records
     offset = data.draw(st.integers(0, len(content) - 1))
     sound, stop, _ = framing.scan(flipped(content, offset, data.draw(st.integers(1, 255))), 100, True)
     assert sound.tolist() == bounds[bounds <= offset].tolist()
@@ -59,10 +60,20 @@ def test_the_largest_length_does_not_wrap_round():
     assert framing.scan(header(2**64 - 1) + bytes(20), 2**64 - 1, True)[1:] == (framing.Stop.INCOMPLETE, 2**64 - 1)
 
 
-@pytest.mark.parametrize("bounds", [[0, 33], [-1, 20], [20, 0], [0, 15], []])
-def test_cut_checks_its_bounds(bounds):
-    with pytest.raises((IndexError, ValueError)):
-        framing.cut(bytes(32), np.array(bounds, np.int64), True)
+@pytest.mark.parametrize("span", [[0, 0, 33], [0, -1, 20], [0, 20, 0], [1, 0, 1], [-1, 0, 1]])
+@pytest.mark.parametrize(
+    "kernel", [framing.cut, lambda *spans: framing.pack(*spans, bytearray(99)), example.Parser([], 1, list).parse_spans]
+)
+def test_spans_are_checked_against_their_blocks(kernel, span):
+    with pytest.raises(IndexError):
+        kernel((bytes(32),), np.array([span]))
+
+
+def test_nothing_is_written_past_a_target():
+    with pytest.raises(IndexError):
+        framing.pack((bytes(32),), np.array([[0, 0, 8], [0, 0, 8]]), bytearray(15))
+    with pytest.raises(IndexError):
+        framing.gather((b"unused",), *np.array([[0], [0], [32], [0]]), True, None, np.empty(15, np.uint8))
 
 
 @pytest.mark.parametrize("file, start, end, slot", [(1, 0, 16, 0), (0, -1, 16, 0), (0, 0, 15, 0), (0, 0, 16, 1)])

@@ -122,3 +122,8 @@ def test_random_maps_with_one_seed_draw_apart():
 
     ds = Dataset.range(50).random_map(draw, seed=0).random_map(draw, seed=0).repeat(2)
     assert len({value for _, *values in ds for value in values}) == 200
+
+
+@pytest.mark.parametrize("size", [0, 1, 2, 3, 255, 256, 70_000])
+def test_a_permutation_sorts_the_hashes(size):
+    assert keys.permutation(7, size).tolist() == np.argsort(keys.hashes(7, np.arange(size))).tolist()

@@ -17,8 +17,8 @@ class Parser:
     def parse_batch(self, records: list[Any], /) -> dict[str, Any]:
         """An array for each fixed rule. For the others: values, feature splits and feature list splits."""
 
-    def parse_frames(self, frames: NDArray[np.uint8], bounds: NDArray[np.int64], /) -> dict[str, Any]:
-        """`parse_batch` of the records in TFRecord frames, which nothing may change meanwhile."""
+    def parse_spans(self, blocks: tuple[Any, ...], table: NDArray[np.int64], /) -> dict[str, Any]:
+        """`parse_batch` of the records that `framing.cut` would give. Nothing may change the blocks meanwhile."""
 
 # The readers raise ValueError for malformed bytes.
 def read_example(record: object, row_type: type, /) -> dict[str, Any]:

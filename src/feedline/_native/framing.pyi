@@ -43,8 +43,11 @@ def find_header(buffer: _Buffer, /) -> int | None:
 def scan(buffer: _Buffer, max_length: int, check_payloads: bool) -> tuple[_Integers, Stop, int]:
     """The n + 1 bounds of the sound frames at the start, why the next is not among them, and its announced length."""
 
-def cut(buffer: _Buffer, bounds: _Integers, framed: bool) -> NDArray[np.object_]:
-    """The `bytes` between neighbouring bounds, less their frames if `framed`."""
+def cut(blocks: tuple[_Buffer, ...], table: _Integers) -> NDArray[np.object_]:
+    """The `bytes` for each row of `table`: a block's number, a start and an end."""
+
+def pack(blocks: tuple[_Buffer, ...], table: _Integers, target: _Buffer) -> None:
+    """Copies the same strings into `target`, back to back."""
 
 def frame(records: Iterable[bytes]) -> bytes:
     """The records as they lie in a plain TFRecord file."""
@@ -62,5 +65,9 @@ def gather(
     slots: _Integers,
     framed: bool,
     mapped: MappedFiles | None = None,
-) -> tuple[NDArray[np.object_], None] | tuple[None, tuple[int, Stop, int]]:
-    """Puts `starts[i]:ends[i]` of `paths[files[i]]` at `slots[i]`, or tells the first i to fail, why, and its errno."""
+    target: NDArray[np.uint8] | None = None,
+) -> tuple[NDArray[Any], None] | tuple[None, tuple[int, Stop, int]]:
+    """Puts `starts[i]:ends[i]` of `paths[files[i]]` at `slots[i]`, or tells the first i to fail, why, and its errno.
+
+    With a `target`, the records go there back to back, and `slots` is not used.
+    """

@@ -14,12 +14,14 @@ from typing import Any
 import numpy as np
 
 from feedline._native import framing
-from feedline.core.ragged import Indices, Ragged, VarLenArray, join
+from feedline.core.ragged import Indices, Ragged, VarLenArray, join, splits_of
 from feedline.core.spec import object_array
 from feedline.core.structure import is_branch, leaves, map_across, map_leaves, transpose
 
 # Sizes are estimated from this many items of a chunk, so that they are paid for by the chunk.
 _SAMPLES = 8
+# Up to this many bytes, records are worth keeping as `Spans`.
+SMALL_RECORD = 2 << 10
 # What an object array may hold if it is to be a column.
 STRING_TYPES = frozenset({bytes, str, type(None)})
 _IMMUTABLE_TYPES = STRING_TYPES | {bool, int, float, complex}
@@ -108,7 +110,12 @@ class Columns(Chunk):
         return Columns(map_leaves(lambda leaf: leaf[start:stop], self.tree), stop - start)
 
     def take(self, indices: Indices) -> Columns:
-        return Columns(map_leaves(lambda leaf: leaf.take(indices, axis=0), self.tree), len(indices))
+        def take(leaf: Any) -> Any:
+            if isinstance(leaf, Ragged) or (leaf.flags.c_contiguous and leaf.flags.aligned):
+                return leaf.take(indices, axis=0)
+            return np.ascontiguousarray(leaf[indices])  # `take` would first copy the whole array.
+
+        return Columns(map_leaves(take, self.tree), len(indices))
 
     def nbytes(self) -> int:
         return size_of(self.tree)
@@ -118,36 +125,66 @@ class Columns(Chunk):
         return _layout_of(self.tree)
 
 
-class Framed(Columns):
-    """A column of records that are still in their TFRecord frames, a row of bytes each.
+class Spans(Columns):
+    """A column of byte strings that still lie in the blocks they were read into, which nobody changes.
 
-    Small records cost more to make into `bytes` than to parse, so that is put off until `tree` is asked for.
+    Each row of `table` is a block's number, a start and an end. Small records cost more to copy, or to make into
+    `bytes`, than to parse, so that is put off until `tree` is asked for.
     """
 
-    __slots__ = ("frames",)
+    __slots__ = ("_strings", "blocks", "table")
 
-    def __init__(self, frames: Ragged) -> None:
-        self.frames = frames
-        self.length = len(frames)
+    def __init__(self, blocks: tuple[Any, ...], table: Indices) -> None:
+        self.blocks, self.table, self.length = blocks, table, len(table)
+        self._strings: Any = None
+
+    @classmethod
+    def within(cls, block: Any, starts: Indices, ends: Indices) -> Spans:
+        table = np.zeros((len(starts), 3), np.int64)
+        table[:, 1], table[:, 2] = starts, ends
+        return cls((block,), table)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Spans]) -> Spans:
+        blocks, tables = parts[0].blocks, []
+        for part in parts:
+            tables.append(part.table if part.blocks is parts[0].blocks else part.table + np.array([len(blocks), 0, 0]))
+            blocks += () if part.blocks is parts[0].blocks else part.blocks
+        return cls(blocks, np.concatenate(tables))
 
     @property
     def tree(self) -> Any:
-        return framing.cut(self.frames.values, self.frames.row_splits, True)
+        if self._strings is None:
+            self._strings = framing.cut(self.blocks, self.table)
+        return self._strings
 
-    def slice(self, start: int, stop: int) -> Framed:
-        return self if stop - start == self.length else Framed(self.frames[start:stop])
+    def lengths(self) -> Indices:
+        lengths: Indices = self.table[:, 2] - self.table[:, 1]
+        return lengths
 
-    def take(self, indices: Indices) -> Framed:
-        return Framed(self.frames.take(indices))
+    def packed(self) -> Spans:
+        """A copy in one block that holds nothing else."""
+        splits = splits_of(self.lengths())
+        block = np.empty(splits[-1], np.uint8)
+        framing.pack(self.blocks, self.table, block)
+        return Spans.within(block, splits[:-1], splits[1:])
+
+    def slice(self, start: int, stop: int) -> Spans:
+        return self if stop - start == self.length else Spans(self.blocks, self.table[start:stop])
+
+    def take(self, indices: Indices) -> Spans:
+        # The few that a filter keeps must not keep their blocks alive.
+        return Spans(self.blocks, self.table.take(indices, axis=0)).packed()
 
     def nbytes(self) -> int:
-        return self.frames.nbytes
+        return int(self.lengths().sum()) + self.table.nbytes
 
     def layout(self) -> Any:
         return np.dtype(object), ()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Framed, (self.frames,)
+        packed = self.packed()
+        return Spans, (packed.blocks, packed.table)
 
 
 def _layout_of(node: Any) -> Any:
@@ -172,9 +209,9 @@ def concatenate(chunks: Sequence[Chunk]) -> Chunk:
     """All the elements of `chunks`, of which there is at least one, as columns where their layouts allow it."""
     if len(chunks) == 1:
         return chunks[0]
-    frames = [chunk.frames for chunk in chunks if isinstance(chunk, Framed)]
-    if len(frames) == len(chunks):
-        return Framed(Ragged.concatenate(frames))
+    spans = [chunk for chunk in chunks if isinstance(chunk, Spans)]
+    if len(spans) == len(chunks):
+        return Spans.concatenate(spans)
     columns = join_columns(chunks)
     return Rows(all_rows(chunks)) if columns is None else columns
 
@@ -182,8 +219,8 @@ def concatenate(chunks: Sequence[Chunk]) -> Chunk:
 def merge(chunks: Sequence[Chunk], places: Sequence[Indices]) -> Chunk:
     """The elements of each chunk at its `places`, which together are those of the result."""
     count = sum(map(len, chunks))
-    columns = [chunk for chunk in chunks if type(chunk) is Columns and chunk.layout() == _layout_or_none(chunks[0])]
-    if len(columns) < len(chunks) or any(isinstance(leaf, Ragged) for leaf in leaves(columns[0].tree)):
+    columns = _alike(chunks)
+    if not columns or isinstance(columns[0], Spans) or any(type(leaf) is Ragged for leaf in leaves(columns[0].tree)):
         order = np.empty(count, np.int64)
         order[np.concatenate(places)] = np.arange(count)
         return concatenate(chunks).take(order)
@@ -197,8 +234,13 @@ def merge(chunks: Sequence[Chunk], places: Sequence[Indices]) -> Chunk:
     return Columns(map_across(scatter, [chunk.tree for chunk in columns]), count)
 
 
-def _layout_or_none(chunk: Chunk) -> Any:
-    return chunk.layout() if isinstance(chunk, Columns) else None
+def _alike(chunks: Sequence[Chunk]) -> list[Columns]:
+    """The chunks if all are columns of one layout, or else none."""
+    columns = [chunk for chunk in chunks if isinstance(chunk, Columns)]
+    if not columns or len(columns) < len(chunks):
+        return []
+    layout = columns[0].layout()
+    return columns if all(chunk.layout() == layout for chunk in columns[1:]) else []
 
 
 def all_rows(chunks: Sequence[Chunk]) -> list[Any]:
@@ -210,11 +252,8 @@ def all_rows(chunks: Sequence[Chunk]) -> list[Any]:
 
 def join_columns(chunks: Sequence[Chunk]) -> Columns | None:
     """A copy of all `chunks` as one, if they are columns of one layout."""
-    columns = [chunk for chunk in chunks if isinstance(chunk, Columns)]
-    if not columns or len(columns) < len(chunks):
-        return None
-    layout = columns[0].layout()
-    if any(chunk.layout() != layout for chunk in columns[1:]):
+    columns = _alike(chunks)
+    if not columns:
         return None
     return Columns(
         map_across(lambda parts, path: join(parts), [chunk.tree for chunk in columns]), sum(map(len, columns))

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline._native import argsort_hashes
 from feedline.core.ragged import Array, Indices
 
 _MASK = 2**64 - 1
@@ -63,7 +64,9 @@ def uniform(key: int, numbers: Indices) -> Array:
 
 def permutation(key: int, size: int) -> Indices:
     # The hash is a bijection, so there are no ties for a sorting algorithm to break in its own way.
-    return np.argsort(hashes(key, np.arange(size)))
+    order = np.arange(size)
+    argsort_hashes(hashes(key, order), order)
+    return order
 
 
 _table = lru_cache(maxsize=4)(permutation)

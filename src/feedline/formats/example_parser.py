@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline._native import example as kernels
-from feedline.core.chunk import Chunk, Columns, Framed, Rows
+from feedline.core.chunk import Chunk, Columns, Rows, Spans
 from feedline.core.ragged import Array, Indices, Ragged, VarLenArray
 from feedline.core.spec import ArraySpec
 from feedline.formats.example_errors import ParseError, misfit, unreadable
@@ -25,7 +25,7 @@ from feedline.formats.features import (
 )
 from feedline.formats.wire import FEATURE_LISTS, FEATURES, KINDS, NO_KIND
 
-Records = Sequence[bytes] | Array | Framed
+Records = Sequence[bytes] | Array | Spans
 
 _FIXED, _RAGGED, _STEPPED = range(3)  # The kernel's layouts.
 
@@ -40,8 +40,8 @@ class _Compiled:
 
     def _run(self, records: Records) -> dict[str, Any]:
         try:
-            if isinstance(records, Framed):
-                return self._kernel.parse_frames(records.frames.values, records.frames.row_splits)
+            if isinstance(records, Spans):
+                return self._kernel.parse_spans(records.blocks, records.table)
             records = _as_list(records)
             return self._kernel.parse_batch(records)
         except kernels.Mismatch as mismatch:
@@ -64,7 +64,7 @@ def _rule(name: str, feature: Feature) -> tuple[str, bytes, int, int, tuple[int,
 
 
 def _as_list(records: Records) -> list[Any]:
-    if isinstance(records, Framed):
+    if isinstance(records, Spans):
         return records.rows()
     if isinstance(records, np.ndarray):
         if records.ndim != 1:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline._native import framing
-from feedline.core.chunk import Columns
+from feedline.core.chunk import SMALL_RECORD, Columns, Spans
 from feedline.core.errors import DataLossError, NoRandomAccessError
 from feedline.core.ragged import Indices, splits_of
 from feedline.formats import remote
@@ -18,7 +18,7 @@ from feedline.formats.files import is_remote, open_binary
 
 # Mapping pays where a system call costs more than copying a record. It takes page tables, and a process's mappings are
 # limited in number.
-_SMALL_RECORD = 8 << 10
+_WORTH_MAPPING = 8 << 10
 _MAX_MAPPED_FILES = 4096
 _MAX_MAPPED_BYTES = 16 << 30
 _PAYLOAD = slice(framing.HEADER_BYTES, framing.HEADER_BYTES - framing.OVERHEAD)
@@ -71,9 +71,15 @@ class ExtentTable(ABC):
             records = np.empty(len(slots), object)
             records[slots] = self._fetch(files, indices, starts, ends)
             return Columns(records, len(slots))
-        read, failure = framing.gather(self._addresses, files, starts, ends, slots, self._framed, self._mapped())
-        if failure is None:
+        splits = splits_of(ends - starts - framing.OVERHEAD * self._framed)
+        block = np.empty(splits[-1], np.uint8) if splits[-1] <= SMALL_RECORD * len(slots) else None
+        read, failure = framing.gather(self._addresses, files, starts, ends, slots, self._framed, self._mapped(), block)
+        if failure is None and block is None:
             return Columns(read, len(slots))
+        if failure is None:
+            places = np.empty_like(slots)
+            places[slots] = np.arange(len(slots))
+            return Spans.within(block, splits.take(places), splits.take(places + 1))
         at, stop, error_number = failure
         if error_number:
             raise OSError(error_number, os.strerror(error_number), self._paths[files[at]])
@@ -117,7 +123,7 @@ class IndexedTable(ExtentTable):
         self._limit = max_record_bytes
         total = sum(int(part[-1]) for part in bounds)
         self._worth_mapping = len(paths) <= _MAX_MAPPED_FILES and total <= min(
-            _MAX_MAPPED_BYTES, _SMALL_RECORD * len(self)
+            _MAX_MAPPED_BYTES, _WORTH_MAPPING * len(self)
         )
         self._mappings: framing.MappedFiles | None = None
 

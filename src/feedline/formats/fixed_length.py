@@ -10,7 +10,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from feedline._native import framing
 from feedline.core.errors import DataLossError
 from feedline.core.ragged import Indices
 from feedline.core.structure import Json
@@ -52,7 +51,7 @@ class FixedLengthFormat(FileFormat):
                 raise stream.ended_early(f"the file ends within its header of {self.header_bytes:,} bytes")
             while stream.fill_block(self.record_bytes + self.footer_bytes):
                 bounds = np.arange(0, len(stream.data) - self.footer_bytes + 1, self.record_bytes)
-                yield stream.take_block(framing.cut(stream.data, bounds, False), bounds)
+                yield stream.take_spans(bounds)
             stream.check_end()
             if len(stream.data) != self.footer_bytes:
                 raise self._misfit(stream.path, stream.offset + len(stream.data))

@@ -10,12 +10,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from feedline.core.chunk import Chunk, Columns, Framed
+from feedline.core.chunk import SMALL_RECORD, Columns, Spans
 from feedline.core.errors import DataLossError
 from feedline.core.pace import CHUNK_BYTES
-from feedline.core.ragged import Indices, Ragged
+from feedline.core.ragged import Indices
 from feedline.core.structure import Json
 from feedline.formats.compression import WINDOW_BITS, InflateError, by_magic_number, compression_name, inflate
 from feedline.formats.files import open_binary
@@ -50,6 +49,7 @@ class Stream:
         self._pieces = inflate(file, compression) if compression else None
         self._fault: str | None = None
         self._lent = False
+        self._filled = 0  # Where `data` ends in `_memory`.
         self._block_bytes = min(buffer_size, CHUNK_BYTES) if buffer_size and buffer_size > 0 else BLOCK_BYTES
 
     def fill_block(self, at_least: int) -> bool:
@@ -66,7 +66,8 @@ class Stream:
             if self._lent or not goal <= len(self._memory) <= 4 * max(goal, BLOCK_BYTES):
                 self._memory, self._lent = np.empty(goal, np.uint8).data, False
             self._memory[:held] = self.data
-            self.data = self._memory[: held + self._read_into(self._memory[held:goal])]
+            self._filled = held + self._read_into(self._memory[held:goal])
+            self.data = self._memory[: self._filled]
             if len(self.data) < goal:
                 return False
         return True
@@ -106,16 +107,18 @@ class Stream:
         if not self.move_to(offset):
             raise self.ended_early("the file ends before the saved position", offset)
 
-    def take_block(self, records: NDArray[np.object_], bounds: Indices) -> Block:
+    def take_spans(self, bounds: Indices, lead: int = 0, trail: int = 0) -> Block:
+        """Moves past the records between the `bounds` of `data`, and returns them less so many bytes at each end."""
+        first = self._filled - len(self.data)
+        records: Columns = Spans.within(self._memory.obj, bounds[:-1] + (first + lead), bounds[1:] + (first - trail))
+        if bounds[-1] <= SMALL_RECORD * len(records):
+            self._lent = True  # The block keeps the memory, and the next `fill` takes new.
+        else:
+            records = Columns(records.tree, len(records))
+        return self.take_block(records, bounds)
+
+    def take_block(self, records: Columns, bounds: Indices) -> Block:
         """Moves past `records`, which lie between the `bounds` of `data`, and returns them as a block."""
-        return self._take(Columns(records, len(records)), bounds)
-
-    def take_frames(self, bounds: Indices) -> Block:
-        """`take_block` with no copy: the block keeps the memory, and the next `fill` takes new."""
-        self._lent = True
-        return self._take(Framed(Ragged.unchecked(np.frombuffer(self.data, np.uint8, bounds[-1]), bounds)), bounds)
-
-    def _take(self, records: Chunk, bounds: Indices) -> Block:
         block = Block(records, partial(_place_after, self.offset, self.record, bounds))
         self.move_to(self.offset + int(bounds[-1]))
         self.record += len(records)

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
+from feedline.core.chunk import Columns
 from feedline.core.structure import Json
 from feedline.formats.compression import is_utf8
 from feedline.formats.protocol import Block, FileFormat
@@ -53,12 +53,12 @@ class TextLineFormat(FileFormat):
             stream.check_end()
             if not stream.record and b"\r" in bytes(stream.data).strip(b"\r"):
                 raise ValueError(f"{path} ends its lines with CR alone. Save it with LF or CRLF line ends.")
-            if (last := _lines(stream.data, 1))[0]:
+            if (last := _lines(stream.data, 1)).tree[0]:
                 yield stream.take_block(last, np.array([0, len(stream.data)]))
 
 
-def _lines(data: memoryview, count: int) -> NDArray[np.object_]:
-    return np.fromiter(bytes(data).replace(b"\r", b"").split(b"\n"), object, count)
+def _lines(data: memoryview, count: int) -> Columns:
+    return Columns(np.fromiter(bytes(data).replace(b"\r", b"").split(b"\n"), object, count), count)
 
 
 def _pass_mark(stream: Stream) -> None:

@@ -26,8 +26,6 @@ _HEADER = struct.Struct("<QI")
 _ANY_LENGTH = 2**64 - 1
 # From this length on, indexing seeks from header to header instead of reading the payloads.
 _WORTH_SEEKING = 64 << 10
-# Up to this size, moving a record's bytes through a shuffle costs less than making and freeing an object for it.
-_WORTH_FRAMING = 2 << 10
 
 
 @dataclass(frozen=True)
@@ -61,10 +59,8 @@ class TFRecordFormat(FileFormat):
             needed = framing.HEADER_BYTES
             while stream.fill_block(needed):
                 bounds, stop, length = framing.scan(stream.data, self.max_record_bytes, True)
-                if 0 < bounds[-1] <= _WORTH_FRAMING * (len(bounds) - 1):
-                    yield stream.take_frames(bounds)
-                elif len(bounds) > 1:
-                    yield stream.take_block(framing.cut(stream.data, bounds, True), bounds)
+                if len(bounds) > 1:
+                    yield stream.take_spans(bounds, framing.HEADER_BYTES, framing.OVERHEAD - framing.HEADER_BYTES)
                 needed = framing.HEADER_BYTES
                 if stop is framing.Stop.BAD_HEADER:
                     yield from _pass_bad_header(stream)

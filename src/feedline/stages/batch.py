@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, Columns, Framed, Rows, concatenate, split_leading_axis
+from feedline.core.chunk import Chunk, Columns, Rows, Spans, concatenate, split_leading_axis
 from feedline.core.cursor import Context
 from feedline.core.origin import Origin
 from feedline.core.pace import BULK, LARGEST_CHUNK
@@ -138,7 +138,7 @@ class Regroup(Group):
 class Collate(Step):
     """Makes a batch of each group, in a given `style` or with a user's `function` of a list of elements.
 
-    `for_parser` says that the next step of its task parses, and can take groups of frames as they are.
+    `for_parser` says that the next step of its task parses, and can take groups of `Spans` as they are.
     """
 
     style: Stacked
@@ -151,7 +151,7 @@ class Collate(Step):
         if isinstance(members, Collated):
             return Progress(members.batches, count)
         plain = self.function is None and type(self.style) is Stacked
-        if plain and self.for_parser and isinstance(members, Framed):
+        if plain and self.for_parser and isinstance(members, Spans):
             return Progress(chunk, count)
         if plain and count > 1 and isinstance(members, Columns):
             size, tree = len(members) // count, members.tree

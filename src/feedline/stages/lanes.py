@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, concatenate
+from feedline.core.chunk import Chunk, merge
 from feedline.core.cursor import Context, Cursor
 from feedline.core.origin import Origin
 from feedline.core.pace import BULK, CHUNK_BYTES, CHUNK_SECONDS
@@ -117,16 +117,16 @@ def weave(lanes: Sequence[Lane | None], order: Indices) -> tuple[Chunk, Callable
         order = order[: by_lane[(counts.cumsum() - counts + buffered)[short]].min()]
         by_lane, counts = by_lane[by_lane < len(order)], np.bincount(order, minlength=len(lanes))
     marks = [lane.here if lane else None for lane in lanes]
-    parts = []
+    parts, places = [], []
+    ends = counts.cumsum().tolist()
     for index, (lane, count) in enumerate(zip(lanes, counts.tolist())):
         if lane and count:
             part, marks[index] = lane.take(count)
             parts.append(part)
-    places = np.empty_like(by_lane)
-    places[by_lane] = np.arange(len(order))
+            places.append(by_lane[ends[index] - count : ends[index]])
 
     def positions(k: int) -> list[Position | None]:
         taken = np.bincount(order[:k], minlength=len(marks)).tolist()
         return [mark and mark.position(count) for mark, count in zip(marks, taken)]
 
-    return parts[0] if len(parts) == 1 else concatenate(parts).take(places), positions
+    return parts[0] if len(parts) == 1 else merge(parts, places), positions

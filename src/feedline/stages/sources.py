@@ -121,15 +121,7 @@ class Slices(Table):
         return spec_of(self.chunk.rows()[0] if self.origin.kind == "from_tensors" else probe(self))
 
     def gather(self, indices: Indices, draws: Draws) -> Chunk:
-        if type(self.chunk) is not Columns:
-            return self.chunk.copy_at(indices)
-
-        def take(leaf: Any) -> Any:
-            if isinstance(leaf, Ragged) or (leaf.flags.c_contiguous and leaf.flags.aligned):
-                return leaf.take(indices, axis=0)
-            return np.ascontiguousarray(leaf[indices])  # `take` would first copy the whole array.
-
-        return Columns(map_leaves(take, self.chunk.tree), len(indices))
+        return self.chunk.copy_at(indices)
 
     def identity(self) -> list[Any]:
         from feedline.core.fingerprint import fingerprint

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core import keys
-from feedline.core.chunk import Chunk, Columns, Framed, Rows, copy_arrays
+from feedline.core.chunk import Chunk, Columns, Rows, Spans, copy_arrays
 from feedline.core.ragged import Indices
 from feedline.core.randomness import Draws, Randomness
 from feedline.core.spec import ArraySpec
@@ -102,7 +102,7 @@ class Parse(Step):
     parser: ExampleParser
 
     def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
-        if isinstance(chunk, Framed) or (
+        if isinstance(chunk, Spans) or (
             isinstance(chunk, Columns) and isinstance(chunk.tree, np.ndarray) and chunk.tree.ndim == 1
         ):
             return apply_at_once(self._parse_records, chunk)
@@ -113,12 +113,12 @@ class Parse(Step):
         return Progress(Rows(results), len(results), error)
 
     def _parse_records(self, chunk: Chunk) -> Chunk:
-        if isinstance(chunk, Framed):
+        if isinstance(chunk, Spans):
             return self.parser.parse_chunk(chunk)
         return self.parser.parse_chunk(chunk.tree if isinstance(chunk, Columns) else chunk.rows())
 
     def _parse_element(self, element: Any) -> Any:
-        batched = isinstance(element, (list, Framed)) or getattr(element, "ndim", 0) > 0
+        batched = isinstance(element, (list, Spans)) or getattr(element, "ndim", 0) > 0
         return self.parser.parse_batch(element) if batched else self.parser.parse_one(element)
 
     def spec(self, input: Stage, probe: Probe) -> Any:

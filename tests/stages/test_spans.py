@@ -1,10 +1,12 @@
-"""Small records travel in their frames, which must never show."""
+"""Small records travel as spans of the blocks that they were read into, which must never show."""
+
+import pickle
 
 import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.core.chunk import Columns, Rows, merge
+from feedline.core.chunk import Columns, Rows, Spans, concatenate, merge
 from feedline.core.ragged import Ragged, splits_of
 from feedline.stages.pool import Pool
 from tests.example_records import example, feature
@@ -25,6 +27,7 @@ def records_of(sizes):
         lambda ds: ds.shuffle(700, seed=1),
         lambda ds: ds.shuffle(700, seed=1).batch(64),
         lambda ds: ds.shuffle(700, seed=1).batch(64).parse_example(SPEC),
+        lambda ds: ds.shuffle(700, seed=1).shuffle(50, seed=2).filter(lambda record: len(record) % 3).batch(64),
         lambda ds: ds.batch(64).parse_example(SPEC).unbatch(),
         lambda ds: ds.parse_example(SPEC).shard(3, 1),
         lambda ds: ds.cache().repeat(2).enumerate().filter(lambda number, _: number % 3),
@@ -38,7 +41,7 @@ def test_a_file_of_small_and_large_records_reads_as_a_list_of_them_does(tmp_path
     fl.testing.assert_same(list(then(files)), list(then(fl.Dataset.from_generator(lambda: records))))
 
 
-def test_a_bad_record_in_a_batch_of_frames_costs_that_batch_alone(tmp_path):
+def test_a_bad_record_in_a_batch_of_spans_costs_that_batch_alone(tmp_path):
     records = records_of([5] * 40)
     records[25] = example(("id", feature("int64", [1, 2])))
     ds = fl.TFRecordDataset(fl.io.write_tfrecords(records, tmp_path / "bad")).batch(10).parse_example(SPEC)
@@ -47,6 +50,32 @@ def test_a_bad_record_in_a_batch_of_frames_costs_that_batch_alone(tmp_path):
     assert isinstance(error, fl.io.ParseError)
     assert "'id'" in str(error)
     assert [int(batch["id"][0]) for batch in ds.ignore_errors()] == [0, 10, 30]
+
+
+def spans_of(strings, gap=0):
+    splits = splits_of(list(map(len, strings)))
+    return Spans.within(np.frombuffer(b"".join(strings) + bytes(gap), np.uint8), splits[:-1], splits[1:])
+
+
+@pytest.mark.parametrize("gap", [0, 1 << 20], ids=["dense", "sparse"])
+@pytest.mark.parametrize("arrivals", [3, 400])
+def test_a_pool_gives_its_strings_back_and_lets_go_of_their_blocks(gap, arrivals):
+    rng, pool, held = np.random.default_rng(0), Pool(), {}
+    for step in range(300):
+        strings = [rng.bytes(size) for size in rng.integers(0, 2000, arrivals)]
+        parts = [spans_of(strings, gap)] if step % 7 else [spans_of(strings[:1]), spans_of(strings[1:])]
+        held.update(zip(pool.add(concatenate(parts)).tolist(), strings))
+        taken = rng.permutation(list(held))[: max(len(held) - 5 * arrivals, 0)]
+        popped = pool.pop(taken)
+        assert popped.rows() == [held.pop(handle) for handle in taken.tolist()]
+        assert sum(map(len, popped.blocks)) < 3 * pool.nbytes + (6 << 20) and len(popped.blocks) < 80
+
+
+def test_the_strings_that_are_picked_out_or_sent_away_leave_their_block_behind():
+    spans = spans_of([b"a\0", b"", b"bc"], gap=1 << 20)
+    picked, sent = spans.take(np.array([2, 0])), pickle.dumps(spans.slice(1, 3))
+    assert picked.rows() == [b"bc", b"a\0"] and sum(map(len, picked.blocks)) == 4
+    assert pickle.loads(sent).rows() == [b"", b"bc"] and len(sent) < 1000
 
 
 @pytest.mark.parametrize("dtype", [np.int64, object])

@@ -1,0 +1,55 @@
+// Byte strings that lie in blocks of memory, each given by its block's number, its start and its end.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <deque>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace feedline {
+
+namespace nb = nanobind;
+
+// Holds an object's contiguous memory in place, also while the GIL is released.
+class Pinned {
+ public:
+  explicit Pinned(nb::handle object, int flags = PyBUF_SIMPLE) {
+    if (PyObject_GetBuffer(object.ptr(), &view_, flags)) throw nb::python_error();
+  }
+  Pinned(const Pinned&) = delete;
+  ~Pinned() { PyBuffer_Release(&view_); }
+
+  std::span<uint8_t> bytes() const { return {static_cast<uint8_t*>(view_.buf), static_cast<size_t>(view_.len)}; }
+
+ protected:
+  Py_buffer view_;
+};
+
+using SpanTable = nb::ndarray<const int64_t, nb::shape<-1, 3>, nb::c_contig, nb::device::cpu>;
+
+// Only the blocks that are referred to are pinned, since a large shuffle buffer has many.
+class Spans {
+ public:
+  Spans(const nb::tuple& blocks, const SpanTable& table) {
+    std::vector<const Pinned*> known(blocks.size());
+    strings.reserve(table.shape(0));
+    for (size_t i = 0; i < table.shape(0); ++i) {
+      const size_t block = table(i, 0), start = table(i, 1), end = table(i, 2);
+      if (block >= known.size()) throw nb::index_error("block out of range");
+      if (!known[block]) known[block] = &pinned_.emplace_back(blocks[block]);
+      const auto bytes = known[block]->bytes();
+      if (start > end || end > bytes.size()) throw nb::index_error("span out of range");
+      strings.emplace_back(reinterpret_cast<const char*>(bytes.data()) + start, end - start);
+    }
+  }
+
+  std::vector<std::string_view> strings;
+
+ private:
+  std::deque<Pinned> pinned_;
+};
+
+}  // namespace feedline
