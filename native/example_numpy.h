@@ -30,6 +30,14 @@ inline void* data_of(nb::handle array) {
   return data;
 }
 
+// NumPy's functions, in the places that its ABI fixes.
+inline void** numpy_table() {
+  const nb::object arrays = nb::module_::import_("numpy").attr("empty").attr("__self__");
+  void* table = PyCapsule_GetPointer(arrays.attr("_ARRAY_API").ptr(), nullptr);
+  if (!table) throw nb::python_error();
+  return static_cast<void**>(table);
+}
+
 // A numeric scalar's value follows its object header: NumPy's ABI fixes that, for PyArrayScalar_VAL.
 inline char* value_of_scalar(PyObject* scalar) { return reinterpret_cast<char*>(scalar) + sizeof(PyObject); }
 

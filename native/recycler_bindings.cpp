@@ -21,13 +21,6 @@ struct {
 } handler;
 constexpr size_t kSetHandler = 304, kGetHandler = 305, kDefaultHandler = 306;
 
-void** numpy_table() {
-  const nb::object arrays = nb::module_::import_("numpy").attr("empty").attr("__self__");
-  void* table = PyCapsule_GetPointer(arrays.attr("_ARRAY_API").ptr(), nullptr);
-  if (!table) throw nb::python_error();
-  return static_cast<void**>(table);
-}
-
 }  // namespace
 
 void bind_recycler(nb::module_& module) {

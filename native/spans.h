@@ -23,6 +23,7 @@ class Pinned {
   ~Pinned() { PyBuffer_Release(&view_); }
 
   std::span<uint8_t> bytes() const { return {static_cast<uint8_t*>(view_.buf), static_cast<size_t>(view_.len)}; }
+  const Py_buffer& view() const { return view_; }
 
  protected:
   Py_buffer view_;

@@ -1,4 +1,4 @@
-// Stacks scalars, or dicts of them, into columns, and makes dicts of columns. Every step reads a Python object, so the
+// Stacks scalars, or dicts of them, into columns, and makes rows of columns. Every step reads a Python object, so the
 // GIL is held.
 #include <cmath>
 #include <cstdint>
@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "example_numpy.h"
+#include "spans.h"
 
 namespace feedline {
 namespace {
@@ -53,6 +54,14 @@ bool store(const Stack& stack, size_t row, PyObject* value) {
   return true;
 }
 
+// Gives the stack its column.
+nb::object allocate(Stack& stack, size_t count) {
+  nb::object column = nb::module_::import_("numpy").attr("empty")(count, stack.dtype);
+  stack.item_size = nb::cast<size_t>(stack.dtype.attr("itemsize"));
+  stack.data = static_cast<char*>(data_of(column));
+  return column;
+}
+
 // None unless all the values have one type that is in `dtypes`.
 nb::object stack_scalars(nb::list values, nb::dict dtypes) {
   const size_t count = values.size();
@@ -61,9 +70,7 @@ nb::object stack_scalars(nb::list values, nb::dict dtypes) {
   PyObject* dtype = PyDict_GetItem(dtypes.ptr(), type.ptr());
   if (!dtype) return nb::none();
   Stack stack{nb::none(), type, nb::borrow(dtype), 0};
-  const nb::object column = nb::module_::import_("numpy").attr("empty")(count, stack.dtype);
-  stack.item_size = nb::cast<size_t>(stack.dtype.attr("itemsize"));
-  stack.data = static_cast<char*>(data_of(column));
+  const nb::object column = allocate(stack, count);
   if (values.size() != count) return nb::none();
   for (size_t row = 0; row < count; ++row) {
     if (!store(stack, row, PyList_GET_ITEM(values.ptr(), row))) return nb::none();
@@ -85,13 +92,9 @@ nb::object stack_scalar_dicts(nb::list rows, nb::dict dtypes) {
     stacks.push_back({nb::borrow(key), nb::borrow(type), nb::borrow(dtype), 0});
   }
 
-  const nb::object empty = nb::module_::import_("numpy").attr("empty");
   nb::dict columns, places;
   for (Stack& stack : stacks) {
-    const nb::object column = empty(count, stack.dtype);
-    stack.item_size = nb::cast<size_t>(stack.dtype.attr("itemsize"));
-    stack.data = static_cast<char*>(data_of(column));
-    columns[stack.key] = column;
+    columns[stack.key] = allocate(stack, count);
     places[stack.key] = &stack - stacks.data();
   }
 
@@ -136,12 +139,46 @@ nb::list unstack_dicts(nb::dict columns, size_t count) {
   return rows;
 }
 
+// Slicing takes several times as long, most of all for a subclass.
+nb::list unstack_views(nb::handle values, nb::list splits, nb::type_object row_type) {
+  constexpr size_t kArrayType = 2, kNewFromDescr = 94, kSetBaseObject = 282;
+  constexpr int kWriteable = 0x400;
+  void** const table = numpy_table();
+  const auto make = reinterpret_cast<PyObject* (*)(PyObject*, PyObject*, int, const Py_ssize_t*, const Py_ssize_t*,
+                                                   void*, int, PyObject*)>(table[kNewFromDescr]);
+  const auto set_base = reinterpret_cast<int (*)(PyObject*, PyObject*)>(table[kSetBaseObject]);
+  auto* const array_type = static_cast<PyTypeObject*>(table[kArrayType]);
+  if (!PyObject_TypeCheck(values.ptr(), array_type) ||
+      !PyType_IsSubtype(reinterpret_cast<PyTypeObject*>(row_type.ptr()), array_type)) {
+    throw nb::type_error("Rows are views of an array.");
+  }
+  // With no format asked for, every dtype gives its buffer.
+  const Pinned pinned(values, PyBUF_STRIDES);
+  const Py_buffer& whole = pinned.view();
+  if (!whole.ndim) throw nb::value_error("A scalar has no rows.");
+  std::vector<Py_ssize_t> shape(whole.shape, whole.shape + whole.ndim);
+  const nb::object dtype = values.attr("dtype");
+  nb::list rows;
+  for (size_t i = 1; i < splits.size(); ++i) {
+    const auto start = nb::cast<Py_ssize_t>(splits[i - 1]), stop = nb::cast<Py_ssize_t>(splits[i]);
+    if (start < 0 || stop < start || stop > whole.shape[0]) throw nb::index_error("A row lies outside its array.");
+    shape[0] = stop - start;
+    char* const data = static_cast<char*>(whole.buf) + (shape[0] ? start * whole.strides[0] : 0);
+    const nb::object row = owned(make(row_type.ptr(), dtype.inc_ref().ptr(), whole.ndim, shape.data(), whole.strides,
+                                      data, whole.readonly ? 0 : kWriteable, nullptr));
+    if (set_base(row.ptr(), values.inc_ref().ptr())) throw nb::python_error();
+    rows.append(row);
+  }
+  return rows;
+}
+
 }  // namespace
 
 void bind_stack(nb::module_& module) {
   module.def("stack_scalar_dicts", stack_scalar_dicts);
   module.def("stack_scalars", stack_scalars);
   module.def("unstack_dicts", unstack_dicts);
+  module.def("unstack_views", unstack_views);
 }
 
 }  // namespace feedline

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 import weakref
@@ -67,11 +66,10 @@ class Pass:
         self.ctx = Context(Run(options_of(root), partial(plan, rewrite=rewrite)), Scope(), draws)
         self._cursor: Cursor | None = None
         self._lock = threading.RLock()
-        self._process = os.getpid()
 
     def read(self, at: Position, want: int) -> Piece | None:
         """`at` counts only the first time. The end, or any error, closes the pass."""
-        if self._process != os.getpid():
+        if self.ctx.scope.inherited:
             raise RuntimeError(
                 "This iterator was started before a fork, and its threads did not come along. Make a new one."
             )
@@ -98,7 +96,7 @@ class Pass:
 
     def close(self, finished: bool = False) -> None:
         """After a `finished` pass, worker processes wait for the next."""
-        if self._process != os.getpid():
+        if self.ctx.scope.inherited:
             return
         self.ctx.scope.cancel()
         with self._lock:

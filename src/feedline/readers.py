@@ -11,10 +11,7 @@ from feedline.core.stage import Stage
 from feedline.dataset import Dataset
 from feedline.dataset import arguments as check
 from feedline.formats.files import as_path, expand
-from feedline.formats.fixed_length import FixedLengthFormat
 from feedline.formats.protocol import FileFormat
-from feedline.formats.text import TextLineFormat
-from feedline.formats.tfrecord import TFRecordFormat
 from feedline.plan.mistakes import warn_if_dealt_whole
 from feedline.stages.files import Files, NamedFiles
 from feedline.stages.interleave import AUTOMATIC_CYCLE
@@ -60,6 +57,8 @@ class TFRecordDataset(Dataset):
         *,
         max_record_bytes: int = 2**31,
     ) -> None:
+        from feedline.formats.tfrecord import TFRecordFormat
+
         format = TFRecordFormat(compression_type, check.whole("max_record_bytes", max_record_bytes, 0), buffer_size)
         super().__init__(_read(filenames, format, num_parallel_reads, name))
 
@@ -80,6 +79,8 @@ class TextLineDataset(Dataset):
         num_parallel_reads: int | None = None,
         name: str | None = None,
     ) -> None:
+        from feedline.formats.text import TextLineFormat
+
         super().__init__(_read(filenames, TextLineFormat(compression_type, buffer_size), num_parallel_reads, name))
 
 
@@ -102,6 +103,8 @@ class FixedLengthRecordDataset(Dataset):
         num_parallel_reads: int | None = None,
         name: str | None = None,
     ) -> None:
+        from feedline.formats.fixed_length import FixedLengthFormat
+
         sizes = {
             "record_bytes": check.whole("record_bytes", record_bytes, 1),
             "header_bytes": check.whole("header_bytes", header_bytes or 0, 0),

@@ -58,3 +58,31 @@ def test_copies_arrays_hidden_in_object_arrays():
     inner, outer = np.zeros(2), np.empty(1, object)
     outer[0] = inner
     assert not np.shares_memory(compact([Rows([outer])]).rows()[0][0], inner)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.arange(6),
+        np.arange(12.0)[::-2],
+        np.arange(18, dtype=">i2").reshape(3, 6).T,
+        np.arange(6).astype("M8[s]"),
+        np.array([b"a", "b", None] * 2, object),
+        np.zeros(6, "u1,f4"),
+        np.zeros((6, 0)),
+        np.frombuffer(bytes(range(6)), np.uint8),
+    ],
+)
+def test_the_rows_of_a_ragged_column_are_what_slicing_gives(values):
+    rows = Columns(Ragged(values, [0, 0, 1, 6, 6]), 4).rows()
+    for row, expected in zip(rows, [values[:0], values[:1], values[1:], values[6:]], strict=True):
+        assert type(row) is VarLenArray
+        assert (row.dtype, row.shape, row.tolist()) == (expected.dtype, expected.shape, expected.tolist())
+        assert (row.flags.writeable, row.flags.c_contiguous) == (expected.flags.writeable, expected.flags.c_contiguous)
+        assert np.shares_memory(row, values) == bool(row.size)
+
+
+@pytest.mark.parametrize("splits", [[0, 4], [-1, 2], [2, 1]])
+def test_no_row_lies_outside_its_column(splits):
+    with pytest.raises(IndexError):
+        Columns(Ragged.unchecked(np.arange(3), np.array(splits)), 1).rows()

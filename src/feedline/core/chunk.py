@@ -8,12 +8,12 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from feedline._native import framing
+from feedline._native.example import unstack_views
 from feedline.core.ragged import Indices, Ragged, VarLenArray, join, splits_of
 from feedline.core.spec import object_array
 from feedline.core.structure import is_branch, leaves, map_across, map_leaves, transpose
@@ -201,8 +201,7 @@ def _items_of(column: Any) -> Iterable[Any]:
         return column.tolist() if column.ndim == 1 and column.dtype == object else column
     if isinstance(column.values, Ragged):
         return column  # type: ignore[no-any-return]
-    splits = column.row_splits.tolist()
-    return map(np.ndarray.__getitem__, repeat(column.values.view(VarLenArray)), map(slice, splits, splits[1:]))
+    return unstack_views(column.values, column.row_splits.tolist(), VarLenArray)
 
 
 def concatenate(chunks: Sequence[Chunk]) -> Chunk:

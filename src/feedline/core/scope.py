@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 
 
@@ -14,10 +15,16 @@ class Scope:
 
     def __init__(self, parent: Scope | None = None) -> None:
         self.cancelled = False
+        self._process = os.getpid()
         self._wakers: dict[Callable[[], None], None] = {}
         self._parent = parent
         if parent:
             parent.watch(self.cancel)
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this is a forked child's copy. Its threads did not come along, and may have left locks held."""
+        return self._process != os.getpid()
 
     def watch(self, wake: Callable[[], None]) -> None:
         # With no lock, a race may call `wake` twice, but never fails to call it.
@@ -29,6 +36,8 @@ class Scope:
         self._wakers.pop(wake, None)
 
     def cancel(self) -> None:
+        if self.inherited:
+            return
         self.cancelled = True
         wakers, self._wakers = self._wakers, {}
         for wake in list(wakers):

@@ -1,7 +1,5 @@
 """Counters and timers, paid for by the chunk."""
 
-from __future__ import annotations
-
 import threading
 from collections import deque
 from dataclasses import dataclass, field

@@ -10,7 +10,6 @@ from feedline.core.options import AUTOTUNE, check_executor
 from feedline.core.spec import as_signature
 from feedline.dataset import arguments as check
 from feedline.dataset.base import Recipe
-from feedline.formats.example import ExampleParser
 from feedline.stages.interleave import AUTOMATIC_CYCLE, Interleave
 from feedline.stages.prefetch import IgnoreErrors
 from feedline.stages.sequential import Scan, Unique
@@ -102,6 +101,8 @@ class Transforming(Recipe):
         >>> records.parse_example({"x": fl.io.FixedLenFeature([], "int64")}).batch(1).peek()
         {'x': array([7])}
         """
+        from feedline.formats.example import ExampleParser
+
         parser = ExampleParser(spec)
         origin = self._call(
             "parse_example", name, spec=spec is not None and f"{zlib.crc32(parser.describe().encode()):08x}"

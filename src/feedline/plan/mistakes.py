@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from feedline.core.origin import Origin
 from feedline.core.stage import INFINITE, Stage, Transparent
-from feedline.stages.cache import Cache
 from feedline.stages.distribute import Deal
+from feedline.stages.drawing import orders, random_stages, unseeded_orders
 from feedline.stages.shuffle import Permute, Shuffle
 from feedline.stages.transform import Transform
 
@@ -17,22 +15,8 @@ _UNEVEN = (
 )  # fmt: skip
 
 
-def _random_stages(stage: Stage) -> Iterator[tuple[Stage, bool, bool]]:
-    """Each stage that draws, with whether it draws afresh on each pass and whether it has a seed."""
-    for source in stage.randomness:
-        if not source.incidental:
-            yield stage, source.fresh, source.seeded
-    for input in stage.inputs:
-        for found, fresh, seeded in _random_stages(input):
-            yield found, fresh and not isinstance(stage, Cache), seeded
-
-
-def _orders(stage: Stage) -> bool:
-    return not isinstance(stage, Transform) and bool(stage.inputs or stage.origin.kind != "random")
-
-
 def require_seeds(input: Stage) -> None:
-    for stage, _, seeded in _random_stages(input):
+    for stage, _, seeded in random_stages(input):
         if not seeded:
             raise ValueError(
                 f"{stage.origin} has no seed, so each rank would deal from different data, and elements would be lost "
@@ -41,8 +25,8 @@ def require_seeds(input: Stage) -> None:
 
 
 def require_fixed_order(input: Stage) -> None:
-    for stage, fresh, seeded in _random_stages(input):
-        if _orders(stage) and (fresh or not seeded):
+    for stage, fresh, seeded in random_stages(input):
+        if orders(stage) and (fresh or not seeded):
             raise ValueError(
                 f"{stage.origin} changes the order between passes or runs, so the parts of a split would leak into "
                 "each other. Split first, and shuffle the parts. For list_files, pass shuffle=False."
@@ -70,16 +54,15 @@ def warn_about(origin: Origin, input: Stage) -> None:
                 "and validation leak into each other. Use split(), or reshuffle_each_iteration=False with a seed.",
             )
     elif kind == "shard":
-        for stage, _, seeded in _random_stages(input):
-            if _orders(stage) and not seeded:
-                origin.warn(
-                    "unseeded",
-                    f"{stage.origin} has no seed, so each process shards another order, and elements are lost and "
-                    "repeated. Give it a seed, or shard first.",
-                )
+        for stage in unseeded_orders(input):
+            origin.warn(
+                "unseeded",
+                f"{stage.origin} has no seed, so each process shards another order, and elements are lost and "
+                "repeated. Give it a seed, or shard first.",
+            )
     elif kind == "cache":
         warn_if_endless(origin, input)
-        for stage, fresh, _ in _random_stages(input):
+        for stage, fresh, _ in random_stages(input):
             if fresh:
                 origin.warn(
                     "frozen",

@@ -24,7 +24,7 @@ SENDER = f"feedline-{uuid.uuid4().hex}"
 _connecting = threading.Lock()
 # Ray ends a process that calls it while it shuts down, so calls hold this lock and none begins once we are exiting.
 calling = threading.RLock()
-_exiting = Scope()
+_exiting = threading.Event()
 
 
 def import_ray() -> Any:
@@ -61,12 +61,12 @@ def _connect(connected: Future[None]) -> None:
 
 def _leave() -> None:
     with calling:
-        _exiting.cancel()
+        _exiting.set()
 
 
 def is_up() -> bool:
     """Ask before each call, with `calling` held: a Ray that was shut down would answer by starting a new cluster."""
-    return not _exiting.cancelled and bool(import_ray().is_initialized())
+    return not _exiting.is_set() and bool(import_ray().is_initialized())
 
 
 def check_up() -> None:

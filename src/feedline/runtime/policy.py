@@ -3,8 +3,6 @@
 A stage climbs on its own. Back-pressure does the coordinating: only the bottleneck is both busy and waited for.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace

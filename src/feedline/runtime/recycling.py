@@ -35,7 +35,10 @@ def _set(claim: int, limit: int) -> None:
     _claims[claim] = limit
     if not limit:
         del _claims[claim]
-    recycler.set_limit(max(list(_claims.values()), default=0))
+    # A finalizer may run under any lock, so there is none: whoever sets the limit last has seen the last change.
+    applied = None
+    while applied != (wanted := max(list(_claims.values()), default=0)):
+        recycler.set_limit(applied := wanted)
 
 
 @contextmanager

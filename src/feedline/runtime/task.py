@@ -21,6 +21,8 @@ from feedline.core.stage import Frozen, Probe, Stage
 # Set in a process that does nothing but run tasks, whose global generators are therefore ours to seed.
 in_worker = False
 
+Convert = Callable[[Any], Any]
+
 
 class Job(NamedTuple):
     chunk: Chunk
@@ -174,9 +176,12 @@ class Task:
 
 
 def call_each(
-    function: Callable[..., Any], rows: Sequence[Any], limit: Limit | None = None
+    function: Callable[..., Any], rows: Sequence[Any], limit: Limit | None = None, convert: Convert | None = None
 ) -> tuple[list[Any], Exception | None]:
-    """The results of a user's function up to its first error, or up to the limit. A plain tuple is unpacked."""
+    """The results of a user's function up to its first error, or up to the limit. A plain tuple is unpacked.
+
+    Each result is converted at once, since the function may reuse it.
+    """
     results: list[Any] = []
     append = results.append
     stride = min(32, len(rows) // 16) or 1
@@ -185,7 +190,8 @@ def call_each(
             if start and limit and limit.reached(results):
                 break
             for row in rows[start : start + stride]:
-                append(function(*row) if type(row) is tuple else function(row))
+                result = function(*row) if type(row) is tuple else function(row)
+                append(result if convert is None else convert(result))
     except Exception as error:
         return results, error
     return results, None

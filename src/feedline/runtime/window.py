@@ -6,7 +6,6 @@ Each window has threads of its own, so nested windows cannot deadlock. With no w
 
 from __future__ import annotations
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -78,7 +77,6 @@ class Window:
         self._pulling = self._ended = self._was_full = self._reader_works = self._feed_closed = False
         self._failure: BaseException | None = None
         self._input_bytes = 0
-        self._process = os.getpid()
         tuner.pace.size = 1
         self._scope.watch(self._wake_all)
 
@@ -143,7 +141,7 @@ class Window:
         return result and Piece(result[0].chunk, result[1])
 
     def close(self) -> None:
-        if self._inherited():
+        if self._scope.inherited:
             return
         self._scope.cancel()
         with self._lock:
@@ -265,13 +263,7 @@ class Window:
 
     # These take the lock as they need it.
 
-    def _inherited(self) -> bool:
-        """A forked child finalises its copy as it exits. The lock may be held there by a thread that it lacks."""
-        return self._process != os.getpid()
-
     def _wake_all(self) -> None:
-        if self._inherited():
-            return
         with self._lock:
             self._for_workers.notify_all()
             self._tell_reader()

@@ -25,6 +25,7 @@ from feedline.runtime import budget
 from feedline.runtime.task import Job, Limit, Outcome, call_each
 from feedline.runtime.tuner import Tuner, tuning
 from feedline.runtime.window import Window
+from feedline.stages.drawing import unseeded_orders
 from feedline.stages.lanes import Lane, weave
 
 AUTOMATIC_CYCLE = 16
@@ -154,10 +155,6 @@ class Interleave(Unary):
         return True
 
 
-def _unseeded_order(stage: Stage) -> bool:
-    return stage.origin.kind in ("shuffle", "list_files") and not all(source.seeded for source in stage.randomness)
-
-
 def _alone(mark: Mark, place: int, cycle: int) -> Callable[[int], list[Position | None]]:
     return lambda k: [mark.position(k) if other == place else None for other in range(cycle)]
 
@@ -204,7 +201,7 @@ class _Opener:
         stage, ctx, start = self._stage, self._ctx, perf_counter()
         inner = stage.inner(*element) if type(element) is tuple else stage.inner(element)
         ctx.record(stage.origin, start, perf_counter() - start, 0)
-        if ctx.sharded and any(_unseeded_order(part) for part in inner.walk()):
+        if ctx.sharded and any(unseeded_orders(inner)):
             stage.origin.warn(
                 "unseeded",
                 f"The function of {stage.origin.kind} shuffles with no seed, so each process shards another order, and "

@@ -18,7 +18,7 @@ from feedline.core.randomness import Randomness
 from feedline.core.spec import ArraySpec, spec_of
 from feedline.core.stage import UNKNOWN, Output, Probe, Unary
 from feedline.core.structure import leaves
-from feedline.runtime.task import Limit, call_each
+from feedline.runtime.task import Convert, Limit, call_each
 from feedline.stages.slicing import paired
 from feedline.stages.steps import truth
 
@@ -41,9 +41,8 @@ def judged(ctx: Context, origin: Origin, source: Cursor, judge: Judge) -> Iterat
             ctx.fail(origin.blame(error, failed.mark.first, failed.chunk.rows()[0]))
 
 
-def by_calling(function: Callable[..., Any], convert: Callable[[Any], Any]) -> Judge:
-    """Each answer is converted at once, since the function may reuse it."""
-    return lambda chunk, limit: call_each(lambda *arguments: convert(function(*arguments)), chunk.rows(), limit)
+def by_calling(function: Callable[..., Any], convert: Convert) -> Judge:
+    return lambda chunk, limit: call_each(function, chunk.rows(), limit, convert)
 
 
 def by_element(function: Callable[[Any], Any]) -> Judge:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,9 +14,11 @@ from feedline.core.randomness import Draws, Randomness
 from feedline.core.spec import ArraySpec
 from feedline.core.stage import Probe, Stage
 from feedline.core.structure import map_leaves
-from feedline.formats.example import ExampleParser
 from feedline.runtime import task
 from feedline.runtime.task import Limit, Progress, Step, apply_at_once, call_each
+
+if TYPE_CHECKING:
+    from feedline.formats.example import ExampleParser
 
 
 class Call(Step):

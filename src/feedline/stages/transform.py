@@ -157,7 +157,9 @@ class _Feed:
             size = next((index for index, row in enumerate(ahead.chunk.items[:size]) if row is HOLE), size)
             if not size and (hole := source.read(1)):
                 return Outcome(hole.chunk, hole.mark.first, 1), hole.mark
-        piece = source.read_fully(size) if far and batch > 1 else source.read(size)
+        # Indices are never slow to come, so they are worth waiting for.
+        whole = batch > 1 and (far or self._steps[0].looks_up)
+        piece = source.read_fully(size) if whole else source.read(size)
         if piece is None:
             return None
         self._next += len(piece.chunk)
