@@ -20,8 +20,7 @@ struct {
 } python;
 
 void store_strings(const Bytes* strings, size_t count, nb::handle array) {
-  auto** items = static_cast<PyObject**>(data_of(array));
-  for (size_t i = 0; i < count; ++i) Py_XSETREF(items[i], bytes_of(strings[i]).release().ptr());
+  feedline::store_strings({strings, count}, static_cast<PyObject**>(data_of(array)));
 }
 
 nb::object array_of(const Feature& feature, Kind kind, nb::handle allocate, nb::handle shape) {

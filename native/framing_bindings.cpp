@@ -27,7 +27,7 @@ class BytesColumn : Pinned {
   // Puts a `bytes` of `size` at `slot`, and returns its memory for the caller to fill.
   uint8_t* allocate(size_t slot, size_t size) {
     if (slot >= view_.len / sizeof(PyObject*)) throw nb::index_error("slot out of range");
-    PyObject*& item = static_cast<PyObject**>(view_.buf)[slot];
+    PyObject*& item = items()[slot];
     if (item != Py_None) throw nb::value_error("slot given twice");
     PyObject* bytes = PyBytes_FromStringAndSize(nullptr, size);
     if (!bytes) throw nb::python_error();
@@ -35,6 +35,7 @@ class BytesColumn : Pinned {
     return reinterpret_cast<uint8_t*>(PyBytes_AS_STRING(bytes));
   }
 
+  PyObject** items() const { return static_cast<PyObject**>(view_.buf); }
   nb::object array() const { return nb::borrow(view_.obj); }
 };
 
@@ -70,9 +71,7 @@ nb::tuple scan_frames(nb::handle buffer, uint64_t max_length, bool check_payload
 nb::object cut(const nb::tuple& blocks, const SpanTable& table) {
   const Spans spans(blocks, table);
   BytesColumn records(spans.strings.size());
-  for (size_t i = 0; const std::string_view string : spans.strings) {
-    std::ranges::copy(string, reinterpret_cast<char*>(records.allocate(i++, string.size())));
-  }
+  store_strings(spans.strings, records.items());
   return records.array();
 }
 

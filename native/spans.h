@@ -4,7 +4,9 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <algorithm>
 #include <deque>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -28,6 +30,21 @@ class Pinned {
  protected:
   Py_buffer view_;
 };
+
+// Puts a `bytes` of each string in `items`, those of an object array that no other thread can see yet.
+inline void store_strings(std::span<const std::string_view> strings, PyObject** items) {
+  constexpr size_t kWorthReleasing = 512 << 10;
+  size_t total = 0;
+  for (size_t i = 0; i < strings.size(); ++i) {
+    PyObject* bytes = PyBytes_FromStringAndSize(nullptr, strings[i].size());
+    if (!bytes) throw nb::python_error();
+    Py_XSETREF(items[i], bytes);
+    total += strings[i].size();
+  }
+  std::optional<nb::gil_scoped_release> released;
+  if (total >= kWorthReleasing) released.emplace();
+  for (size_t i = 0; i < strings.size(); ++i) std::ranges::copy(strings[i], PyBytes_AS_STRING(items[i]));
+}
 
 using SpanTable = nb::ndarray<const int64_t, nb::shape<-1, 3>, nb::c_contig, nb::device::cpu>;
 

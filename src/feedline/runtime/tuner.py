@@ -21,7 +21,7 @@ from feedline.runtime.executors import Executors
 from feedline.runtime.policy import MOST_THREADS, Belief, Limits, Sample, Settings, decide, swamped, while_preparing
 
 _SAMPLE_SECONDS = 0.08
-_CHUNK_SECONDS = {"thread": 0.012, "process": 0.03, "ray": 0.25}
+_CHUNK_SECONDS = {"thread": 0.012, "process": 0.06, "ray": 0.25}
 # Each hand-over holds the GIL, so that many workers must each come back less often.
 _CHUNK_SECONDS_PER_WORKER = 0.0005
 _MOST_BYTES_AHEAD = 256 << 20
