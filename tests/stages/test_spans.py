@@ -1,11 +1,13 @@
 """Small records travel as spans of the blocks that they were read into, which must never show."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
 
 import feedline as fl
+from feedline._native import framing
 from feedline.core.chunk import Columns, Rows, Spans, concatenate, merge
 from feedline.core.ragged import Ragged, splits_of
 from feedline.stages.pool import Pool
@@ -69,6 +71,42 @@ def test_a_pool_gives_its_strings_back_and_lets_go_of_their_blocks(gap, arrivals
         popped = pool.pop(taken)
         assert popped.rows() == [held.pop(handle) for handle in taken.tolist()]
         assert sum(map(len, popped.blocks)) < 3 * pool.nbytes + (6 << 20) and len(popped.blocks) < 80
+
+
+def test_a_large_pool_leaves_no_gaps():
+    pool, strings = Pool(), [bytes([number]) * 2000 for number in range(250)] * 8
+    handles = [pool.add(spans_of(strings)) for _ in range(20)]
+    oldest = pool.pop(handles[0])
+    assert isinstance(oldest, Rows) and oldest.rows() == pool.pop(handles[-1]).rows() == strings
+
+
+def test_joined_spans_name_each_block_once():
+    first, second = spans_of([b"a", b"b"]), spans_of([b"c"])
+    joined = concatenate([concatenate([second, first]), first.slice(1, 2), concatenate([first, second])])
+    assert b"".join(joined.rows()) == b"cabbabc" and len(joined.blocks) == 2
+
+
+def traced_peak(dataset):
+    tracemalloc.start()
+    try:
+        return list(dataset), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_records_between_damaged_ones_do_not_each_keep_a_block(tmp_path):
+    content = bytearray(framing.frame([bytes(184)] * 2000))
+    content[100::400] = b"x" * 1000
+    (tmp_path / "damaged").write_bytes(content)
+    batches, peak = traced_peak(fl.TFRecordDataset(tmp_path / "damaged").ignore_errors().batch(1000))
+    assert batches[0].tolist() == [bytes(184)] * 1000 and peak < 20 << 20
+
+
+def test_a_window_that_is_kept_holds_only_its_own_records(tmp_path):
+    records = fl.TFRecordDataset(fl.io.write_tfrecords([bytes(1000)] * 4000, tmp_path / "many")).repeat(25)
+    windows = records.group_by_window(len, lambda _, window: fl.Dataset.from_generator(lambda: [window]), 50)
+    kept, peak = traced_peak(windows.shard(40, 0))
+    assert [len(list(window)) for window in kept] == [50] * 50 and peak < 60 << 20
 
 
 def test_the_strings_that_are_picked_out_or_sent_away_leave_their_block_behind():

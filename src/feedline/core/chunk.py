@@ -146,11 +146,12 @@ class Spans(Columns):
 
     @classmethod
     def concatenate(cls, parts: Sequence[Spans]) -> Spans:
-        blocks, tables = parts[0].blocks, []
-        for part in parts:
-            tables.append(part.table if part.blocks is parts[0].blocks else part.table + np.array([len(blocks), 0, 0]))
-            blocks += () if part.blocks is parts[0].blocks else part.blocks
-        return cls(blocks, np.concatenate(tables))
+        blocks = {id(block): block for part in parts for block in part.blocks}
+        numbers = {identity: number for number, identity in enumerate(blocks)}
+        table = np.concatenate([part.table for part in parts])
+        renumbered = [np.take([numbers[id(block)] for block in part.blocks], part.table[:, 0]) for part in parts]
+        table[:, 0] = np.concatenate(renumbered)
+        return cls(tuple(blocks.values()), table)
 
     @property
     def tree(self) -> Any:

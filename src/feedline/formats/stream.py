@@ -48,15 +48,15 @@ class Stream:
         self._file = file
         self._pieces = inflate(file, compression) if compression else None
         self._fault: str | None = None
-        self._lent = False
+        self._lent = self._saw_end = False
         self._filled = 0  # Where `data` ends in `_memory`.
         self._block_bytes = min(buffer_size, CHUNK_BYTES) if buffer_size and buffer_size > 0 else BLOCK_BYTES
 
     def fill_block(self, at_least: int) -> bool:
         """Reads about a block, or less at the file's start. Tells whether `data` holds `at_least` bytes."""
         block = min(self._block_bytes, max(8 * len(self._memory), _FIRST_BLOCK_BYTES))
-        if len(self.data) < max(at_least, block // 2):
-            self.fill(max(at_least, block))
+        if len(self.data) < (at_least if self._saw_end else max(at_least, block // 2)):
+            self._saw_end = not self.fill(max(at_least, block))
         return len(self.data) >= at_least
 
     def fill(self, count: int) -> bool:
@@ -110,11 +110,12 @@ class Stream:
     def take_spans(self, bounds: Indices, lead: int = 0, trail: int = 0) -> Block:
         """Moves past the records between the `bounds` of `data`, and returns them less so many bytes at each end."""
         first = self._filled - len(self.data)
-        records: Columns = Spans.within(self._memory.obj, bounds[:-1] + (first + lead), bounds[1:] + (first - trail))
-        if bounds[-1] <= SMALL_RECORD * len(records):
-            self._lent = True  # The block keeps the memory, and the next `fill` takes new.
-        else:
-            records = Columns(records.tree, len(records))
+        records = Spans.within(self._memory.obj, bounds[:-1] + (first + lead), bounds[1:] + (first - trail))
+        if bounds[-1] > SMALL_RECORD * len(records):
+            return self.take_block(Columns(records.tree, len(records)), bounds)
+        if 4 * bounds[-1] < len(self._memory):  # So few must not keep all of it alive.
+            return self.take_block(records.packed(), bounds)
+        self._lent = True  # The block keeps the memory, and the next `fill` takes new.
         return self.take_block(records, bounds)
 
     def take_block(self, records: Columns, bounds: Indices) -> Block:

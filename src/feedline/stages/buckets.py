@@ -189,7 +189,8 @@ class KeyedWindows(Keyed):
         return size
 
     def output(self, keys: list[int], groups: Groups) -> Chunk:
-        return Rows([(np.int64(key), self.wrap(Slices(self.origin, rows))) for key, rows in zip(keys, groups.rows())])
+        windows = (rows.take(np.arange(len(rows))) for rows in groups.rows())  # A slice would keep its neighbours.
+        return Rows([(np.int64(key), self.wrap(Slices(self.origin, rows))) for key, rows in zip(keys, windows)])
 
     def spec(self, probe: Probe) -> Any:
         return spec_of(probe(self))

@@ -19,6 +19,7 @@ _ROOM_FOR_GAPS = 1.75
 _LEAST_DENSITY = 0.5  # The share of a block that must be in use for it to be kept.
 _LEAST_WEIGHT = 64 << 10  # A smaller block counts as this, so that there are never many.
 _SLACK = CHUNK_BYTES
+_MOST_SPANNED = 32 << 20  # Beyond this, the gaps in blocks would cost too much memory.
 _SPAN = np.dtype("V24")  # NumPy scatters whole items several times as fast as short rows.
 
 
@@ -94,7 +95,7 @@ class _SpansColumn:
         self._blocks: tuple[Any, ...] = ()
         self._table = np.empty((0, 3), np.int64)
         self._live = np.empty(0, bool)
-        self._weight = 0  # Of all the blocks.
+        self.weight = 0  # Of all the blocks.
         self._limit = _SLACK
 
     def grow(self, capacity: int) -> None:
@@ -102,7 +103,7 @@ class _SpansColumn:
         _grow(self._live, capacity)
 
     def put(self, handles: Indices, rows: Spans) -> None:
-        if self._weight > self._limit:
+        if self.weight > self._limit:
             self._collect()
         self._hold(handles, rows.packed() if len(rows.blocks) > 1 else rows)
 
@@ -110,7 +111,7 @@ class _SpansColumn:
         (block,) = rows.blocks
         if not self._blocks or block is not self._blocks[-1]:
             self._blocks += (block,)
-            self._weight += max(len(block), _LEAST_WEIGHT)
+            self.weight += max(len(block), _LEAST_WEIGHT)
         table = rows.table.copy()
         table[:, 0] = len(self._blocks) - 1
         self._table.view(_SPAN).reshape(-1)[handles] = table.view(_SPAN).reshape(-1)
@@ -124,10 +125,10 @@ class _SpansColumn:
         dense = np.bincount(numbers, held.lengths(), len(weights)) > _LEAST_DENSITY * weights
         moving = np.flatnonzero(~dense[numbers])
         self._table[handles, 0] = (dense.cumsum() - 1)[numbers]
-        self._blocks, self._weight = tuple(compress(self._blocks, dense)), int(weights[dense].sum())
+        self._blocks, self.weight = tuple(compress(self._blocks, dense)), int(weights[dense].sum())
         if len(moving):
             self._hold(handles[moving], held.take(moving))
-        self._limit = self._weight + held.nbytes() // 2 + _SLACK
+        self._limit = self.weight + held.nbytes() // 2 + _SLACK
 
     def get(self, handles: Indices) -> Spans:
         return Spans(self._blocks, self._table.take(handles, axis=0))
@@ -166,7 +167,7 @@ class Pool:
 
     @property
     def nbytes(self) -> int:
-        return int(self.count * self.element_bytes)
+        return max(int(self.count * self.element_bytes), self._tree.weight if self._layout is Spans else 0)
 
     @property
     def largest_chunk(self) -> int:
@@ -177,7 +178,7 @@ class Pool:
         layout, tree = _dissect(chunk)
         if self._tree is None:
             self._shape_like(layout, tree)
-        elif self._layout is not None and layout != self._layout:
+        elif self._layout is not None and (layout != self._layout or (layout is Spans and self.nbytes > _MOST_SPANNED)):
             self._turn_to_objects()
         if self.count + count > len(self._free):
             before, capacity = len(self._free), int((self.count + count) * _GROWTH)
