@@ -3,17 +3,13 @@
 #include <numeric>
 
 #include "example_order.h"
+#include "prefetch.h"
 
 namespace feedline::example {
 namespace {
 
 // Learning an order costs as much as a few records, so it is done at most once in this many.
 constexpr size_t kRowsPerOrder = 256;
-
-// Shuffled records lie anywhere in memory.
-void prefetch(Bytes record) {
-  for (size_t i = 0; i < std::min<size_t>(record.size(), 1024); i += 64) __builtin_prefetch(record.data() + i);
-}
 
 void decode_all(const std::vector<Feature>& features, Kind kind, Column& column) {
   column.splits.assign(1, 0);
@@ -70,7 +66,7 @@ void Parser::parse(std::span<const Bytes> records, std::span<Column> columns) co
     for (Column& column : columns) column.list_splits.assign(1, 0);
   }
   for (size_t row = 0; row < records.size(); ++row) {
-    if (row + 2 < records.size()) prefetch(records[row + 2]);
+    if (row + 2 < records.size()) prefetch(records[row + 2].data(), records[row + 2].size());
     bool followed;
     try {
       followed = order && order->follow(records[row], row);

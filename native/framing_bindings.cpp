@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "framing_gather.h"
+#include "prefetch.h"
 #include "spans.h"
 
 namespace feedline {
@@ -81,7 +82,8 @@ void pack(const nb::tuple& blocks, const SpanTable& table, nb::handle target) {
   Room room{pinned.bytes()};
   std::optional<nb::gil_scoped_release> released;
   if (pinned.bytes().size() >= kWorthReleasing) released.emplace();
-  for (const std::string_view string : spans.strings) {
+  for (size_t next = 1; const std::string_view string : spans.strings) {
+    if (++next < spans.strings.size()) prefetch(spans.strings[next].data(), spans.strings[next].size());
     std::ranges::copy(string, reinterpret_cast<char*>(room.take(string.size())));
   }
 }

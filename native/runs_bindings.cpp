@@ -11,6 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include "prefetch.h"
+
 namespace nb = nanobind;
 
 namespace feedline {
@@ -24,17 +26,10 @@ using ChangingNumbers = nb::ndarray<int64_t, nb::ndim<1>, nb::c_contig, nb::devi
 
 // Below this, taking the GIL back could cost more than the copy.
 constexpr size_t kBytesWorthReleasing = 256 << 10;
-constexpr size_t kRunsAhead = 4, kBytesPrefetched = 1024;
+constexpr size_t kRunsAhead = 4;
 
 bool within(int64_t start, int64_t length, size_t rows) {
   return start >= 0 && length >= 0 && size_t(start) <= rows && size_t(length) <= rows - size_t(start);
-}
-
-// Runs lie anywhere in memory. The address is unchecked, which is harmless, since it is never read.
-void prefetch(const uint8_t* data, size_t start, size_t length, size_t row_bytes) {
-  const uintptr_t first = reinterpret_cast<uintptr_t>(data) + start * row_bytes;
-  const size_t bytes = std::min(length * row_bytes, kBytesPrefetched);
-  for (size_t i = 0; i < bytes; i += 64) __builtin_prefetch(reinterpret_cast<const void*>(first + i));
 }
 
 void copy_runs(Source source, Numbers from, Target target, Numbers to, Numbers lengths, size_t row_bytes) {
@@ -45,8 +40,8 @@ void copy_runs(Source source, Numbers from, Target target, Numbers to, Numbers l
   auto copy = [&] {
     for (size_t run = 0; run < lengths.size(); ++run) {
       if (const size_t ahead = run + kRunsAhead; ahead < lengths.size()) {
-        prefetch(source.data(), from(ahead), lengths(ahead), row_bytes);
-        prefetch(target.data(), to(ahead), lengths(ahead), row_bytes);
+        prefetch(source.data(), lengths(ahead) * row_bytes, from(ahead) * row_bytes);
+        prefetch(target.data(), lengths(ahead) * row_bytes, to(ahead) * row_bytes);
       }
       const int64_t start = from(run), place = to(run), length = lengths(run);
       if (length == 0) continue;
