@@ -178,3 +178,10 @@ def test_tasks_in_flight_follow_the_cluster_and_the_trainer(cpus):
     hungry = settled(Belief(Settings(4, "ray")), np.inf)
     assert cpus < hungry.settings.workers <= 2 * cpus + 2
     assert settled(hungry, 0.5).settings.workers <= 4
+
+
+@pytest.mark.parametrize("all_cpu, tried", [(1.0, True), (1.6, False)])
+def test_built_in_work_is_tried_inline_only_if_the_pipeline_leaves_cores_idle(all_cpu, tried):
+    sample = Sample(1.0, 10**6, busy=0.7, cpu=0.7, waited=0.9, starved=0.9, all_cpu=all_cpu)
+    belief = decide(Belief(Settings(2)), sample, Limits(2, 2, builtin=True))
+    assert (belief.settings.workers == 0) == tried

@@ -179,7 +179,9 @@ def _moves(settings: Settings, sample: Sample, limits: Limits) -> Iterator[tuple
     hurried = sample.waited > 0.5 * sample.seconds  # The reader has nothing better to do than the work itself.
     if executor == "process" and limits.may_use_processes and cost < _CHEAP:
         yield "threads", settings._replace(executor="thread"), False, "it became too cheap to send to processes"
-    if executor == "thread" and limits.may_inline and 0 < workers <= 2 * cores and cheap and hurried and used < 1.1:
+    # Built-in work that overlaps with the stages before it could only lose by joining their thread.
+    alone = used < 1.1 and not (limits.builtin and _fills_cores(sample, limits))
+    if executor == "thread" and limits.may_inline and 0 < workers <= 2 * cores and cheap and hurried and alone:
         yield "inline", settings._replace(workers=0), limits.builtin, "it is too cheap to hand to a worker"
     processes = None
     may_move = limits.may_use_processes and executor == "thread" and workers <= 4 * cores and limits.spare >= 1.5
