@@ -50,8 +50,14 @@ def require(condition, complaint):
         raise RuntimeError(complaint)
 
 
-def require_each_once(ids, count):
-    require(np.array_equal(np.sort(ids), np.arange(count)), f"Got {len(ids)} elements, not each of {count} once.")
+def require_each_once(batches_of_ids, count):
+    """It keeps a byte an element, so that the check does not count towards a contestant's memory."""
+    seen, total = np.zeros(count, bool), 0
+    for ids in map(np.asarray, batches_of_ids):
+        require(ids.min() >= 0, f"Got element {ids.min()}.")
+        seen[ids] = True
+        total += len(ids)
+    require(total == count and seen.all(), f"Got {total} elements, not each of {count} once.")
 
 
 def fastest(forms, rate_of):
@@ -81,9 +87,9 @@ class Race:
         self._name = fastest(forms, self._trial)
         self._form = forms[self._name]
         start = perf_counter()
-        seen = [np.asarray(rows).reshape(len(rows), -1)[:, 0].astype(int) for rows in map(ids, self._form(1))]
+        seen = (np.asarray(rows).reshape(len(rows), -1)[:, 0].astype(int) for rows in map(ids, self._form(1)))
+        require_each_once(seen, count)
         self._epochs = math.ceil(SHORTEST_RUN / (perf_counter() - start))
-        require_each_once(np.concatenate(seen), count)
 
     def _trial(self, form):
         batches = iter(form(1000))

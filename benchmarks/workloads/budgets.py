@@ -66,7 +66,7 @@ def bursty_consumer():
             if number % 20 == 0:
                 time.sleep(0.5)
                 peak = usage.peak_megabytes()  # Workers may be gone at the end.
-        require_each_once(ids, 2000)
+        require_each_once([ids], 2000)
         return max(peak, usage.peak_megabytes()) - before
 
     return metered(measure)
@@ -86,7 +86,7 @@ def cache_past_budget():
                 ids += batch[:, 0].tolist()
                 if len(ids) % 20 == 0:
                     peak = max(peak, usage.family_megabytes("RssAnon"))
-            require_each_once(ids, 2000)
+            require_each_once([ids], 2000)
         dataset.close()
         return peak - before
 

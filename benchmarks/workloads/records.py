@@ -107,7 +107,7 @@ def race_writer(columns, write, read_ids):
         with tempfile.TemporaryDirectory(dir=BUILD) as folder:
             write(Path(folder))
             if check:
-                require_each_once(read_ids(sorted(map(str, Path(folder).iterdir()))), len(columns["id"]))
+                require_each_once([read_ids(sorted(map(str, Path(folder).iterdir())))], len(columns["id"]))
             yield columns
 
     list(epoch(check=True))
