@@ -5,26 +5,24 @@ import os
 import sys
 
 from benchmarks import referee, results
-from benchmarks.catalogue import BENCHMARKS, NEED_A_GPU
-
-KNOWN = BENCHMARKS | NEED_A_GPU
+from benchmarks.catalogue import BENCHMARKS
 
 
 def main():
-    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__, epilog=" ".join(KNOWN))
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__, epilog=" ".join(BENCHMARKS))
     parser.add_argument("names", nargs="*", metavar="NAME", help="one of those below, or a family such as autotune")
     parser.add_argument("--rounds", type=int, default=3, help="3 unless given; 0 runs nothing")
     parser.add_argument("--write", action="store_true", help="then update docs/benchmarks.md from the kept results")
     arguments = parser.parse_args()
     names = []
     for asked in arguments.names or BENCHMARKS:
-        found = [asked] if asked in KNOWN else [name for name in KNOWN if name.startswith(f"{asked}-")]
-        names += found or parser.error(f"no benchmark is named {asked!r}. Choose from: {' '.join(KNOWN)}")
+        found = [asked] if asked in BENCHMARKS else [name for name in BENCHMARKS if name.startswith(f"{asked}-")]
+        names += found or parser.error(f"no benchmark is named {asked!r}. Choose from: {' '.join(BENCHMARKS)}")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has bytecode, for imports and for workers.
     failed = []
     for name in names if arguments.rounds > 0 else []:
         try:
-            rows = referee.run(KNOWN[name], arguments.rounds)
+            rows = referee.run(BENCHMARKS[name], arguments.rounds)
         except referee.ContestantError as error:
             print(error, file=sys.stderr)
             failed.append(name)

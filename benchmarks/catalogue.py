@@ -114,12 +114,3 @@ BENCHMARKS = {
     ],
     "ray-scaling": [Row("ray-scaling, 16 CPUs", "ray-scaling 16-cpus", {"ray-scaling 1-cpu": "1 CPU"}, 14)],
 }
-
-# These run only when they are named, and `--write` leaves them out.
-NEED_A_GPU = {
-    name: [
-        Row(name, f"{name} feedline", {f"{name} resident": "a batch that stays on the GPU"}),
-        versus(name, f"{name} feedline", {f"{name} dataloader": "DataLoader, simplejpeg and OpenCV"}),
-    ]
-    for name in ("training-resnet18", "training-resnet50")
-}

@@ -1,5 +1,5 @@
 """Each module registers its contestants. They import their library when called, so a process holds only one."""
 
-from benchmarks.workloads import autotune, budgets, cluster, costs, files, functions, images, memory, records, training
+from benchmarks.workloads import autotune, budgets, cluster, costs, files, functions, images, memory, records
 
-__all__ = ["autotune", "budgets", "cluster", "costs", "files", "functions", "images", "memory", "records", "training"]
+__all__ = ["autotune", "budgets", "cluster", "costs", "files", "functions", "images", "memory", "records"]
