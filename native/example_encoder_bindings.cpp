@@ -2,6 +2,7 @@
 
 #include "example_encoder.h"
 #include "example_numpy.h"
+#include "pinned.h"
 
 namespace feedline {
 namespace {
@@ -9,26 +10,19 @@ namespace {
 using namespace example;
 
 // A contiguous array, or a NumPy scalar, of float32 or int64.
-class Numbers {
+class Numbers : Pinned {
  public:
-  explicit Numbers(nb::handle array) {
-    if (PyObject_GetBuffer(array.ptr(), &buffer_, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)) throw nb::python_error();
-  }
-  Numbers(const Numbers&) = delete;
-  ~Numbers() { PyBuffer_Release(&buffer_); }
+  explicit Numbers(nb::handle array) : Pinned(array, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) {}
 
-  const void* data() const { return buffer_.buf; }
-  size_t size() const { return buffer_.len / value_size(kind()); }
+  const void* data() const { return view_.buf; }
+  size_t size() const { return view_.len / value_size(kind()); }
 
   Kind kind() const {
-    const std::string_view format = buffer_.format;
+    const std::string_view format = view_.format;
     if (format == "f") return kFloat;
-    if ((format == "l" || format == "q") && buffer_.itemsize == 8) return kInt64;
+    if ((format == "l" || format == "q") && view_.itemsize == 8) return kInt64;
     throw nb::type_error("expected aligned float32 or int64 in this machine's byte order");
   }
-
- private:
-  Py_buffer buffer_;
 };
 
 // Keeps what sources point into alive while the GIL is released.

@@ -11,25 +11,9 @@
 #include <string_view>
 #include <vector>
 
+#include "pinned.h"
+
 namespace feedline {
-
-namespace nb = nanobind;
-
-// Holds an object's contiguous memory in place, also while the GIL is released.
-class Pinned {
- public:
-  explicit Pinned(nb::handle object, int flags = PyBUF_SIMPLE) {
-    if (PyObject_GetBuffer(object.ptr(), &view_, flags)) throw nb::python_error();
-  }
-  Pinned(const Pinned&) = delete;
-  ~Pinned() { PyBuffer_Release(&view_); }
-
-  std::span<uint8_t> bytes() const { return {static_cast<uint8_t*>(view_.buf), static_cast<size_t>(view_.len)}; }
-  const Py_buffer& view() const { return view_; }
-
- protected:
-  Py_buffer view_;
-};
 
 // Puts a `bytes` of each string in `items`, those of an object array that no other thread can see yet.
 inline void store_strings(std::span<const std::string_view> strings, PyObject** items) {

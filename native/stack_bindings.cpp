@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "example_numpy.h"
-#include "spans.h"
+#include "pinned.h"
 
 namespace feedline {
 namespace {

@@ -74,16 +74,16 @@ class ExtentTable(ABC):
         splits = splits_of(ends - starts - framing.OVERHEAD * self._framed)
         block = np.empty(splits[-1], np.uint8) if splits[-1] <= SMALL_RECORD * len(slots) else None
         read, failure = framing.gather(self._addresses, files, starts, ends, slots, self._framed, self._mapped(), block)
-        if failure is None and block is None:
+        if failure:
+            at, stop, error_number = failure
+            if error_number:
+                raise OSError(error_number, os.strerror(error_number), self._paths[files[at]])
+            raise self._damage(DAMAGE[stop], files[at], indices[at], starts[at])
+        if block is None:
             return Columns(read, len(slots))
-        if failure is None:
-            places = np.empty_like(slots)
-            places[slots] = np.arange(len(slots))
-            return Spans.within(block, splits.take(places), splits.take(places + 1))
-        at, stop, error_number = failure
-        if error_number:
-            raise OSError(error_number, os.strerror(error_number), self._paths[files[at]])
-        raise self._damage(DAMAGE[stop], files[at], indices[at], starts[at])
+        places = np.empty_like(slots)
+        places[slots] = np.arange(len(slots))
+        return Spans.within(block, splits.take(places), splits.take(places + 1))
 
     def _fetch(self, files: Indices, indices: Indices, starts: Indices, ends: Indices) -> NDArray[np.object_]:
         def fetch_run(run: Indices) -> list[bytes]:

@@ -15,7 +15,7 @@ from feedline.core.spec import ArraySpec
 from feedline.core.stage import Probe, Stage
 from feedline.core.structure import map_leaves
 from feedline.runtime import task
-from feedline.runtime.task import Limit, Progress, Step, apply_at_once, call_each
+from feedline.runtime.task import Convert, Limit, Progress, Step, apply_at_once, call_each
 
 if TYPE_CHECKING:
     from feedline.formats.example import ExampleParser
@@ -28,17 +28,23 @@ class Call(Step):
     random: Randomness
 
     def call(
-        self, function: Callable[..., Any], rows: list[Any], numbers: Indices, draws: Draws, limit: Limit | None
+        self,
+        function: Callable[..., Any],
+        rows: list[Any],
+        numbers: Indices,
+        draws: Draws,
+        limit: Limit | None,
+        convert: Convert | None = None,
     ) -> tuple[list[Any], Exception | None]:
         if not task.in_worker:
-            return call_each(function, rows, limit)
+            return call_each(function, rows, limit, convert)
         seeds = iter(keys.hashes(draws.key_for_globals(self.random), numbers).tolist())
 
         def seeded(*arguments: Any) -> Any:
             task.seed_globals(next(seeds))
             return function(*arguments)
 
-        return call_each(seeded, rows, limit)
+        return call_each(seeded, rows, limit, convert)
 
     @property
     def calls_user(self) -> bool:
@@ -89,8 +95,7 @@ class Filter(Call):
     one_to_one = False
 
     def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
-        function = self.function
-        answers, error = self.call(lambda *arguments: truth(function(*arguments)), chunk.rows(), numbers, draws, limit)
+        answers, error = self.call(self.function, chunk.rows(), numbers, draws, limit, truth)
         kept = np.flatnonzero(np.array(answers, bool))
         return Progress(chunk.take(kept), len(answers), error, kept)
 
