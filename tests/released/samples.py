@@ -1,6 +1,6 @@
 """What the stored samples hold. `python -m tests.released.samples FOLDER` writes those of the current formats.
 
-A folder of samples is never changed. A new format version gets a new folder.
+A stored sample is never changed. A new format version gets a new folder.
 """
 
 import json
@@ -8,6 +8,7 @@ import os
 import sys
 import tempfile
 from collections import OrderedDict, namedtuple
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from unittest.mock import patch
@@ -16,6 +17,7 @@ import numpy as np
 
 import feedline as fl
 from tests.conformance.cases import SOURCES, STAGES, Knobs, build
+from tests.released.values import plain
 
 # The sizes of these files, which a state records, depend on the library that writes them.
 CHECKPOINTED = [name for name in (*STAGES, *SOURCES) if name not in ("ParquetDataset", "TFRecordDataset GZIP")]
@@ -43,32 +45,19 @@ VALUES = [
 ]
 
 
-def plain(value):
-    """JSON that does not depend on the version of NumPy."""
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [plain(item) for item in value]
-    if isinstance(value, fl.Ragged):
-        return plain(value.to_list())
-    if isinstance(value, (np.ndarray, np.generic)):
-        return plain(value.tolist())
-    return value.decode() if isinstance(value, bytes) else value
-
-
 def cached(folder):
     """It has no function of the user's, because bytecode differs between versions of Python."""
     rows = fl.Dataset.from_tensor_slices({"x": np.arange(40), "s": [b"%d" % number for number in range(40)]})
     return rows.skip(2).shuffle(9, seed=0, reshuffle_each_iteration=False).batch(3).cache(folder, version="one")
 
 
-def length_at_a_fixed_place(path):
+@contextmanager
+def at_a_fixed_place(path):
     """An index is keyed by its file's real path and time."""
     os.utime(path, (1e9, 1e9))
     real = os.path.realpath
     with patch("os.path.realpath", lambda name: "/data/records" if name == str(path) else real(name)):
-        ds = fl.TFRecordDataset(str(path))
-        return len(ds), [ds[index] for index in range(len(ds))]
+        yield fl.TFRecordDataset(str(path))
 
 
 def write(folder):
@@ -80,7 +69,8 @@ def write(folder):
             lines.append(json.dumps({"name": name, "state": elements.state_dict(), "rest": plain(list(elements))}))
     (folder / "checkpoints.jsonl").write_text("\n".join(lines) + "\n")
     os.environ["FEEDLINE_CACHE_DIR"] = str(folder)
-    length_at_a_fixed_place(*fl.io.write_tfrecords(RECORDS, folder / "records.tfrecord"))
+    with at_a_fixed_place(*fl.io.write_tfrecords(RECORDS, folder / "records.tfrecord")) as ds:
+        len(ds)
     list(cached(folder / "cache"))
     fl.Dataset.range(len(VALUES)).map(VALUES.__getitem__).save(folder / "saved")
 
