@@ -6,6 +6,7 @@ void bind_framing(nanobind::module_& module);
 void bind_example(nanobind::module_& module);
 void bind_recycler(nanobind::module_& module);
 void bind_runs(nanobind::module_& module);
+void bind_ownership(nanobind::module_& module);
 }  // namespace feedline
 
 NB_MODULE(_native, module) {
@@ -17,4 +18,5 @@ NB_MODULE(_native, module) {
   auto recycler = module.def_submodule("recycler");
   feedline::bind_recycler(recycler);
   feedline::bind_runs(module);
+  feedline::bind_ownership(module);
 }

@@ -1,3 +1,4 @@
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -5,6 +6,16 @@ from numpy.typing import NDArray
 from . import example as example
 from . import framing as framing
 from . import recycler as recycler
+
+def call_rows(
+    function: Callable[..., Any],
+    rows: Sequence[Any],
+    results: list[Any],
+    convert: Callable[[Any], Any] | None,
+    hooks: tuple[Callable[[type], int], Callable[[Any], Any], Callable[[Any], bool]] | None,
+    /,
+) -> None:
+    """Appends the result for each row. With `ownership.HOOKS`, what a result does not own is copied first."""
 
 def exchange(held: NDArray[Any], born: NDArray[Any], slots: NDArray[Any], handles: NDArray[Any], first: int, /) -> None:
     """Swaps each of `handles` in turn with what its slot holds, and notes its number. One past the last slot passes."""

@@ -5,7 +5,6 @@ The layout never shows in a result: stacking the rows of `Columns` gives those c
 
 from __future__ import annotations
 
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -14,17 +13,15 @@ import numpy as np
 
 from feedline._native import framing
 from feedline._native.example import unstack_views
+from feedline.core.ownership import copy_arrays
 from feedline.core.ragged import Indices, Ragged, VarLenArray, join, splits_of
-from feedline.core.spec import object_array
-from feedline.core.structure import is_branch, leaves, map_across, map_leaves, transpose
+from feedline.core.sizes import sampled_size, size_of
+from feedline.core.structure import leaves, map_across, map_leaves, transpose
 
-# Sizes are estimated from this many items of a chunk, so that they are paid for by the chunk.
-_SAMPLES = 8
 # Up to this many bytes, records are worth keeping as `Spans`.
 SMALL_RECORD = 2 << 10
 # What an object array may hold if it is to be a column.
 STRING_TYPES = frozenset({bytes, str, type(None)})
-_IMMUTABLE_TYPES = STRING_TYPES | {bool, int, float, complex}
 
 
 class Chunk(ABC):
@@ -83,7 +80,7 @@ class Rows(Chunk):
         return Rows(list(map(copy_arrays, self.take(indices).items)))
 
     def nbytes(self) -> int:
-        return _sampled_size(self.items)
+        return sampled_size(self.items)
 
 
 class Columns(Chunk):
@@ -268,54 +265,3 @@ def split_leading_axis(tree: Any, length: int) -> Chunk:
         if holds_objects and not set(map(type, leaf)) <= STRING_TYPES:
             return Rows(columns.rows())
     return columns
-
-
-def copy_arrays(element: Any) -> Any:
-    """The element with its arrays, tensors, lists and branches copied. Other objects pass by reference."""
-    return map_leaves(_copy_leaf, element)
-
-
-def _copy_leaf(leaf: Any) -> Any:
-    kind = type(leaf)
-    if kind in _IMMUTABLE_TYPES:
-        return leaf
-    if kind is list:
-        return leaf.copy() if set(map(type, leaf)) <= _IMMUTABLE_TYPES else list(map(copy_arrays, leaf))
-    if kind is np.ndarray and leaf.dtype == object:
-        return object_array(_copy_leaf(leaf.ravel().tolist())).reshape(leaf.shape)
-    if isinstance(leaf, (np.ndarray, Ragged, bytearray, np.void)):  # A structured scalar is a view of its array.
-        return leaf.copy()
-    torch = sys.modules.get("torch")
-    return leaf.clone() if torch and issubclass(kind, getattr(torch, "Tensor", ())) else leaf
-
-
-def size_of(value: Any) -> int:
-    """An estimate of the bytes that an element, or a tree of columns, holds."""
-    if isinstance(value, np.ndarray):
-        return _sampled_size(value.reshape(-1)) if value.dtype.hasobject and value.dtype == object else value.nbytes
-    if isinstance(value, (bytes, str)):
-        return len(value) + 48
-    if isinstance(value, (int, float, np.generic)):
-        return 32
-    if is_branch(value):
-        return 64 + sum(map(size_of, value.values() if isinstance(value, dict) else value))
-    if isinstance(value, Ragged):
-        return size_of(value.values) + size_of(value.row_splits)
-    if isinstance(value, list):
-        return _sampled_size(value)
-    size = getattr(value, "nbytes", None)
-    if isinstance(size, int):
-        return size
-    if hasattr(value, "getbands"):  # A Pillow image keeps its pixels where `getsizeof` does not look.
-        return int(value.width * value.height * 4)
-    return sys.getsizeof(value)
-
-
-def _sampled_size(items: Any) -> int:
-    count = len(items)
-    if not count:
-        return 0
-    # Branches are slow to measure, and vary less in size than strings do.
-    samples = 2 if is_branch(items[0]) else _SAMPLES
-    sample = items[:: -(-count // samples)]
-    return sum(map(size_of, sample)) * count // len(sample)

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.chunk import STRING_TYPES, Chunk, Columns, Rows, all_rows, copy_arrays, join_columns
+from feedline.core.chunk import STRING_TYPES, Chunk, Columns, Rows, all_rows, join_columns
+from feedline.core.ownership import copy_arrays
 from feedline.core.ragged import Ragged, VarLenArray, join, splits_of
 from feedline.core.spec import object_array
 from feedline.core.structure import rebuild

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from feedline.core.chunk import copy_arrays
 from feedline.core.origin import Origin
+from feedline.core.ownership import copy_arrays
 from feedline.core.position import START
 from feedline.core.randomness import Draws
 from feedline.core.stage import INFINITE, Stage

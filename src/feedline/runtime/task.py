@@ -10,12 +10,15 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, Rows, concatenate, size_of
+from feedline._native import call_rows
+from feedline.core.chunk import Chunk, Rows, concatenate
 from feedline.core.origin import Origin
+from feedline.core.ownership import HOOKS
 from feedline.core.pace import CHUNK_BYTES
 from feedline.core.ragged import Indices
 from feedline.core.randomness import Draws
 from feedline.core.scope import Scope
+from feedline.core.sizes import size_of
 from feedline.core.stage import Frozen, Probe, Stage
 
 # Set in a process that does nothing but run tasks, whose global generators are therefore ours to seed.
@@ -176,22 +179,26 @@ class Task:
 
 
 def call_each(
-    function: Callable[..., Any], rows: Sequence[Any], limit: Limit | None = None, convert: Convert | None = None
+    function: Callable[..., Any],
+    rows: Sequence[Any],
+    limit: Limit | None = None,
+    convert: Convert | None = None,
+    *,
+    own: bool = False,
 ) -> tuple[list[Any], Exception | None]:
     """The results of a user's function up to its first error, or up to the limit. A plain tuple is unpacked.
 
-    Each result is converted at once, since the function may reuse it.
+    Each result is converted at once, since the function may reuse it. With `own`, whatever in it is a view or
+    is shared is copied at once too. What the function passes through from its row counts as its own.
     """
     results: list[Any] = []
-    append = results.append
+    hooks = HOOKS if own else None
     stride = min(32, len(rows) // 16) or 1
     try:
         for start in range(0, len(rows), stride):
             if start and limit and limit.reached(results):
                 break
-            for row in rows[start : start + stride]:
-                result = function(*row) if type(row) is tuple else function(row)
-                append(result if convert is None else convert(result))
+            call_rows(function, rows[start : start + stride], results, convert, hooks)
     except Exception as error:
         return results, error
     return results, None

@@ -159,7 +159,7 @@ class Collate(Step):
                 tree = map_leaves(lambda leaf: leaf.reshape(count, size, *leaf.shape[1:]), tree)
                 return Progress(Columns(tree, count), count)
         if self.function:
-            batches, error = call_each(self.function, [group.rows() for group in chunk.rows()], limit)
+            batches, error = call_each(self.function, [group.rows() for group in chunk.rows()], limit, own=True)
         else:
             widths = [None] * count if chunk.widths is None else chunk.widths.tolist()
             batches, error = call_each(self.style.batch, list(zip(chunk.rows(), widths)), limit)

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from feedline.core import keys
-from feedline.core.chunk import Chunk, Rows, copy_arrays
+from feedline.core.chunk import Chunk, Rows
 from feedline.core.cursor import Context, Cursor
 from feedline.core.origin import Origin
+from feedline.core.ownership import copy_arrays
 from feedline.core.pace import Pace
 from feedline.core.position import Piece, Position
 from feedline.core.randomness import Randomness

@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 
 from feedline.core import keys
-from feedline.core.chunk import Chunk, Columns, Rows, copy_arrays, size_of, split_leading_axis
+from feedline.core.chunk import Chunk, Columns, Rows, split_leading_axis
 from feedline.core.cursor import Context
 from feedline.core.options import AUTOTUNE
 from feedline.core.origin import Origin
+from feedline.core.ownership import copy_arrays
 from feedline.core.pace import CHUNK_BYTES, LARGEST_CHUNK, Pace
 from feedline.core.position import Position
 from feedline.core.ragged import Indices, Ragged, VarLenArray
 from feedline.core.randomness import Draws, Randomness
+from feedline.core.sizes import size_of
 from feedline.core.spec import OBJECT, ArraySpec, as_array, as_column, spec_of, unbatched_spec
 from feedline.core.stage import INFINITE, Output, Probe, Stage
 from feedline.core.structure import is_branch, leaves, located, map_across, map_leaves, rebuild

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from feedline.core import keys
-from feedline.core.chunk import Chunk, Columns, Rows, Spans, copy_arrays
+from feedline.core.chunk import Chunk, Columns, Rows, Spans
+from feedline.core.ownership import copy_arrays
 from feedline.core.ragged import Indices
 from feedline.core.randomness import Draws, Randomness
 from feedline.core.spec import ArraySpec
@@ -27,6 +28,8 @@ class Call(Step):
     function: Callable[..., Any]
     random: Randomness
 
+    owns_results: ClassVar[bool] = False
+
     def call(
         self,
         function: Callable[..., Any],
@@ -37,14 +40,14 @@ class Call(Step):
         convert: Convert | None = None,
     ) -> tuple[list[Any], Exception | None]:
         if not task.in_worker:
-            return call_each(function, rows, limit, convert)
+            return call_each(function, rows, limit, convert, own=self.owns_results)
         seeds = iter(keys.hashes(draws.key_for_globals(self.random), numbers).tolist())
 
         def seeded(*arguments: Any) -> Any:
             task.seed_globals(next(seeds))
             return function(*arguments)
 
-        return call_each(seeded, rows, limit, convert)
+        return call_each(seeded, rows, limit, convert, own=self.owns_results)
 
     @property
     def calls_user(self) -> bool:
@@ -53,6 +56,8 @@ class Call(Step):
 
 class Map(Call):
     signature: Any = None
+
+    owns_results: ClassVar[bool] = True
 
     def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
         results, error = self.call(self.bound(numbers, draws), chunk.rows(), numbers, draws, limit)
@@ -73,6 +78,8 @@ class RandomMap(Map):
 
 class Item(Map):
     """Reads a sequence, which stands in place of the function."""
+
+    owns_results: ClassVar[bool] = False  # It copies them.
 
     def bound(self, numbers: Indices, draws: Draws) -> Callable[..., Any]:
         sequence: Any = self.function
