@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from time import perf_counter
 from typing import Any
 
@@ -15,10 +15,10 @@ from feedline.core.origin import Origin
 from feedline.core.ownership import copy_arrays
 from feedline.core.pace import Pace
 from feedline.core.position import Piece, Position
+from feedline.core.ragged import Ragged
 from feedline.core.randomness import Randomness
 from feedline.core.spec import ArraySpec, spec_of
 from feedline.core.stage import UNKNOWN, Output, Probe, Unary
-from feedline.core.structure import leaves
 from feedline.runtime.task import Convert, Limit, call_each
 from feedline.stages.slicing import paired
 from feedline.stages.steps import truth
@@ -100,7 +100,7 @@ class Unique(Unary):
 
         def is_new(element: Any) -> bool:
             before = len(seen)
-            seen.add(tuple(map(_hashable, leaves(element))))
+            seen.add(_hashable(element))
             return len(seen) > before
 
         with ctx.open(self.input) as source:
@@ -108,11 +108,32 @@ class Unique(Unary):
                 yield piece.chunk.take(np.flatnonzero(answers)), None
 
 
-def _hashable(leaf: Any) -> Any:
-    if isinstance(leaf, (np.ndarray, list)):
-        array = np.asarray(leaf)
-        return array.shape, tuple(array.ravel().tolist())
-    return leaf
+_PLAIN = frozenset({int, bool, str, bytes, type(None)})
+_NAN = object()
+
+
+def _hashable(node: Any) -> Any:
+    """Equal for equal values in the same structure, whatever their dtypes or the order of their keys."""
+    if type(node) in _PLAIN:
+        return node
+    if isinstance(node, (float, complex, np.number)):
+        return node if node == node else _NAN  # A set would tell one NaN from another by its address.
+    if isinstance(node, tuple):
+        return tuple, *map(_hashable, node)
+    if isinstance(node, (list, Ragged)):
+        return list, *map(_hashable, node)
+    if isinstance(node, (dict, Mapping)):
+        return frozenset(zip(node, map(_hashable, node.values()))), dict
+    if isinstance(node, np.generic) and not isinstance(node, np.void):
+        return node if node == node else _NAN
+    if not (hasattr(node, "__array__") and hasattr(node, "shape")):
+        return node
+    array = np.asarray(node)
+    if array.ndim > 1:
+        return (list, *map(_hashable, array)) if len(array) else (array.shape, list)
+    if array.ndim and (array.dtype.kind in "biu" or (array.dtype.kind == "f" and not np.isnan(array).any())):
+        return list, *array.tolist()
+    return _hashable(array.tolist())
 
 
 class Resample(Calling):
