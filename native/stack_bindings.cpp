@@ -15,8 +15,14 @@ namespace {
 struct Stack {
   nb::object key, type, dtype;
   size_t item_size;
+  bool rounding = false;
   char* data = nullptr;
 };
+
+// The rule of core/exact.py. Beyond 2**53 a double has no exact whole part to lose.
+bool keeps_whole_part(double wide, float narrow) {
+  return std::fabs(wide) > 0x1p53 || static_cast<double>(narrow) == std::trunc(wide);
+}
 
 template <typename T>
 void put(const Stack& stack, size_t row, T value) {
@@ -28,7 +34,7 @@ void copy_scalar(const Stack& stack, size_t row, PyObject* scalar) {
   std::memcpy(stack.data + row * Size, value_of_scalar(scalar), Size);
 }
 
-// False if the value is of another type than the column, or beyond its range.
+// False if the value is of another type than the column, or the column's dtype does not hold it.
 bool store(const Stack& stack, size_t row, PyObject* value) {
   const PyTypeObject* type = Py_TYPE(value);
   if (reinterpret_cast<const PyObject*>(type) != stack.type.ptr()) return false;
@@ -39,8 +45,10 @@ bool store(const Stack& stack, size_t row, PyObject* value) {
   }
   if (type == &PyFloat_Type) {
     const double wide = PyFloat_AS_DOUBLE(value);
-    put(stack, row, static_cast<float>(wide));
-    return std::isinf(static_cast<float>(wide)) == std::isinf(wide);
+    const auto narrow = static_cast<float>(wide);
+    put(stack, row, narrow);
+    if (!(std::fabs(wide) > 0x1p24)) return true;
+    return std::isinf(narrow) == std::isinf(wide) && (stack.rounding || keeps_whole_part(wide, narrow));
   }
   if (type == &PyBool_Type) {
     put(stack, row, value == Py_True);
@@ -79,7 +87,7 @@ nb::object stack_scalars(nb::list values, nb::dict dtypes) {
 }
 
 // `dtypes` maps each type that may be stacked to its column's dtype.
-nb::object stack_scalar_dicts(nb::list rows, nb::dict dtypes) {
+nb::object stack_scalar_dicts(nb::list rows, nb::dict dtypes, bool rounding) {
   const size_t count = rows.size();
   if (!count || !PyDict_CheckExact(PyList_GET_ITEM(rows.ptr(), 0))) return nb::none();
   std::vector<Stack> stacks;
@@ -89,7 +97,7 @@ nb::object stack_scalar_dicts(nb::list rows, nb::dict dtypes) {
     const nb::handle type = nb::handle(value).type();
     PyObject* dtype = PyDict_GetItem(dtypes.ptr(), type.ptr());
     if (!dtype || !PyUnicode_CheckExact(key)) return nb::none();
-    stacks.push_back({nb::borrow(key), nb::borrow(type), nb::borrow(dtype), 0});
+    stacks.push_back({nb::borrow(key), nb::borrow(type), nb::borrow(dtype), 0, rounding});
   }
 
   nb::dict columns, places;

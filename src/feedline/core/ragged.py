@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from feedline._native import copy_runs as copy_byte_runs
+from feedline.core.exact import LossError, cast, common_dtype, exact_array
 
 Array = NDArray[Any]
 Indices = NDArray[np.int64]
@@ -80,7 +81,7 @@ class Ragged:
     def __init__(self, values: Any, row_splits: ArrayLike) -> None:
         if isinstance(values, list) and values and isinstance(values[0], (bytes, str)):
             values = np.array(values, object)
-        self.values = values if isinstance(values, Ragged) else np.asarray(values)
+        self.values = values if isinstance(values, Ragged) else exact_array(values)
         self.row_splits = splits = np.asarray(row_splits, np.int64)
         if splits.ndim != 1 or not len(splits) or splits[0] or splits[-1] != len(values) or (np.diff(splits) < 0).any():
             raise ValueError(f"row_splits must rise from 0 to the number of values, {len(values)}, but is {splits}.")
@@ -179,8 +180,10 @@ def join(parts: Sequence[Any]) -> Any:
     """Arrays or `Ragged`, end to end. Unlike NumPy's default, this keeps a dtype's byte order and padding."""
     if isinstance(parts[0], Ragged):
         return Ragged.concatenate(parts)
-    alike = all(part.dtype == parts[0].dtype for part in parts)
-    return np.concatenate(parts, dtype=parts[0].dtype if alike else None).view(np.ndarray)
+    if all(part.dtype == parts[0].dtype for part in parts):
+        return np.concatenate(parts, dtype=parts[0].dtype).view(np.ndarray)
+    dtype = common_dtype(parts) if any(part.size for part in parts) else parts[0].dtype
+    return np.concatenate(parts, dtype=dtype, casting="unsafe").view(np.ndarray)
 
 
 def padding(shape: tuple[int, ...], like: Array, value: Any) -> Array:
@@ -189,6 +192,11 @@ def padding(shape: tuple[int, ...], like: Array, value: Any) -> Array:
         if like.dtype != object:
             return np.zeros(shape, like.dtype)
         value = "" if like.size and isinstance(like.flat[0], str) else b""
+    elif like.dtype.kind in "iu":
+        try:
+            value = cast(value, like.dtype)
+        except LossError:
+            raise TypeError(f"The padding value {value!r} does not fit {like.dtype}.") from None
     filled = np.empty(shape, like.dtype)
     filled.fill(value)
     return filled

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from feedline.core.exact import FLOAT32, FLOAT64, PYTHON_DTYPES, WHOLE_IN_FLOAT32, LossError, common_dtype, exact_array
 from feedline.core.ragged import Array, Ragged, VarLenArray
+from feedline.core.scalars import stack_scalars
 from feedline.core.structure import StructureError, is_branch, located, map_across, map_leaves, mismatch
 
 OBJECT = np.dtype(object)
-PYTHON_DTYPES: dict[type, np.dtype[Any]] = {
-    bool: np.dtype(bool),
-    int: np.dtype(np.int64),
-    float: np.dtype(np.float32),
-    complex: np.dtype(np.complex128),
-}
 
 
 def as_dtype(dtype: Any) -> np.dtype[Any]:
@@ -39,7 +36,8 @@ def as_array(value: Any) -> Array:
     if isinstance(value, np.ndarray) or (isinstance(value, np.generic) and not isinstance(value, (bytes, str))):
         array = np.asarray(value)
     elif type(value) in PYTHON_DTYPES:
-        return np.array(value, PYTHON_DTYPES[type(value)])
+        small = abs(value) <= WHOLE_IN_FLOAT32 or value != value or (type(value) is int and abs(value) < 2**63)
+        return np.array(value, PYTHON_DTYPES[type(value)] if small else common_dtype([value]))
     elif isinstance(value, (list, range)):
         return _list_as_array(value)
     elif isinstance(value, (int, float)):
@@ -49,6 +47,15 @@ def as_array(value: Any) -> Array:
     else:
         return object_array([value]).reshape(())
     return array.astype(object) if array.dtype.kind in "SU" else array
+
+
+def rough_array(value: Any) -> Array:
+    """`as_array` for a leaf's shape and usual dtype. It rounds the values that `as_array` refuses."""
+    try:
+        return as_array(value)
+    except LossError:
+        with np.errstate(over="ignore"):
+            return np.array(value, OBJECT if isinstance(value, int) else FLOAT32)
 
 
 def as_column(value: Any) -> Any:
@@ -67,14 +74,27 @@ def _list_as_array(items: Sequence[Any]) -> Array:
         if any(isinstance(item, (list, tuple)) for item in array.flat):
             raise ValueError("Nested lists of different lengths are not an array. Pad them, or use fl.Ragged.")
         return array
+    if type(first) is float and (floats := _stack_floats(items)) is not None:
+        return floats
     try:
-        array = np.array(items)
+        array = exact_array(items, FLOAT64 if isinstance(first, (np.ndarray, np.generic)) else FLOAT32)
+    except LossError:
+        raise
     except ValueError:
         raise ValueError("Nested lists of different lengths are not an array. Pad them, or use fl.Ragged.") from None
-    if array.dtype.kind in "SU":
-        return np.array(items, object)
-    from_python = array.dtype == np.float64 and not isinstance(first, (np.ndarray, np.generic))
-    return array.astype(np.float32) if from_python else array
+    return np.array(items, object) if array.dtype.kind in "SU" else array
+
+
+def _stack_floats(items: Sequence[Any]) -> Array | None:
+    """The kernel checks floats as it converts them, where NumPy would need further passes."""
+    shape = [len(items)]
+    while type(items[0]) is list:
+        if set(map(type, items)) != {list} or len(set(map(len, items))) > 1:
+            return None
+        shape.append(len(items[0]))
+        items = list(chain.from_iterable(items))
+    floats = stack_scalars(items)
+    return floats if floats is None or len(shape) == 1 else floats.reshape(shape)
 
 
 @dataclass(frozen=True, init=False)
@@ -149,7 +169,7 @@ def spec_of(element: Any) -> Any:
             return ArraySpec(leaf.shape, leaf.dtype, ragged=True)
         if isinstance(leaf, VarLenArray):
             return ArraySpec((None, *leaf.shape[1:]), leaf.dtype, ragged=True)
-        array = as_array(leaf)
+        array = rough_array(leaf)
         return ArraySpec(array.shape, array.dtype)
 
     return map_leaves(describe, element)

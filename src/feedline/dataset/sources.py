@@ -18,8 +18,9 @@ from feedline.core.structure import is_branch, map_leaves, rebuild
 from feedline.dataset import arguments as check
 from feedline.dataset.base import Recipe
 from feedline.formats.files import expand
+from feedline.stages.counting import counting
 from feedline.stages.shuffle import Permute
-from feedline.stages.sources import Generator, IndicesOf, RandomIntegers, Range, Slices
+from feedline.stages.sources import Generator, IndicesOf, RandomIntegers, Slices
 from feedline.stages.steps import Item
 from feedline.stages.transform import Transform
 
@@ -46,7 +47,7 @@ class Sources(Recipe):
         origin = Origin(
             "range", name, start=numbers.start or None, stop=numbers.stop, step=numbers.step != 1 and numbers.step
         )
-        return cls._wrap(Range(origin, len(numbers), numbers.start, numbers.step, as_dtype(output_type)))
+        return cls._wrap(counting(origin, len(numbers), numbers.start, numbers.step, as_dtype(output_type)))
 
     @classmethod
     def counter(cls, start: float = 0, step: float = 1, dtype: Any = np.int64, name: str | None = None) -> Dataset:
@@ -57,7 +58,9 @@ class Sources(Recipe):
         """
         if as_dtype(dtype).kind != "f":
             start, step = check.whole("start", start), check.whole("step", step)
-        return cls._wrap(Range(Origin("counter", name, start=start, step=step), INFINITE, start, step, as_dtype(dtype)))
+        return cls._wrap(
+            counting(Origin("counter", name, start=start, step=step), INFINITE, start, step, as_dtype(dtype))
+        )
 
     @classmethod
     def random(
@@ -104,6 +107,9 @@ class Sources(Recipe):
         name: str | None = None,
     ) -> Dataset:
         """What `generator(*args)` yields, called anew for each pass. With a signature, elements are cast and checked.
+
+        A generator that the call made is closed when the pass ends. One that was made elsewhere stays open, and the
+        next pass goes on with it, after whatever `prefetch` or a parallel stage had read ahead.
 
         >>> list(fl.Dataset.from_generator(lambda: iter("ab")))
         ['a', 'b']

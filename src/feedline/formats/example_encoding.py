@@ -47,7 +47,7 @@ def encode_sequence_example(
 
 def encode_chunk(chunk: Chunk) -> list[bytes]:
     """A record for each element: a dict becomes an Example, and `bytes` are a record already."""
-    tree = chunk.tree if isinstance(chunk, Columns) else stack_scalar_dicts(chunk.rows())
+    tree = chunk.tree if isinstance(chunk, Columns) else stack_scalar_dicts(chunk.rows(), rounding=True)
     if len(chunk) and isinstance(tree, dict) and all(isinstance(leaf, (np.ndarray, Ragged)) for leaf in tree.values()):
         return kernels.encode_examples([_column(leaf, name) for name, leaf in tree.items()], len(chunk))
     return [row if isinstance(row, bytes) else encode_example(row) for row in chunk.rows()]

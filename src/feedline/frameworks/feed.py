@@ -6,6 +6,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -143,10 +144,11 @@ class Feed:
         route, iterator = self._route(), self._open()
         self._progress = progress = _Progress(self._epoch, iterator, deque([iterator.position()], route.held + 1))
         self._epoch, self._resume = self._epoch + 1, None
-        sending = self._send(iterator, route)
-        early = iter(self._dataset.from_generator(lambda: sending).prefetch(route.ahead)) if route.ahead else None
+        # The thread that reads ahead makes the generator itself, so that it also closes it.
+        sending = partial(self._send, iterator, route)
+        early = iter(self._dataset.from_generator(sending).prefetch(route.ahead)) if route.ahead else None
         try:
-            for sent in early or sending:
+            for sent in early or sending():
                 batch = route.receive(sent.batch)
                 progress.positions.append(sent.after)
                 yield batch

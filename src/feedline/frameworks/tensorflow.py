@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tensorflow as tf
 
+from feedline.core.exact import NUMERIC, LossError, cast, is_python
 from feedline.core.origin import Origin
 from feedline.core.ragged import Ragged
-from feedline.core.spec import OBJECT, ArraySpec, as_array, as_dtype
+from feedline.core.spec import OBJECT, ArraySpec, as_array, as_dtype, rough_array
 from feedline.core.stage import INFINITE, UNKNOWN
 from feedline.core.structure import Json, leaves, located, map_across, map_leaves
 from feedline.frameworks.feed import Feed
@@ -75,8 +77,13 @@ def _taken_apart(leaf: Any) -> tuple[Any, list[Any]]:
 
 def _fitted(pair: Sequence[Any], path: str) -> Any:
     spec, leaf = pair
-    values, splits = _taken_apart(leaf)
     dtype = as_dtype(spec.dtype)
+    if is_python(leaf) and dtype.kind in NUMERIC and rough_array(leaf).dtype != OBJECT:
+        with suppress(LossError):
+            return cast(leaf, dtype)  # Not by way of float32, which would round it.
+        if dtype.kind in "biu":
+            raise _misfit(rough_array(leaf), dtype, path)
+    values, splits = _taken_apart(leaf)
     if values.dtype != dtype:
         values = _cast(values, dtype, path)
     if not splits:
@@ -88,10 +95,13 @@ def _fitted(pair: Sequence[Any], path: str) -> Any:
 def _cast(values: Any, dtype: np.dtype[Any], path: str) -> Any:
     """TensorFlow would cast anything, and turn 0.5 into 0 without a word."""
     if OBJECT not in (values.dtype, dtype) or not values.size:
-        cast = values.astype(dtype)
-        if dtype.kind not in "biu" or np.array_equal(cast, values):
-            return cast
-    raise TypeError(
+        with suppress(LossError):
+            return cast(values, dtype)
+    raise _misfit(values, dtype, path)
+
+
+def _misfit(values: Any, dtype: np.dtype[Any], path: str) -> TypeError:
+    return TypeError(
         f"Values of {values.dtype}{located(path)} do not fit the signature's {dtype}. "
         "Give every element the same dtypes, or pass output_signature."
     )

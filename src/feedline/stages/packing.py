@@ -11,7 +11,7 @@ from feedline.core.chunk import Chunk, Columns, concatenate
 from feedline.core.cursor import Context
 from feedline.core.position import START, Detail, Mark, Position, constant
 from feedline.core.ragged import Array, Indices, Ragged, splits_of
-from feedline.core.spec import ArraySpec, as_array
+from feedline.core.spec import ArraySpec, rough_array
 from feedline.core.stage import Output, Probe, Unary
 from feedline.core.structure import map_across
 from feedline.runtime.task import Limit, apply_at_once
@@ -128,7 +128,7 @@ class Pack(Greedy):
         if isinstance(self.length, dict) and self.length.keys() != first.keys():
             raise ValueError(f"pack has lengths for {list(self.length)}, but the elements have the keys {list(first)}.")
         for key, leaf in first.items():
-            axes = len((leaf if isinstance(leaf, Ragged) else as_array(leaf)).shape) - isinstance(chunk, Columns)
+            axes = len((leaf if isinstance(leaf, Ragged) else rough_array(leaf)).shape) - isinstance(chunk, Columns)
             if axes != 1:
                 raise ValueError(f"pack needs 1-D arrays, but {key!r} has {axes} axes. Drop or reshape it first.")
         if isinstance(chunk, Columns):

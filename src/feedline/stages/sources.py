@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Sequence, Sized
 from functools import cached_property
 from time import perf_counter
@@ -13,6 +14,7 @@ import numpy as np
 from feedline.core import keys
 from feedline.core.chunk import Chunk, Columns, Rows, split_leading_axis
 from feedline.core.cursor import Context
+from feedline.core.declared import as_declared
 from feedline.core.options import AUTOTUNE
 from feedline.core.origin import Origin
 from feedline.core.ownership import copy_arrays
@@ -186,7 +188,9 @@ class Generator(Stage):
     def _iterate(self, ctx: Context) -> Output:
         pace = Pace()
         rows: list[Any] = []
-        items = iter(self.function(*self.arguments))
+        items, unshared = iter(self.function(*self.arguments)), object()
+        # A generator that something else refers to is not ours to close: the next pass goes on with it.
+        ours = hasattr(items, "gi_frame") and sys.getrefcount(items) == sys.getrefcount(unshared)
         try:
             start = perf_counter()
             for item in items:
@@ -210,7 +214,7 @@ class Generator(Stage):
         else:
             yield Rows(rows), None
         finally:
-            if hasattr(items, "gi_frame"):
+            if ours:
                 items.close()  # type: ignore[attr-defined]
 
     def spec(self, probe: Probe) -> Any:
@@ -243,12 +247,7 @@ def conform(value: Any, signature: Any, path: str = "") -> Any:
     if signature.dtype == OBJECT:
         array = np.array(value, OBJECT)
     else:
-        given = np.asarray(value)
-        array = given.astype(signature.dtype)
-        if signature.dtype.kind in "biu" and given.dtype != signature.dtype and (array != given).any():
-            raise TypeError(
-                f"The generator yielded {given.dtype} values{located(path)} that {array.dtype} cannot hold."
-            )
+        array = as_declared(value, signature.dtype, "The generator yielded", path)
     if not signature.admits(array.shape):
         raise TypeError(f"The generator yielded shape {array.shape}{located(path)}, but {signature.shape} is declared.")
     return array.view(VarLenArray) if signature.ragged else _unwrapped(array)

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from feedline.core.chunk import Chunk, Columns
+from feedline.core.exact import LossError, cast, common_dtype, is_python
 from feedline.core.ragged import Array, Ragged, VarLenArray, padding, splits_of
 from feedline.core.scalars import stack_scalar_dicts, stack_scalars
-from feedline.core.spec import OBJECT, PYTHON_DTYPES, ArraySpec, as_array, object_array
+from feedline.core.spec import OBJECT, ArraySpec, as_array, object_array, rough_array
 from feedline.core.structure import is_branch, located, map_across, map_leaves, mismatch
-
-_PYTHON_NUMBERS = frozenset(PYTHON_DTYPES)
 
 
 def _arrays(values: Sequence[Any], path: str) -> tuple[list[Array], np.dtype[Any]]:
@@ -23,22 +22,26 @@ def _arrays(values: Sequence[Any], path: str) -> tuple[list[Array], np.dtype[Any
         raise mismatch(values, path)
     if isinstance(values[0], Mapping):
         raise TypeError(f"Cannot batch a {type(values[0]).__name__}{located(path)}. Make it a plain dict: dict(value).")
-    arrays = [value if type(value) is np.ndarray else as_array(value) for value in values]
-    # What is empty has no say in the dtype, and a Python number takes on that of the arrays beside it.
-    typed = [(value, array) for value, array in zip(values, arrays) if array.size]
-    dtypes = {array.dtype for _, array in typed} or {arrays[0].dtype}
-    if len(dtypes) == 1:
+    try:
+        arrays, refused = [value if type(value) is np.ndarray else as_array(value) for value in values], False
+    except LossError:  # The values beside it may yet bring a dtype that holds it.
+        arrays, refused = list(map(rough_array, values)), True
+    # What is empty has no say in the dtype.
+    dtypes = {array.dtype for array in arrays if array.size} or {arrays[0].dtype}
+    if len(dtypes) == 1 and not refused:
         return arrays, dtypes.pop()
     if OBJECT in dtypes and any(isinstance(array.flat[0], (bytes, str)) for array in arrays if array.size):
         raise TypeError(f"Cannot batch strings with numbers{located(path)}. Give every element the same dtype.")
-    firm = {array.dtype for value, array in typed if type(value) not in _PYTHON_NUMBERS and not isinstance(value, list)}
-    if all(dtype.kind in "biu" for dtype in firm) and np.dtype(np.float32) in dtypes - firm:
-        return arrays, np.dtype(np.float32)
-    dtype = np.result_type(*(firm if any(dtype.kind in "fc" for dtype in firm) else dtypes))
-    # From the values again, since a Python float has been rounded to float32 above.
-    return [
-        np.asarray(value, dtype) if array.dtype == np.float32 else array for value, array in zip(values, arrays)
-    ], dtype
+    # From the Python values again, since each has been given a dtype of its own above.
+    given = [
+        value if is_python(value) and (array.dtype != OBJECT or not array.ndim) else array
+        for value, array in zip(values, arrays)
+    ]
+    try:
+        dtype = common_dtype(given)
+    except LossError as error:
+        raise LossError(f"Cannot batch the numbers{located(path)}. {error}") from None
+    return [np.asarray(value, dtype) for value in given], dtype
 
 
 def stack_leaf(values: Sequence[Any], path: str) -> Any:
@@ -47,8 +50,8 @@ def stack_leaf(values: Sequence[Any], path: str) -> Any:
     kinds = set(map(type, values))
     if len(kinds) == 1:
         (kind,) = kinds
-        if kind in PYTHON_DTYPES:
-            return np.fromiter(values, PYTHON_DTYPES[kind], len(values))
+        if kind is complex:
+            return np.array(values)
         if issubclass(kind, (bytes, str)):
             return object_array(values)
         if issubclass(kind, (np.number, np.bool_)) and not issubclass(kind, np.timedelta64):
@@ -123,7 +126,7 @@ class Jagged(Stacked):
 
         def gather(values: Sequence[Any], path: str, declared: ArraySpec | None) -> Any:
             first = values[0]
-            axes = len((first if isinstance(first, Ragged) else as_array(first)).shape) - columnar
+            axes = len((first if isinstance(first, Ragged) else rough_array(first)).shape) - columnar
             if not axes or (declared and declared.shape is not None and None not in declared.shape):
                 return first if columnar else stack_leaf(values, path)
             ragged = as_ragged(first) if columnar else ragged_leaf(values, path)
@@ -232,8 +235,14 @@ def _sizes(shape: Any) -> list[int | None]:
 def _fill(value: Any, dtype: np.dtype[Any], path: str) -> Any:
     if value is None:
         return None
-    given = as_array(value)
-    if (dtype == OBJECT) != (given.dtype == OBJECT) or (dtype.kind in "biu" and given.astype(dtype) != given):
+    given = rough_array(value)
+    fits = (dtype == OBJECT) == (given.dtype == OBJECT)
+    if fits and dtype.kind in "biu":
+        try:
+            cast(value, dtype)
+        except LossError:
+            fits = False
+    if not fits:
         raise TypeError(f"The padding value {value!r}{located(path)} does not fit {dtype}. Give a value for each leaf.")
     return given[()] if dtype == OBJECT else value
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from feedline.core import keys
 from feedline.core.chunk import Chunk, Columns, Rows, Spans
+from feedline.core.declared import converter
 from feedline.core.ownership import copy_arrays
 from feedline.core.ragged import Indices
 from feedline.core.randomness import Draws, Randomness
@@ -60,7 +61,8 @@ class Map(Call):
     owns_results: ClassVar[bool] = True
 
     def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
-        results, error = self.call(self.bound(numbers, draws), chunk.rows(), numbers, draws, limit)
+        convert = converter(self.signature)
+        results, error = self.call(self.bound(numbers, draws), chunk.rows(), numbers, draws, limit, convert)
         return Progress(Rows(results), len(results), error)
 
     def bound(self, numbers: Indices, draws: Draws) -> Callable[..., Any]:

@@ -1,0 +1,57 @@
+"""Ranges and counters that may outgrow their dtype."""
+
+from __future__ import annotations
+
+from feedline.core.chunk import Chunk, Columns
+from feedline.core.cursor import Context
+from feedline.core.exact import FLOAT64, INT64, DType, LossError, cast
+from feedline.core.origin import Origin
+from feedline.core.position import Position
+from feedline.core.ragged import Indices
+from feedline.core.randomness import Draws
+from feedline.core.stage import INFINITE, Output
+from feedline.stages.sources import Range, read_by_index
+
+# No run counts further than this.
+_REACH = 2**48
+
+
+def counting(origin: Origin, count: int, start: float, step: float, dtype: DType) -> Range:
+    """The stage for these numbers. It checks them only if some might not fit."""
+    farthest = step * (_REACH if count == INFINITE else max(count - 1, 0))
+    ends = [start, start + farthest]
+    fits = max(map(abs, [*ends, step, farthest])) < 2**63
+    if dtype.kind == "f":
+        fits = fits and max(map(abs, ends)) <= {2: 2**11, 4: 2**24}.get(dtype.itemsize, 2**53)
+    elif fits and dtype != INT64:
+        try:
+            cast(ends, dtype)
+        except LossError:
+            fits = False
+    return (Range if fits else CheckedRange)(origin, count, start, step, dtype)
+
+
+class CheckedRange(Range):
+    """Raises at the first number that its dtype would wrap or round."""
+
+    def run(self, ctx: Context, at: Position) -> Output:
+        done = at.done
+        try:
+            for chunk, detail in read_by_index(self, ctx, at, self.largest_chunk()):
+                done += len(chunk)
+                yield chunk, detail
+            return
+        except LossError:
+            pass
+        # The numbers before the one that failed are still due.
+        yield from read_by_index(self, ctx, Position(done), 1)
+
+    def gather(self, indices: Indices, draws: Draws) -> Chunk:
+        small = abs(self.start) + abs(self.step) * int(indices.max(initial=1)) < 2**63
+        numbers = (indices if small else indices.astype(object)) * self.step + self.start
+        # As a list they count as Python floats, whose whole part must be kept.
+        given = numbers.tolist() if numbers.dtype == FLOAT64 != self.dtype else numbers
+        try:
+            return Columns(cast(given, self.dtype), len(indices))
+        except LossError as error:
+            raise LossError(f"{self.origin.kind} has reached {error}. Give it a wider dtype.") from None
