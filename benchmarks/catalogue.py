@@ -75,6 +75,9 @@ BENCHMARKS = {
     "overhead": [versus_tf_data("overhead", 50)],
     "cache": [versus_tf_data("cache", 2)],
     "python": [versus("python", "python feedline", {"python dataloader": "DataLoader"}, 0.95)],
+    "torch-dataset": [
+        versus("torch-dataset", "torch-dataset feedline", {"torch-dataset dataloader": "DataLoader"}, 0.95)
+    ],
     "latency": [versus("latency", "latency feedline", {"latency grain": "Grain"}, 1.5)],
     "images": [
         versus("images, no antialiasing", "images feedline-no-antialias", {"images tf.data": "tf.data"}, 1.3),

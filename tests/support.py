@@ -63,6 +63,13 @@ def nothing_left_behind():
     assert ledger.read_ahead <= read_ahead
 
 
+def gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def eventually(condition, seconds=60):
     """Waits for something that another thread or process brings about. The limit only keeps a failure from hanging."""
     deadline = time.monotonic() + seconds

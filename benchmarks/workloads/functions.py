@@ -1,11 +1,13 @@
 """A user's own function that computes in Python, or waits."""
 
+import random
 import time
+from operator import itemgetter
 
 import numpy as np
 
-from benchmarks import CORES
-from benchmarks.timing import Race, contestant, epochs_of, race_feedline
+from benchmarks import BUILD, CORES
+from benchmarks.timing import Race, contestant, epochs_of, race_feedline, require
 
 PYTHON_COUNT = 1600 * CORES
 LATENCY_COUNT = 20_000
@@ -56,6 +58,50 @@ def torch_loader(function, count, batch_size, shuffle=False):
 @contestant("python", "dataloader")
 def python_torch():
     return Race(PYTHON_COUNT, np.asarray, {"": torch_loader(compute, PYTHON_COUNT, 32)})
+
+
+RECORD_BYTES = 16 << 10
+
+
+def packed_dataset():
+    """As people write one for DataLoader: each worker opens the file for itself, and draws from `random` and torch."""
+    import torch
+
+    path = BUILD / f"packed-{PYTHON_COUNT}.bin"
+    np.arange(PYTHON_COUNT, dtype=np.int32).repeat(RECORD_BYTES // 4).tofile(path)
+
+    class Packed(torch.utils.data.Dataset):
+        file = None
+
+        def __len__(self):
+            return PYTHON_COUNT
+
+        def __getitem__(self, index):
+            if self.file is None:
+                self.file = open(path, "rb")  # noqa: SIM115
+            self.file.seek(index * RECORD_BYTES)
+            record = np.frombuffer(self.file.read(RECORD_BYTES), np.int32)
+            burn(0.001)
+            require(record[0] == record[-1] == index, "A record is another's.")
+            return torch.tensor(record) * random.random() + torch.rand(1), int(record[0])
+
+    return Packed()
+
+
+@contestant("torch-dataset", "feedline")
+def packed_feedline():
+    import feedline as fl
+
+    loader = fl.Dataset.from_sequence(packed_dataset(), fl.AUTOTUNE).shuffle(seed=0).batch(32).prefetch().to_torch()
+    return Race(PYTHON_COUNT, itemgetter(1), {"": epochs_of(lambda: loader)})
+
+
+@contestant("torch-dataset", "dataloader")
+def packed_torch():
+    import torch
+
+    loader = torch.utils.data.DataLoader(packed_dataset(), 32, True, num_workers=CORES, persistent_workers=True)
+    return Race(PYTHON_COUNT, itemgetter(1), {"": epochs_of(lambda: loader)})
 
 
 @contestant("latency", "grain")

@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Iterator as Iterable
+from contextlib import suppress
 from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Self
@@ -19,13 +20,14 @@ from feedline.core.options import Options
 from feedline.core.pace import BULK
 from feedline.core.position import START, Mark, Piece, Position, constant
 from feedline.core.randomness import Draws, Randomness
+from feedline.core.ranks import find_rank
 from feedline.core.scope import Cancelled, Scope
 from feedline.core.stage import Stage
 from feedline.core.structure import Json
+from feedline.functions import turns
 from feedline.plan import checkpoint, plan
 from feedline.runtime import budget
 from feedline.runtime.recycling import Claim, recycled
-from feedline.stages.distribute import Deal
 from feedline.stages.prefetch import WithOptions
 from feedline.stages.slicing import Shard
 
@@ -51,9 +53,10 @@ def options_of(root: Stage) -> Options:
     return options
 
 
-def _shards(root: Stage) -> list[int]:
-    picking = (stage for stage in root.walk() if isinstance(stage, (Shard, Deal)))
-    return [stage.index if isinstance(stage, Shard) else stage.ranks.resolve()[0] for stage in picking]
+def shard_key(root: Stage) -> int:
+    """Keeps the global draws of ranks apart, and those of a pipeline that a seeded function runs."""
+    shares = root.shares() or [rank for rank, _ in filter(None, [find_rank()]) if rank]
+    return keys.mix(*shares, *filter(None, [turns.thread.seed]))
 
 
 class Pass:
@@ -66,6 +69,7 @@ class Pass:
         self.ctx = Context(Run(options_of(root), partial(plan, rewrite=rewrite)), Scope(), draws)
         self._cursor: Cursor | None = None
         self._lock = threading.RLock()
+        self._reading = False
 
     def read(self, at: Position, want: int) -> Piece | None:
         """`at` counts only the first time. The end, or any error, closes the pass."""
@@ -73,20 +77,23 @@ class Pass:
             raise RuntimeError(
                 "This iterator was started before a fork, and its threads did not come along. Make a new one."
             )
-        with self._lock, recycled():
-            piece, finished = None, False
+        with turns.waiting(), self._lock, recycled():
+            piece, finished, scope = None, False, self.ctx.scope
             try:
-                self.ctx.scope.check()
+                self._reading = True
+                scope.check()
                 if self._cursor is None:
                     self.ctx.run.resources[Claim] = Claim(self.root.origin, budget.ram_budget(self.ctx.run.options))
-                    self.ctx.draws = self.ctx.draws._replace(shard=keys.mix(*_shards(self.root)))
+                    self.ctx.draws = self.ctx.draws._replace(shard=shard_key(self.root))
                     self._cursor = self.ctx.open_recipe(self.root, at)
                 piece = self._cursor.peek(want) and self._cursor.read(self._cursor.buffered)
-                finished = True
+                finished = not scope.cancelled
             except Cancelled:
                 pass
             finally:
-                if piece is None:
+                self._reading = False
+                if piece is None or scope.cancelled:
+                    piece = None
                     self.close(finished)
             return piece
 
@@ -99,15 +106,22 @@ class Pass:
         if self.ctx.scope.inherited:
             return
         self.ctx.scope.cancel()
-        with self._lock:
-            run, cursor, self._cursor = self.ctx.run, self._cursor, None
-            run.statistics.ended = run.statistics.ended or perf_counter()
-            try:
+        run = self.ctx.run
+        run.statistics.ended = run.statistics.ended or perf_counter()
+        locked = self._lock.acquire(timeout=self.ctx.scope.patience())
+        try:
+            # A read that is stuck, or that a signal's handler has interrupted, closes the cursor as it ends.
+            if locked and not self._reading:
+                cursor, self._cursor = self._cursor, None
                 if cursor:
                     cursor.close()
-            finally:
-                while run.resources:
+        finally:
+            if locked:
+                self._lock.release()
+            with suppress(KeyError):
+                while True:
                     run.resources.popitem()[1].close(finished)
+            turns.take_generators_back()
 
     def abandon(self) -> None:
         """For the garbage collector, which may run on one of this pass's own threads, or under one of its locks."""
@@ -139,7 +153,7 @@ class Iterator:
         self._root, self._draws, self._start = root, draws, start
         self._sources = root.all_randomness()
         self._pass = Pass(root, rewrite=rewrite)
-        self._begun = False
+        self._begun = self._closed = False
         self._description: list[str] | None = None
         self._rows: deque[Any] = deque()
         # The chunk that the rows are from, by its mark and length.
@@ -181,7 +195,10 @@ class Iterator:
             raise StopIteration
         # Two attributes and no call, so that Ctrl-C cannot come between them.
         rows, current = deque(piece.chunk.rows()), (piece.mark, len(piece.chunk))
-        self._current, self._rows = current, rows
+        before, self._current, self._rows = self._current, current, rows
+        if self._closed:  # By a signal's handler or another thread, which may have saved the state before these rows.
+            self._current, self._rows = before, deque()
+            raise StopIteration
         now, statistics.waiting_since = perf_counter(), None
         if first:
             statistics.first_wait = now - start
@@ -228,10 +245,10 @@ class Iterator:
 
     def close(self) -> None:
         """Ends every thread and process that works for this iterator. Its state and report stay available."""
+        self._closed = True
         self._pass.close()
-        with self._refilling:
-            mark, length = self._current
-            self._current, self._rows = (mark, length - len(self._rows)), deque()
+        (mark, length), rows = self._current, self._rows
+        self._current, self._rows = (mark, length - len(rows)), deque()
 
     def __enter__(self) -> Self:
         return self

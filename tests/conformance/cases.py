@@ -1,6 +1,7 @@
 """Every stage, a line each. A case gets a dataset of int64 scalars, and `k`: how to run functions, and a folder."""
 
 import os
+import random
 import tarfile
 import tempfile
 from dataclasses import dataclass
@@ -42,7 +43,49 @@ def pairs(ds):
     return ds.map(lambda x: {"a": tokens(x), "b": tokens(x) + 1})
 
 
+class Packed:
+    """A dataset as people write it for DataLoader: it opens its file on first use, and keeps a generator."""
+
+    def __init__(self, k, count=150):
+        k.folder.mkdir(exist_ok=True)
+        self.path, self.count, self.file, self.rng = k.folder / "packed", count, None, np.random.default_rng()
+        self.path.write_bytes(np.arange(200).tobytes())
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, index):
+        return self.read(index), self.rng.random(), random.random()
+
+    def read(self, index):
+        if self.file is None:
+            self.file = open(self.path, "rb")  # noqa: SIM115
+        self.file.seek(8 * index)
+        return np.frombuffer(self.file.read(8), np.int64)[0]
+
+    def __getstate__(self):
+        return {**vars(self), "file": None}
+
+
+def filling_a_buffer():
+    buffer = np.zeros(3, np.int64)
+
+    def fill(x):
+        buffer[:] = x
+        return buffer
+
+    return fill
+
+
+# The released checkpoints are of these cases, by name. Add to them, and change none.
 STAGES = {
+    "map with a file": lambda ds, k: ds.map(Packed(k).read, **k.run),
+    "map with a buffer": lambda ds, k: ds.map(filling_a_buffer(), **k.run).batch(2),
+    "map with global draws": lambda ds, k: ds.map(lambda x: (x, np.random.rand()), **k.run).prefetch(2),
+    "collate_fn with global draws": lambda ds, k: ds.batch(
+        3, False, k.workers, collate_fn=lambda rows: np.random.permutation(rows)
+    ),
+    "flat_map with global draws": lambda ds, k: ds.flat_map(lambda x: few(x + random.randrange(4))),
     "map": lambda ds, k: ds.map(lambda x: (x, {"y": np.full(2, x), "s": b"%d" % x}), **k.run),
     "map twice": lambda ds, k: ds.map(lambda x: x + 1, **k.run).map(lambda x: x * 2.5, **k.run),
     "random_map": lambda ds, k: ds.random_map(lambda x, rng: (x, rng.random()), seed=1, **k.run),
@@ -166,6 +209,7 @@ SOURCES = {
     "from_tensor_slices": lambda n, k: Dataset.from_tensor_slices((np.ones((n, 2)), np.arange(n))).shuffle(4, seed=0),
     "from_generator": lambda n, k: Dataset.from_generator(lambda: map(tokens, range(n))).map(np.sum, **k.run),
     "from_sequence": lambda n, k: Dataset.from_sequence([np.full(2, x) for x in range(n)], **k.run).shuffle(seed=0),
+    "from_sequence with state": lambda n, k: Dataset.from_sequence(Packed(k, n), **k.run, seed=0),
     "list_files": lambda n, k: Dataset.list_files(_files(k, 9, _lines), seed=0).map(os.path.basename).repeat().take(n),
     "load": _loaded,
     "TFRecordDataset": lambda n, k: fl.TFRecordDataset(_files(k, n, _tfrecord(None))),

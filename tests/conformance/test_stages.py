@@ -79,7 +79,7 @@ def test_speed_never_changes_the_output(name, kind, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", [name for name, case in (STAGES | SOURCES).items() if "run" in case.__code__.co_names])
 def test_processes_give_the_same_output(name, tmp_path):
-    ds = build(name, Knobs(tmp_path, 1, "process"), 60)
+    ds = build(name, Knobs(tmp_path, 2, "process"), 60)
     assert_same(list(ds), list(build(name, Knobs(tmp_path), 60)))
     ds.close()
 

@@ -8,24 +8,16 @@ import signal
 import threading
 
 import numpy as np
-import psutil
 import pytest
 
 import feedline as fl
 from feedline import Dataset
 from feedline.core.chunk import Columns
-from tests.support import eventually, holdings, ints, nothing_left_behind, run_script, start_script, until_error
+from tests.support import eventually, gone, holdings, ints, nothing_left_behind, run_script, start_script, until_error
 
 
 def in_processes(ds, function, workers=2):
     return ds.map(function, workers, executor="process")
-
-
-def gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_an_unguarded_script_runs_once_and_keeps_its_classes(tmp_path):

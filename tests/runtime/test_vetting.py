@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import random
 import threading
 from dataclasses import replace
 
@@ -9,7 +10,8 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.runtime import tuner, vetting
+from feedline.functions.copies import LARGEST_COPY
+from feedline.runtime import tuner
 from tests.support import nothing_left_behind
 
 
@@ -22,6 +24,10 @@ def wanting_processes(monkeypatch):
     monkeypatch.setattr(tuner, "decide", decide)
 
 
+def refusal(stage):
+    return next((note for note in stage.notes if note.startswith("It stays on threads")), None)
+
+
 def run_until_settled(function):
     """The outputs so far, and the stage's report once it is on processes or has said why not."""
     found = []
@@ -29,8 +35,8 @@ def run_until_settled(function):
         while True:
             found += itertools.islice(elements, 5000)
             stage = elements.report().stages[1]
-            if stage.notes or stage.counts.get("bytes_moved"):
-                return [*found, *itertools.islice(elements, 100_000)], stage
+            if refusal(stage) or stage.counts.get("bytes_moved"):
+                return [*found, *itertools.islice(elements, 20_000)], stage
 
 
 def test_a_pure_function_moves_with_no_element_lost():
@@ -42,13 +48,13 @@ def test_a_pure_function_moves_with_no_element_lost():
 def test_a_counter_keeps_counting_on_threads():
     counter = itertools.count()
     found, stage = run_until_settled(lambda x: next(counter))
-    assert "changes what it captured" in stage.notes[0]
+    assert "`counter`" in refusal(stage)
     assert len(set(found)) == len(found)
 
 
-def seeded_generator():
-    rng = np.random.default_rng(0)
-    return lambda x: rng.random()
+def recording():
+    seen = set()
+    return lambda x: seen.add(int(x) % 2)
 
 
 def holding_a_lock():
@@ -57,14 +63,14 @@ def holding_a_lock():
 
 
 def holding_much():
-    table = np.zeros(vetting.LARGEST_TASK + 1, np.uint8)
+    table = np.zeros(LARGEST_COPY + 1, np.uint8)
     return lambda x: table[0]
 
 
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (seeded_generator, "changes what it captured"),
+        (recording, "changes `seen`"),
         (holding_a_lock, "does not pickle"),
         (holding_much, "more than 128 MB"),
         (lambda: lambda x: os.getpid(), "another result"),
@@ -73,4 +79,51 @@ def holding_much():
 def test_it_stays_on_threads_and_says_why(make, reason):
     _, stage = run_until_settled(make())
     assert stage.executor == "thread"
-    assert reason in stage.notes[0]
+    assert reason in refusal(stage)
+
+
+def test_draws_stay_the_same_across_the_move():
+    rng = np.random.default_rng()
+
+    def draw(x):
+        return rng.random() + random.random()
+
+    found, stage = run_until_settled(draw)
+    assert stage.executor == "process"
+    asked = fl.Dataset.counter().map(draw, 1, executor="process")
+    assert found == list(itertools.islice(asked, len(found)))
+
+
+def test_a_change_that_only_a_late_element_makes_undoes_the_move():
+    class Watcher:
+        last = late = None
+
+        def __call__(self, x):
+            if self.late is not None and x >= self.late:
+                self.last = int(x)
+            return x
+
+    watcher = Watcher()
+    with iter(fl.Dataset.counter().map(watcher, fl.AUTOTUNE)) as elements:
+        found = []
+        while not elements.report().stages[1].counts.get("bytes_moved"):
+            found += itertools.islice(elements, 5000)
+        watcher.late = len(found) + 300_000
+        found += itertools.islice(elements, 400_000)
+        stage = elements.report().stages[1]
+    assert found == list(range(len(found)))
+    assert watcher.last >= found[-1]
+    assert stage.executor != "process"
+    assert "changes `self`" in refusal(stage)
+
+
+def test_a_number_of_workers_become_processes_for_a_function_that_threads_cannot_share(monkeypatch):
+    monkeypatch.undo()
+
+    def draw(x):
+        return sum(range(20_000)) * random.random()
+
+    with iter(fl.Dataset.counter().map(draw, 2)) as elements:
+        while (stage := elements.report().stages[1]).executor != "process":
+            next(elements)
+    assert stage.workers == 2

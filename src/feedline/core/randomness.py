@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import os
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -21,7 +21,8 @@ class Randomness:
     """A stage's seed and its count of passes, shared by every dataset built on that stage.
 
     `purpose` keeps stages with one seed apart. `fresh` stages draw anew on each pass. `incidental` ones are not random
-    themselves, and only seed what a user's function may draw.
+    themselves, and only seed what a user's function may draw. One with `follows` takes its draws from the seeds of the
+    stages with those tokens. One that is `unseedable` has a seed that no user can choose, so no other follows it.
     """
 
     def __init__(
@@ -32,6 +33,8 @@ class Randomness:
         ranks: Ranks | None = None,
         fresh: bool = True,
         incidental: bool = False,
+        follows: Iterable[int] | None = None,
+        unseedable: bool = False,
     ) -> None:
         self.token = _entropy()  # An identity that survives pickling.
         self.seeded = seed is not None
@@ -40,6 +43,8 @@ class Randomness:
         self.ranks = ranks
         self.fresh = fresh
         self.incidental = incidental
+        self.follows = None if follows is None else tuple(follows)
+        self.unseedable = unseedable or follows is not None
         self.passes = 0
 
     def __feedline_fingerprint__(self) -> Any:
@@ -58,11 +63,18 @@ class Draws(NamedTuple):
     inherited_seed: int | None = None  # For unseeded stages that a user's function builds.
     dealt: bool = False  # A `distribute` follows, so every rank must draw alike.
     shard: int = 0  # Keeps the global generators of different ranks and shards apart.
+    unseedable: frozenset[int] = frozenset()
 
     @classmethod
-    def upcoming(cls, sources: Iterable[Randomness]) -> Draws:
+    def of(cls, sources: Sequence[Randomness], passes: Iterable[tuple[int, int]]) -> Draws:
+        """From a seed and a pass for each source."""
+        unseedable = frozenset(source.token for source in sources if source.unseedable)
+        return cls({source.token: (seed, k) for source, (seed, k) in zip(sources, passes)}, unseedable=unseedable)
+
+    @classmethod
+    def upcoming(cls, sources: Sequence[Randomness]) -> Draws:
         """The draws of the next pass, which is not used up."""
-        return cls({source.token: (source.seed, source.passes) for source in sources})
+        return cls.of(sources, [(source.seed, source.passes) for source in sources])
 
     def seed_and_pass(self, source: Randomness) -> tuple[int, int]:
         if source.token in self.passes:
@@ -81,8 +93,9 @@ class Draws(NamedTuple):
 
     def key_for_globals(self, source: Randomness) -> int:
         """Follows the seeds of the stages before it too, so that runs with other seeds, or twin stages, draw apart."""
-        earlier = takewhile(lambda token: token != source.token, self.passes)
-        return mix(self.key(source), self.shard, *(self.passes[token][0] for token in earlier))
+        earlier = takewhile(source.token.__ne__, self.passes) if source.follows is None else source.follows
+        seeds = (self.passes[token][0] for token in earlier if token in self.passes and token not in self.unseedable)
+        return mix(self.key(source), self.shard, *seeds)
 
     def repeated(self, index: int) -> Draws:
         """The first repetition draws as the input alone would."""

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from time import monotonic
+
+# A thread cannot be killed. One that is stuck in a user's function this long is left to clean up when it returns.
+PATIENCE_SECONDS = 2.0
 
 
 class Cancelled(BaseException):
@@ -18,6 +22,9 @@ class Scope:
         self._process = os.getpid()
         self._wakers: dict[Callable[[], None], None] = {}
         self._parent = parent
+        self._outermost: Scope | None = parent and (parent._outermost or parent)
+        self._deadline: float | None = None
+        self._gave_up = -PATIENCE_SECONDS
         if parent:
             parent.watch(self.cancel)
 
@@ -38,12 +45,24 @@ class Scope:
     def cancel(self) -> None:
         if self.inherited:
             return
+        self._deadline = self._deadline or monotonic() + PATIENCE_SECONDS
         self.cancelled = True
         wakers, self._wakers = self._wakers, {}
         for wake in list(wakers):
             wake()
         if self._parent:
             self._parent.unwatch(self.cancel)
+
+    def patience(self) -> float:
+        """How much longer closing may wait. All the stages of a pass share one wait, also when an error ends them."""
+        root, now = self._outermost or self, monotonic()
+        if now < root._gave_up + PATIENCE_SECONDS / 2:
+            return 0.0
+        return max(0.0, min(scope._deadline or now + PATIENCE_SECONDS for scope in (self, root)) - now)
+
+    def give_up(self) -> None:
+        """Notes that a wait ran out."""
+        (self._outermost or self)._gave_up = monotonic()
 
     def check(self) -> None:
         if self.cancelled:

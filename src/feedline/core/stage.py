@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast, dataclass_transform
 
 from feedline.core.chunk import Chunk
 from feedline.core.errors import NoRandomAccessError
@@ -17,6 +17,7 @@ from feedline.core.spec import spec_of
 
 if TYPE_CHECKING:
     from feedline.core.cursor import Context
+    from feedline.functions.user import UserFunction
 
 INFINITE = -1
 UNKNOWN = -2
@@ -26,6 +27,15 @@ Probe = Callable[["Stage"], Any]  # Computes a stage's first element.
 
 _completed: set[type] = set()
 _completing = threading.Lock()
+
+
+class Argument:
+    """The base of `UserFunction`, which stands in a field for what the user gave."""
+
+    random: Randomness | None
+
+    def identity(self) -> Any:
+        raise NotImplementedError
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
@@ -46,11 +56,17 @@ class Frozen:
     def identity(self) -> list[Any]:
         """All that decides the output, but for inputs and files. A cache's key is made of it."""
         names = (each.name for each in fields(self) if each.compare and each.name not in ("origin", "input", "sources"))
-        return [type(self).__name__, *(getattr(self, name) for name in names)]
+        values = (getattr(self, name) for name in names)
+        return [type(self).__name__, *(value.identity() if isinstance(value, Argument) else value for value in values)]
 
     @property
     def randomness(self) -> tuple[Randomness, ...]:
-        return tuple(value for value in vars(self).values() if isinstance(value, Randomness))
+        values = (value.random if isinstance(value, Argument) else value for value in vars(self).values())
+        return tuple(value for value in values if isinstance(value, Randomness))
+
+    @property
+    def functions(self) -> tuple[UserFunction, ...]:
+        return tuple(cast("UserFunction", value) for value in vars(self).values() if isinstance(value, Argument))
 
 
 class Stage(Frozen):
@@ -110,6 +126,14 @@ class Stage(Frozen):
     def calls_user(self) -> bool:
         return False
 
+    @property
+    def share(self) -> int | None:
+        """Which rank's or shard's elements this stage picks."""
+        return None
+
+    def shares(self) -> list[int]:
+        return [share for stage in self.walk() if (share := stage.share) is not None]
+
     def files(self) -> Sequence[str]:
         """The files that this stage reads or names."""
         return ()
@@ -126,7 +150,9 @@ class Stage(Frozen):
         return reversed(order)
 
     def all_randomness(self) -> list[Randomness]:
-        return distinct(source for stage in self.walk() for source in stage.randomness)
+        """Those that version 1 had come first, since its checkpoints and caches list their seeds in this order."""
+        sources = distinct(source for stage in self.walk() for source in stage.randomness)
+        return sorted(sources, key=lambda source: source.follows is not None)
 
 
 class Unary(Stage):

@@ -21,7 +21,8 @@ from feedline.dataset.ordering import Ordering
 from feedline.dataset.sources import Sources
 from feedline.dataset.speeding import Speeding
 from feedline.dataset.transforming import Transforming
-from feedline.iterator import Iterator, Pass
+from feedline.functions import turns
+from feedline.iterator import Iterator, Pass, shard_key
 from feedline.plan import checkpoint
 from feedline.plan.explain import chain
 
@@ -79,9 +80,8 @@ class Dataset(Sources, Transforming, Ordering, Batching, Combining, Speeding, As
         if epoch is None:
             return Iterator(self._stage)
         number = check.whole("epoch", epoch, 0)
-        return Iterator(
-            self._stage, Draws({source.token: (source.seed, number) for source in self._stage.all_randomness()})
-        )
+        sources = self._stage.all_randomness()
+        return Iterator(self._stage, Draws.of(sources, [(source.seed, number) for source in sources]))
 
     def __len__(self) -> int:
         """The number of elements. For files this builds their index, which is kept for later runs."""
@@ -103,7 +103,7 @@ class Dataset(Sources, Transforming, Ordering, Batching, Combining, Speeding, As
                 self._stage.check_access()
             except NoRandomAccessError as error:
                 raise NoRandomAccessError(f"ds[i] needs random access, but {error}. Put cache() before it.") from None
-            with Pass(self._stage) as running:
+            with Pass(self._stage) as running, turns.waiting():
                 self._table = self._stage.indexed(running.ctx)
         number, size = operator.index(index), self._table.size()
         if not (number >= 0 if size == INFINITE else -size <= number < size):
@@ -118,7 +118,7 @@ class Dataset(Sources, Transforming, Ordering, Batching, Combining, Speeding, As
                 "A DataLoader reads this dataset by index, so its shuffles and random draws are the same in every "
                 "epoch. Use to_torch() in place of the DataLoader.",
             )
-        draws = Draws.upcoming(sources)
+        draws = Draws.upcoming(sources)._replace(shard=shard_key(self._stage))
         return self._table.gather(np.array([number + size * (number < 0)]), draws).rows()[0]
 
     def __bool__(self) -> bool:

@@ -16,6 +16,7 @@ from feedline.core.randomness import Draws
 from feedline.core.stage import INFINITE, Stage
 from feedline.dataset import arguments as check
 from feedline.dataset.base import Recipe
+from feedline.functions import turns
 from feedline.iterator import Iterator, Pass
 from feedline.plan.explain import explain
 from feedline.plan.mistakes import warn_if_endless
@@ -127,7 +128,7 @@ class Asking(Recipe):
         shuffle(buffer_size=2)             on indices
         read from_tensor_slices(length=3)  tuned: threads
         """
-        with Pass(self._stage) as running:
+        with Pass(self._stage) as running, turns.waiting():
             ctx = running.ctx
             text = explain(ctx.run.plan(self._stage, ctx), ctx.run.options, lambda stage: ctx.run.plan(stage, ctx))
         print(text)

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from feedline.core.origin import Origin
 from feedline.core.randomness import Randomness
 from feedline.core.stage import Stage
+from feedline.dataset import arguments as check
+from feedline.functions.user import IN_ORDER, Use, UserFunction
 from feedline.plan.mistakes import warn_about
 from feedline.runtime.task import Step
 from feedline.stages.distribute import Deal
@@ -33,15 +35,20 @@ class Recipe:
     def _with_step(self, step: Step) -> Dataset:
         return self._wrap(Transform.of(self._stage, step))
 
-    def _per_element(self, kind: str, seed: int | None, incidental: bool = False) -> Randomness:
+    def _per_element(self, kind: str, seed: int | None, **options: Any) -> Randomness:
         """For a stage that draws for each element. Two in a row differ, even with one seed."""
         earlier = sum(stage.origin.kind == kind for stage in self._stage.walk())
-        return randomness(f"{kind} {earlier}", seed, [self._stage], incidental=incidental)
+        return randomness(f"{kind} {earlier}", seed, [self._stage], **options)
+
+    def _function(self, name: str, value: Any, use: Use = IN_ORDER) -> UserFunction:
+        """For a stage that takes no seed. Its function's draws follow the seeds of the stages before it."""
+        earlier = self._stage.all_randomness()
+        purpose, tokens = f"{name} {len(earlier)}", [source.token for source in earlier]
+        random = randomness(purpose, 0, [self._stage], incidental=True, follows=tokens)
+        return UserFunction(check.function(name, value), use, random)
 
 
-def randomness(
-    purpose: str, seed: int | None, inputs: Iterable[Stage], *, fresh: bool = True, incidental: bool = False
-) -> Randomness:
+def randomness(purpose: str, seed: int | None, inputs: Iterable[Stage], **options: Any) -> Randomness:
     """After a `distribute`, each rank draws on its own."""
     ranks = next((stage.ranks for input in inputs for stage in input.walk() if isinstance(stage, Deal)), None)
-    return Randomness(purpose, seed, ranks=ranks, fresh=fresh, incidental=incidental)
+    return Randomness(purpose, seed, ranks=ranks, **options)

@@ -12,6 +12,7 @@ from feedline.core.spec import as_dtype
 from feedline.core.stage import Stage, declared_spec
 from feedline.dataset import arguments as check
 from feedline.dataset.base import Recipe
+from feedline.functions.user import Use
 from feedline.stages.batch import Collate, Group, Regroup, Unbatch
 from feedline.stages.buckets import Buckets, KeyedWindows
 from feedline.stages.interleave import Interleave
@@ -35,6 +36,9 @@ class Batching(Recipe):
             self._call(kind, name, batch_size=size, drop_remainder=drop, **arguments), self._stage, (size,), drop
         )
 
+    def _length(self, length: Any) -> Any:
+        return self._function("length", length) if callable(length) else length
+
     def _collated(self, groups: Stage, style: Stacked) -> Dataset:
         return self._wrap(Transform.of(groups, Collate(groups.origin, style, parallel=AUTOTUNE)))
 
@@ -54,8 +58,8 @@ class Batching(Recipe):
         [array([0, 1, 2]), array([3, 4])]
         """
         groups = self._groups("batch", name, batch_size, drop_remainder)
-        function = None if collate_fn is None else check.function("collate_fn", collate_fn)
-        parallel = check.workers(num_parallel_calls) or (None if function else AUTOTUNE)
+        parallel = check.workers(num_parallel_calls) or (AUTOTUNE if collate_fn is None else None)
+        function = None if collate_fn is None else self._function("collate_fn", collate_fn, Use.of(parallel))
         step = Collate(groups.origin, Stacked(), function, parallel=parallel, deterministic=deterministic)
         return self._wrap(Transform.of(groups, step))
 
@@ -158,10 +162,10 @@ class Batching(Recipe):
         size = None if window_size is None else check.whole("window_size", window_size, 1)
         origin = self._call("group_by_window", name, window_size=size)
         sizing = size or check.function("window_size_func", window_size_func)
-        windows = KeyedWindows(origin, self._stage, check.function("key_func", key_func), sizing, self._wrap)
-        random = self._per_element("group_by_window", None, incidental=True)
+        windows = KeyedWindows(origin, self._stage, self._function("key_func", key_func), sizing, self._wrap)
+        random = self._per_element("group_by_window", None, incidental=True, unseedable=True)
         return self._wrap(
-            Interleave(origin, windows, check.function("reduce_func", reduce_func), 1, 1, random, None, None)
+            Interleave(origin, windows, self._function("reduce_func", reduce_func), 1, 1, random, None, None)
         )
 
     def bucket_by_sequence_length(
@@ -190,7 +194,8 @@ class Batching(Recipe):
             raise ValueError("bucket_boundaries must rise, and bucket_batch_sizes must be one longer.")
         flags = {"pad_to_bucket_boundary": bool(pad_to_bucket_boundary), "drop_remainder": bool(drop_remainder)}
         origin = self._call("bucket_by_sequence_length", name, boundaries=boundaries, batch_sizes=sizes, **flags)
-        groups = Buckets(origin, self._stage, element_length_func, tuple(boundaries), tuple(sizes), *flags.values())
+        length = self._length(element_length_func)
+        groups = Buckets(origin, self._stage, length, tuple(boundaries), tuple(sizes), *flags.values())
         return self._collated(groups, Stacked() if no_padding else Padded(padded_shapes, padding_values))
 
     def batch_by_tokens(
@@ -206,7 +211,9 @@ class Batching(Recipe):
         """
         most = check.whole("max_tokens", max_tokens, 1)
         origin = self._call("batch_by_tokens", name, max_tokens=most)
-        return self._collated(TokenBatches(origin, self._stage, length_fn, most), Padded(None, padding_values))
+        return self._collated(
+            TokenBatches(origin, self._stage, self._length(length_fn), most), Padded(None, padding_values)
+        )
 
     def pack(
         self,

@@ -149,5 +149,5 @@ class Combining(Recipe):
         origin = self._call("rejection_resample", name, target=target, initial=initial, seed=check.seed(seed))
         random = self._per_element("rejection_resample", seed)
         return self._wrap(
-            Resample(origin, self._stage, check.function("class_func", class_func), target, initial, random)
+            Resample(origin, self._stage, self._function("class_func", class_func), target, initial, random)
         )

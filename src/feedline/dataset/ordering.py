@@ -99,7 +99,7 @@ class Ordering(Recipe):
         [0, 1]
         """
         return self._wrap(
-            TakeWhile(self._call("take_while", name), self._stage, check.function("predicate", predicate))
+            TakeWhile(self._call("take_while", name), self._stage, self._function("predicate", predicate))
         )
 
     def shard(self, num_shards: int, index: int, name: str | None = None) -> Dataset:

@@ -18,6 +18,7 @@ from feedline.core.structure import is_branch, map_leaves, rebuild
 from feedline.dataset import arguments as check
 from feedline.dataset.base import Recipe
 from feedline.formats.files import expand
+from feedline.functions.user import Use, UserFunction
 from feedline.stages.counting import counting
 from feedline.stages.shuffle import Permute
 from feedline.stages.sources import Generator, IndicesOf, RandomIntegers, Slices
@@ -120,7 +121,7 @@ class Sources(Recipe):
             output_signature = _legacy_signature(
                 map_leaves(lambda t: tuple(t) if isinstance(t, list) else t, output_types), output_shapes
             )
-        function = check.function("generator", generator)
+        function = UserFunction(check.function("generator", generator))
         return cls._wrap(
             Generator(Origin("from_generator", name), function, tuple(() if args is None else args), output_signature)
         )
@@ -137,7 +138,7 @@ class Sources(Recipe):
     ) -> Dataset:
         """The items of anything with `__len__` and `__getitem__`, such as a torch or Hugging Face dataset.
 
-        `seed` is for the global generators in worker processes.
+        `seed` is for what `obj` draws: from the global generators, and from any that it keeps.
 
         >>> list(fl.Dataset.from_sequence(["a", "b", "c"], fl.AUTOTUNE).skip(1))
         ['b', 'c']
@@ -149,7 +150,8 @@ class Sources(Recipe):
         origin = Origin("from_sequence", name, length=len(obj), seed=check.seed(seed))
         random = Randomness("from_sequence", seed, incidental=True)
         parallel = check.workers(num_parallel_calls)
-        step = Item(origin, obj, random, parallel=parallel, executor=check_executor(executor))
+        function = UserFunction(obj, Use.of(parallel, executor, seed), method="__getitem__")
+        step = Item(origin, function, random, parallel=parallel, executor=check_executor(executor))
         return cls._wrap(Transform.of(IndicesOf(origin, obj), step))
 
     @classmethod

@@ -10,6 +10,7 @@ from feedline.core.options import AUTOTUNE, check_executor
 from feedline.core.spec import as_signature
 from feedline.dataset import arguments as check
 from feedline.dataset.base import Recipe
+from feedline.functions.user import Use, UserFunction
 from feedline.stages.interleave import AUTOMATIC_CYCLE, Interleave
 from feedline.stages.prefetch import IgnoreErrors
 from feedline.stages.sequential import Scan, Unique
@@ -37,8 +38,8 @@ class Transforming(Recipe):
     ) -> Dataset:
         """Calls a function on each element. A tuple is unpacked into its arguments.
 
-        Without `num_parallel_calls` it is called in order, one call at a time. With a number it runs on that many
-        threads. With `fl.AUTOTUNE` it should be a function of its arguments, and may be moved to processes.
+        Without `num_parallel_calls` it is called in order, one call at a time. With a number or `fl.AUTOTUNE` it runs
+        on workers, each with its own copy of whatever threads cannot share. `executor="thread"` shares everything.
         `synchronous` and `use_unbounded_threadpool` have no effect.
 
         >>> list(fl.Dataset.range(3).map(lambda x: int(x) * 2, fl.AUTOTUNE))
@@ -46,7 +47,7 @@ class Transforming(Recipe):
         """
         step = Map(
             self._call("map", name),
-            check.function("map_func", map_func),
+            UserFunction(check.function("map_func", map_func), Use.of(num_parallel_calls, executor)),
             self._per_element("map", 0, incidental=True),
             None if output_signature is None else as_signature(output_signature),
             parallel=check.workers(num_parallel_calls),
@@ -76,7 +77,7 @@ class Transforming(Recipe):
         """
         step = RandomMap(
             self._call("random_map", name, seed=check.seed(seed)),
-            check.function("fn", fn),
+            UserFunction(check.function("fn", fn), Use.of(num_parallel_calls, executor, seed)),
             self._per_element("random_map", seed),
             None if output_signature is None else as_signature(output_signature),
             parallel=check.workers(num_parallel_calls),
@@ -92,7 +93,8 @@ class Transforming(Recipe):
         [1, 3]
         """
         random = self._per_element("filter", 0, incidental=True)
-        return self._with_step(Filter(self._call("filter", name), check.function("predicate", predicate), random))
+        function = UserFunction(check.function("predicate", predicate))
+        return self._with_step(Filter(self._call("filter", name), function, random))
 
     def parse_example(self, spec: Any = None, name: str | None = None) -> Dataset:
         """Parses serialised Examples, one by one or in batches. It is vectorised either way.
@@ -115,7 +117,8 @@ class Transforming(Recipe):
         >>> list(map(int, fl.Dataset.range(1, 4).flat_map(fl.Dataset.range)))
         [0, 0, 1, 0, 1, 2]
         """
-        function, random = check.function("map_func", map_func), self._per_element("flat_map", None, incidental=True)
+        function = self._function("map_func", map_func)
+        random = self._per_element("flat_map", None, incidental=True, unseedable=True)
         return self._wrap(Interleave(self._call("flat_map", name), self._stage, function, 1, 1, random, None, None))
 
     def interleave(
@@ -138,8 +141,9 @@ class Transforming(Recipe):
         cycle = AUTOMATIC_CYCLE if cycle_length in (None, AUTOTUNE) else check.whole("cycle_length", cycle_length, 1)
         block = 1 if block_length is None else check.whole("block_length", block_length, 1)
         origin = self._call("interleave", name, cycle_length=cycle, block_length=block)
-        function, random = check.function("map_func", map_func), self._per_element("interleave", None, incidental=True)
         parallel = check.workers(num_parallel_calls)
+        function = self._function("map_func", map_func, Use(parallel is not None, outlives_call=True))
+        random = self._per_element("interleave", None, incidental=True, unseedable=True)
         return self._wrap(Interleave(origin, self._stage, function, cycle, block, random, parallel, deterministic))
 
     def scan(self, initial_state: Any, scan_func: Callable[[Any, Any], Any], name: str | None = None) -> Dataset:
@@ -149,7 +153,7 @@ class Transforming(Recipe):
         [0, 1, 3, 6]
         """
         return self._wrap(
-            Scan(self._call("scan", name), self._stage, check.function("scan_func", scan_func), initial_state)
+            Scan(self._call("scan", name), self._stage, self._function("scan_func", scan_func), initial_state)
         )
 
     def enumerate(self, start: int = 0, name: str | None = None) -> Dataset:

@@ -87,12 +87,15 @@ def restore(root: Stage, state: Any) -> tuple[Draws, Position]:
         if saved != current:
             raise CheckpointError(f"This state is of another pipeline: it has {saved}, where this one has {current}.")
     sources = root.all_randomness()
-    if len(sources) != len(state["seeds"]):
+    seeds = list(state["seeds"])
+    if len(seeds) == sum(source.follows is None for source in sources):  # Version 1 did not seed every function.
+        seeds += [(0, max((number for _, number in seeds), default=0))] * (len(sources) - len(seeds))
+    if len(sources) != len(seeds):
         raise CheckpointError("This state is of another pipeline: it shares its random stages in another way.")
     position = _for_this_rank(root, _plain(state["ranks"]), Position(*state["position"]))
-    for source, (seed, number) in zip(sources, state["seeds"]):
+    for source, (seed, number) in zip(sources, seeds):
         source.seed, source.passes = seed, number + 1
-    return Draws({source.token: (seed, number) for source, (seed, number) in zip(sources, state["seeds"])}), position
+    return Draws.of(sources, seeds), position
 
 
 def _for_this_rank(root: Stage, saved: list[list[int]], position: Position) -> Position:

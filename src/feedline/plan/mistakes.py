@@ -5,7 +5,7 @@ from __future__ import annotations
 from feedline.core.origin import Origin
 from feedline.core.stage import INFINITE, Stage, Transparent
 from feedline.stages.distribute import Deal
-from feedline.stages.drawing import orders, random_stages, unseeded_orders
+from feedline.stages.drawing import orders, random_stages, unseeded_orders, warn_of_frozen_draws
 from feedline.stages.shuffle import Permute, Shuffle
 from feedline.stages.transform import Transform
 
@@ -64,11 +64,7 @@ def warn_about(origin: Origin, input: Stage) -> None:
         warn_if_endless(origin, input)
         for stage, fresh, _ in random_stages(input):
             if fresh:
-                origin.warn(
-                    "frozen",
-                    f"{stage.origin} comes before this cache, so its first draws are repeated on every pass. "
-                    "Move it after the cache.",
-                )
+                warn_of_frozen_draws(origin, stage)
     elif kind == "concatenate" or (kind == "repeat" and origin.arguments["count"] > 1):
         warn_if_endless(origin, input)
     elif kind in ("interleave", "flat_map"):

@@ -33,6 +33,8 @@ def advise(root: Stage, meter: Meter, name: str, draws: Draws, cores: float) -> 
         return f"{name} is computed again on every pass. If it draws no random numbers, add cache() after it."
     if isinstance(step, Map) and step.parallel is None:
         return f"{name} runs one call at a time. If it keeps no state, pass num_parallel_calls=fl.AUTOTUNE."
+    if "sharing" in meter.notes:
+        return f"{name} has one thread. {meter.notes['sharing']}"
     if step and step.calls_user and step.parallel not in (None, AUTOTUNE):
         return f"{name} is held to {step.parallel} workers. Pass num_parallel_calls=fl.AUTOTUNE instead."
     if "executor" in meter.notes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 import os
 import sys
 import threading
@@ -14,8 +15,10 @@ from feedline.core.errors import WorkerError
 from feedline.core.origin import Origin
 from feedline.core.scope import Cancelled, Scope
 from feedline.runtime import cluster_link as link
-from feedline.runtime.cluster_worker import PACKAGE_ADVICE, Crate, Header, Reply, crate, lacking, uncrate
-from feedline.runtime.parcels import TransportError, pack, unpack
+from feedline.runtime.cluster_worker import PACKAGE_ADVICE, Header, Reply, lacking, uncrate
+from feedline.runtime.mappings import UnmappableError
+from feedline.runtime.mirror import Mirror
+from feedline.runtime.parcels import Crate, TransportError, crate, pack, unpack
 from feedline.runtime.task import Job, Outcome, Task
 
 _ATTEMPTS = 3
@@ -62,14 +65,21 @@ class Cluster:
 
     def __init__(self, task: Task, origin: Origin) -> None:
         self._ray, self._origin, self._watchdog = link.import_ray(), origin, link.Watchdog(origin)
-        self._unsent: Crate | None = _crated("The function, or something that it captured,", task)
-        self._stored: Any = None
+        self._task, self._mirror = task, Mirror(task, environment={}, other_host=True)
+        self._sent: tuple[Any, Any] = None, None
+        self._stored: tuple[int, Any] | None = None  # The task's number, and its place in the object store.
         self._storing = threading.Lock()
         self._folder, self._path = os.getcwd(), [os.path.abspath(folder) for folder in sys.path]
-        self._number = next(_numbers)
-        _open_numbers.add(self._number)
+        self._closed = False
 
     def run(self, job: Job, scope: Scope) -> Outcome:
+        try:
+            return self._run(job, scope)
+        except UnmappableError:
+            self._mirror.copy_mappings()
+            return self._run(job, scope)
+
+    def _run(self, job: Job, scope: Scope) -> Outcome:
         sent = _crated("An element", job)
         moved = self._store_task(scope) + _nbytes(sent)
         try:
@@ -78,6 +88,7 @@ class Cluster:
             return self._after_death(job, death, scope)
         outcome: Outcome = _answer(reply)
         outcome.moved = moved + _nbytes(reply.answer)
+        self._task.learn(outcome)
         if outcome.error and (fault := self._fault_of_node(outcome.error, reply)):
             fault.__cause__ = outcome.error
             outcome.error, outcome.fatal = self._origin.blame(fault, job.first + outcome.consumed), True
@@ -87,18 +98,30 @@ class Cluster:
         """Ray gives idle workers back by itself."""
 
     def close(self, finished: bool) -> None:
-        _open_numbers.discard(self._number)
-        self._stored = self._unsent = None
+        self._closed = True
+        self._replace(None)
+
+    def _replace(self, stored: tuple[int, Any] | None) -> None:
+        old, self._stored = self._stored, stored
+        if old:
+            _open_numbers.discard(old[0])
 
     def _store_task(self, scope: Scope) -> int:
-        """The first caller puts the task in the object store, and is told its bytes. Each node fetches it once."""
+        """Whoever finds the task new or changed stores it, and is told its bytes. Each node fetches it once."""
         with self._storing:
-            if (unsent := self._unsent) is None:
+            current = self._mirror.current()
+            if self._closed or all(map(operator.is_, current, self._sent)):
                 return 0
-            link.connect(scope)
+            unsent = crate(pack(current))
+            if self._stored is None:
+                link.connect(scope)
             with link.calling:
                 link.check_up()
-                self._stored, self._unsent = self._ray.put(unsent), None
+                _open_numbers.add(number := next(_numbers))
+                self._replace((number, self._ray.put(unsent)))
+            self._sent = current
+            if self._closed:
+                self._replace(None)
             return _nbytes(unsent)
 
     def _ask(self, job: Crate | None, scope: Scope) -> Reply:
@@ -120,10 +143,11 @@ class Cluster:
 
     def _submit_and_wait(self, job: Crate | None, scope: Scope) -> Any:
         version = sys.modules["feedline"].__version__
-        header = Header(link.SENDER, self._number, list(_open_numbers), self._folder, self._watchdog.interval)
         with link.calling:
-            if scope.cancelled or (task := self._stored) is None:
+            if scope.cancelled or (stored := self._stored) is None:
                 raise Cancelled
+            number, task = stored
+            header = Header(link.SENDER, number, list(_open_numbers), self._folder, self._watchdog.interval)
             link.check_up()
             reference = _entry().remote(version, self._path, tuple(header), task, job)
             future = reference.future()

@@ -6,19 +6,16 @@ import contextlib
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from feedline.core.errors import WorkerError
-from feedline.core.ragged import Array
-from feedline.runtime import parcels, task
-from feedline.runtime.parcels import Parcel, TransportError, pack, pack_error, pack_outcome, unpack
+from feedline.runtime import parcels
+from feedline.runtime.mirror import Load
+from feedline.runtime.parcels import Crate, Parcel, TransportError, crate, pack, pack_error, pack_outcome, unpack
+from feedline.runtime.surroundings import Imitation, Overrides
 from feedline.runtime.task import Outcome, Task
 
-# A parcel as plain arrays, which Ray stores without pickling their bytes, and reads without importing feedline.
-Crate = list[Array]
 PACKAGE_ADVICE = "Install it on every node, or name it in the runtime_env of ray.init."
 
 
@@ -36,11 +33,14 @@ class Reply(NamedTuple):
     unseen: list[str]  # Paths that the outcome's error names, and that this worker cannot read.
 
 
-_loaded: dict[tuple[str, int], tuple[Task, dict[type, int]]] = {}
+class _Loaded(NamedTuple):
+    task: Task
+    classes: dict[type, int]
+    imitation: Imitation
+    overrides: Overrides
 
 
-def crate(parcel: Parcel) -> Crate:
-    return [np.frombuffer(part, np.uint8) for part in (parcel.body, *parcel.buffers)]
+_loaded: dict[tuple[str, int], _Loaded] = {}
 
 
 def uncrate(parts: Crate) -> Parcel:
@@ -52,12 +52,11 @@ def serve(header: Header, sent_task: Crate, job: Crate | None) -> Reply:
     """With no job, it only loads the task."""
     unseen: list[str] = []
     try:
-        with _beating(header), _working_in(header.folder):
-            loaded = _load(header, sent_task)
+        with _beating(header), _working_in(header.folder), _load(header, sent_task) as loaded:
             if job is None:
                 answer = pack(None)
             else:
-                outcome: Outcome = loaded.run(_unpack(job))
+                outcome: Outcome = loaded.run_in_worker(_unpack(lambda: unpack(uncrate(job), in_worker=True)))
                 unseen = [path for path in _paths_named(outcome.error) if not os.access(path, os.R_OK)]
                 answer = pack_outcome(outcome)
     except BaseException as error:
@@ -65,22 +64,31 @@ def serve(header: Header, sent_task: Crate, job: Crate | None) -> Reply:
     return Reply(crate(answer), os.uname().nodename, unseen)
 
 
-def _load(header: Header, sent_task: Crate) -> Task:
+@contextlib.contextmanager
+def _load(header: Header, sent_task: Crate) -> Iterator[Task]:
     for sender, number in list(_loaded):
         if sender == header.sender and number not in header.open_numbers:
             del _loaded[sender, number]
     key = header.sender, header.number
     if key not in _loaded:
-        _loaded[key] = _unpack(sent_task), dict(parcels._received_classes)
-    loaded, classes = _loaded[key]
+        load: Load
+        surroundings, load = _unpack(lambda: unpack(uncrate(sent_task)))
+        imitation, overrides = Imitation(surroundings), Overrides()
+        with imitation, overrides:
+            task = _unpack(lambda: load.open(overrides))
+        _loaded[key] = _Loaded(task, dict(parcels._received_classes), imitation, overrides)
+    loaded = _loaded[key]
     # Ranks that got a class from one driver send it under different numbers, and each must get its own back.
-    parcels._received_classes.update(classes)
-    return loaded
+    parcels._received_classes.update(loaded.classes)
+    with loaded.imitation, loaded.overrides:
+        yield loaded.task
 
 
-def _unpack(parts: Crate) -> Any:
+def _unpack(read: Callable[[], Any]) -> Any:
     try:
-        return unpack(uncrate(parts), in_worker=True)
+        return read()
+    except WorkerError:
+        raise
     except ImportError as error:
         raise lacking(os.uname().nodename, error) from error
     except Exception as error:
@@ -99,8 +107,6 @@ def _working_in(folder: str) -> Iterator[None]:
         # A node without the sender's folder stays in its own, which is where Ray puts an uploaded `working_dir`.
         with contextlib.suppress(OSError):
             stack.enter_context(contextlib.chdir(folder))
-        stack.callback(setattr, task, "in_worker", task.in_worker)
-        task.in_worker = True
         yield
 
 

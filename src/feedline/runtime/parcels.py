@@ -12,8 +12,12 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 import cloudpickle
+import numpy as np
 
 from feedline.core.errors import WorkerError
+from feedline.core.ragged import Array
+from feedline.functions.generators import reduce_global
+from feedline.runtime.mappings import reduce_mapped
 from feedline.runtime.task import Outcome
 
 # A class from a script or a function travels by value. Sent back that way, it would overwrite the methods of the
@@ -29,6 +33,14 @@ class Parcel(NamedTuple):
     @property
     def nbytes(self) -> int:
         return len(self.body) + sum(memoryview(buffer).nbytes for buffer in self.buffers)
+
+
+# A parcel as plain arrays, which travel inside another parcel or through Ray without being pickled again.
+Crate = list[Array]
+
+
+def crate(parcel: Parcel) -> Crate:
+    return [np.frombuffer(part, np.uint8) for part in (parcel.body, *parcel.buffers)]
 
 
 class TransportError(WorkerError):
@@ -49,10 +61,15 @@ def _in_file(build: Any, arguments: Any, filename: str) -> Any:
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     classes: dict[int, type]
+    mapping: bool
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):  # cloudpickle drops the file's name, which a traceback needs.
             return _in_file, (*self.dispatch_table[CodeType](value), value.co_filename)
+        if self.mapping and isinstance(value, np.ndarray):
+            return reduce_mapped(value)
+        if type(value).__name__ in ("Random", "RandomState", "Generator") and (reduced := reduce_global(value)):
+            return reduced
         if not isinstance(value, type):
             return super().reducer_override(value)
         if value in _received_classes:
@@ -63,11 +80,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduced
 
 
-def pack(value: Any) -> Parcel:
+def pack(value: Any, mapping: bool = False) -> Parcel:
+    """With `mapping`, a memmap travels as a reference to its file."""
     stream = io.BytesIO()
     buffers: list[pickle.PickleBuffer] = []
     pickler = _Pickler(stream, protocol=5, buffer_callback=buffers.append)
-    pickler.classes = {}
+    pickler.classes, pickler.mapping = {}, mapping
     pickler.dump(value)
     pickler.dump(dict(pickler.classes))
     return Parcel(stream.getvalue(), [buffer.raw() for buffer in buffers])

@@ -20,6 +20,7 @@ _CLEAR_CPU = 0.05  # Seconds of computing that are more than a stray slow elemen
 _CHEAP = 20e-6  # Seconds an element, below which a hand-over costs more than it saves.
 _FIRST_RETRY, _FIRST_PROCESS_RETRY, _LAST_RETRY = 0.5, 4.0, 30.0
 _WARMING_SECONDS, _SLACK_SECONDS, _CALM_SECONDS = 1.0, 1.0, 10.0
+_HELD = "its function can have only one thread"
 
 
 class Settings(NamedTuple):
@@ -51,6 +52,7 @@ class Limits(NamedTuple):
     builtin: bool = False
     most_threads: int = MOST_THREADS
     most_ahead: int = MOST_THREADS
+    held: bool = False  # Its function is not safe on more than one thread, whatever it waits for.
 
 
 class Trial(NamedTuple):
@@ -82,6 +84,10 @@ def decide(belief: Belief, sample: Sample, limits: Limits) -> Belief:
     belief = replace(belief, clock=belief.clock + sample.seconds, last=(belief.settings, sample))
     belief = _set_depth(_average(belief, sample), sample, limits)
     if limits.fixed:
+        workers, executor, _ = belief.settings
+        if executor == "thread" and workers > 1 and _needs_processes(sample, limits):
+            settings = Settings(min(workers, 4 * math.ceil(limits.cores)), "process")
+            return replace(belief, settings=settings, reason=_HELD)
         return belief
     if belief.settings.executor == "ray":
         return _follow_cluster(belief, sample)
@@ -166,6 +172,12 @@ def _waited_for(sample: Sample) -> bool:
     return sample.waited > _WAITED_FOR * sample.seconds
 
 
+def _needs_processes(sample: Sample, limits: Limits) -> bool:
+    return (
+        limits.held and limits.may_use_processes and _waited_for(sample) and sample.busy > 4 * _CHEAP * sample.elements
+    )
+
+
 def _saturated(settings: Settings, sample: Sample) -> bool:
     return sample.busy > (0.6 * settings.workers or 0.05) * sample.seconds
 
@@ -177,12 +189,15 @@ def _moves(settings: Settings, sample: Sample, limits: Limits) -> Iterator[tuple
     cores = max(1, math.ceil(limits.cores))
     cheap = limits.builtin or sample.busy < _CHEAP * sample.elements * max(workers, 1)
     hurried = sample.waited > 0.5 * sample.seconds  # The reader has nothing better to do than the work itself.
-    if executor == "process" and limits.may_use_processes and cost < _CHEAP:
+    spent = sample.busy / max(sample.elements, 1) if limits.held else cost
+    if executor == "process" and limits.may_use_processes and spent < _CHEAP:
         yield "threads", settings._replace(executor="thread"), False, "it became too cheap to send to processes"
     # Built-in work that overlaps with the stages before it could only lose by joining their thread.
     alone = used < 1.1 and not (limits.builtin and _fills_cores(sample, limits))
     if executor == "thread" and limits.may_inline and 0 < workers <= 2 * cores and cheap and hurried and alone:
         yield "inline", settings._replace(workers=0), limits.builtin, "it is too cheap to hand to a worker"
+    if executor == "thread" and _needs_processes(sample, limits):
+        yield "processes", Settings(max(1, min(round(limits.spare), 4)), "process", settings.ahead), False, _HELD
     processes = None
     may_move = limits.may_use_processes and executor == "thread" and workers <= 4 * cores and limits.spare >= 1.5
     if may_move and cost > 2 * _CHEAP and 0.5 < used < 0.75 * limits.spare:

@@ -17,6 +17,7 @@ from feedline.core.errors import WorkerError
 from feedline.core.origin import Origin
 from feedline.core.scope import Cancelled, Scope
 from feedline.runtime import channel
+from feedline.runtime.mirror import Mirror
 from feedline.runtime.native_threads import SERIAL_ENVIRONMENT
 from feedline.runtime.parcels import Parcel, TransportError, pack, unpack
 from feedline.runtime.task import Job, Outcome, Task
@@ -43,9 +44,11 @@ class Worker:
                 [sys.executable, "-u", "-c", _BOOT, *map(str, shared), *map(str, sys.path)],
                 stdin=subprocess.DEVNULL,
                 pass_fds=shared,
-                env={**os.environ, **SERIAL_ENVIRONMENT, **environment},
+                env={**os.environ, **environment},
                 start_new_session=True,  # Ctrl-C is for the parent, which then ends its workers.
             )
+        self.surroundings: object = None
+        self.load: object = None
         self.close = weakref.finalize(self, _end, self._process, self._connection, self._held)
         _workers.add(self)
 
@@ -89,7 +92,8 @@ class Worker:
 
 
 def _end(process: subprocess.Popen[bytes], connection: socket.socket, lifeline: Any) -> None:
-    process.kill()
+    with contextlib.suppress(ProcessLookupError):  # The group holds what the worker started, too.
+        os.killpg(process.pid, signal.SIGKILL)
     process.wait()
     connection.close()
     lifeline.close()
@@ -115,22 +119,12 @@ def _pop_alive(workers: list[Worker]) -> Worker | None:
     return None
 
 
-def _request(what: str, *request: Any) -> Parcel:
-    try:
-        return pack(request)
-    except Exception as error:
-        raise TransportError(
-            f'{what} cannot be pickled ({error}). Leave that out, or use executor="thread".'
-        ) from error
-
-
 class Processes:
     """The workers of one stage for one pass. After a finished pass they wait with the stage for the next."""
 
     def __init__(self, task: Task, origin: Origin, environment: dict[str, str] | None = None) -> None:
-        self._task, self._origin, self._environment = task, origin, environment or {}
-        # Sent again on every pass, since what the function captured may have changed.
-        self.load = _request("The function, or something that it captured,", "load", task)
+        self._task, self._origin, self._environment = task, origin, SERIAL_ENVIRONMENT | (environment or {})
+        self.mirror = Mirror(task, environment=self._environment)
         self._lock = threading.Lock()
         self._idle: list[Worker] = []
         self._busy = 0
@@ -158,12 +152,17 @@ class Processes:
             self._busy += 1
         try:
             worker = worker or self._start(scope)
+            self._update(worker, scope)
             return worker.ask(request, scope)
         finally:
             self._release(worker)
 
     def run(self, job: Job, scope: Scope) -> Outcome:
-        request = _request("An element", "run", job)
+        try:
+            request = pack(("run", job))
+        except Exception as refusal:
+            advice = 'Leave that out, or use executor="thread".'
+            raise TransportError(f"An element cannot be pickled ({refusal}). {advice}") from refusal
         count = len(job.chunk)
         for _ in range(_ATTEMPTS if count == 1 else _ATTEMPTS - 1):
             try:
@@ -172,6 +171,7 @@ class Processes:
                 cause = str(death)
             else:
                 outcome.moved = moved
+                self._task.learn(outcome)
                 return outcome  # type: ignore[no-any-return]
         if count > 1:  # One of these elements may be to blame: try each alone.
             return Outcome(Rows([]), job.first, 0, leftovers=[job.part(i, i + 1) for i in range(count)])
@@ -184,6 +184,8 @@ class Processes:
             self._closed = True
             workers, self._idle = self._idle, []
         if finished:
+            for worker in workers:
+                worker.surroundings = worker.load = None
             self._origin.kept.setdefault("workers", []).extend(workers)
         else:
             for worker in workers + self._origin.kept.pop("workers", []):
@@ -196,8 +198,7 @@ class Processes:
                 raise Cancelled
             worker = _pop_alive(self._origin.kept.get("workers", [])) or Worker(self._environment)
             try:
-                worker.ask(pack(("locate", os.getcwd(), sys.path)), scope)
-                worker.ask(self.load, scope)
+                self._update(worker, scope)
             except BaseException as error:
                 worker.close()
                 if not isinstance(error, _Died):
@@ -206,6 +207,15 @@ class Processes:
             else:
                 return worker
         raise WorkerError(f"The workers of {self._origin} end with {cause} as they start. Their output may say why.")
+
+    def _update(self, worker: Worker, scope: Scope) -> None:
+        surroundings, load = self.mirror.current()
+        if worker.surroundings is not surroundings:
+            worker.ask(pack(("imitate", surroundings)), scope)
+            worker.surroundings = surroundings
+        if worker.load is not load:
+            worker.ask(pack(("load", load)), scope)
+            worker.load = load
 
     def _release(self, worker: Worker | None) -> None:
         with self._lock:

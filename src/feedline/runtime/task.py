@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter, thread_time
@@ -11,18 +10,18 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from feedline._native import call_rows
+from feedline.core import keys
 from feedline.core.chunk import Chunk, Rows, concatenate
+from feedline.core.cursor import Context
 from feedline.core.origin import Origin
 from feedline.core.ownership import HOOKS
 from feedline.core.pace import CHUNK_BYTES
 from feedline.core.ragged import Indices
-from feedline.core.randomness import Draws
+from feedline.core.randomness import Draws, Randomness
 from feedline.core.scope import Scope
 from feedline.core.sizes import size_of
 from feedline.core.stage import Frozen, Probe, Stage
-
-# Set in a process that does nothing but run tasks, whose global generators are therefore ours to seed.
-in_worker = False
+from feedline.functions.user import Findings, UserFunction
 
 Convert = Callable[[Any], Any]
 
@@ -33,6 +32,10 @@ class Job(NamedTuple):
     draws: Draws
     step: int = 0  # Earlier steps are done.
     patience: float = float("inf")  # After this many seconds, hand back what is left.
+
+    @property
+    def numbers(self) -> Indices:
+        return np.arange(self.first, self.first + len(self.chunk))
 
     def part(self, start: int, stop: int) -> Job:
         return self._replace(chunk=self.chunk.slice(start, stop), first=self.first + start)
@@ -60,6 +63,11 @@ class Outcome:
     fatal: bool = False  # The error cost the whole job, so it cannot be ignored.
     cpu: float = 0.0
     moved: int = 0  # Bytes sent to a worker and back.
+    findings: list[Findings] = field(default_factory=list)  # What a worker has seen of each function.
+
+    @property
+    def hidden_change(self) -> str | None:
+        return next((found.changes for found in self.findings if found.changes), None)
 
 
 class Limit:
@@ -144,6 +152,21 @@ class Task:
     stacker: Stacker | None = None
     base: int = 0
 
+    @property
+    def functions(self) -> list[UserFunction]:
+        return [function for step in self.steps for function in step.functions]
+
+    def run_in_worker(self, job: Job) -> Outcome:
+        outcome = self.run(job)
+        outcome.findings = [function.findings for function in self.functions]
+        return outcome
+
+    def learn(self, outcome: Outcome) -> None:
+        """Takes over what a worker has seen of the functions' draws."""
+        for function, found in zip(self.functions, outcome.findings):
+            function.findings.draws |= found.draws
+            function.findings.is_random |= found.is_random
+
     def run(self, job: Job, scope: Scope | None = None) -> Outcome:
         outcome = Outcome(job.chunk, job.first, len(job.chunk))
         limit = Limit(job.patience, scope)
@@ -204,6 +227,39 @@ def call_each(
     return results, None
 
 
+def call_user(
+    function: UserFunction,
+    rows: Sequence[Any],
+    numbers: Indices,
+    draws: Draws,
+    limit: Limit | None,
+    convert: Convert | None = None,
+    *,
+    random: Randomness | None = None,
+    own: bool = False,
+    adapt: Callable[[Callable[..., Any]], Callable[..., Any]] | None = None,
+) -> tuple[list[Any], Exception | None]:
+    """`call_each`, with care for what the function reaches, and its draws keyed by `random` and the rows' `numbers`.
+
+    `adapt` makes the function that gets the rows.
+    """
+    source = random or function.random
+    assert source
+    return function.run(
+        lambda ready, given: call_each(adapt(ready) if adapt else ready, given, limit, convert, own=own),
+        rows,
+        lambda: keys.hashes(draws.key_for_globals(source), numbers).tolist(),
+    )
+
+
+def begin_functions(ctx: Context, stage: Stage) -> None:
+    """For a stage that calls its functions itself, with no tuner."""
+    for function in stage.functions:
+        function.begin(
+            nested=ctx.owner is not None or ctx.draws.salt != 0, trusted=ctx.run.options.executor == "thread"
+        )
+
+
 def apply_at_once(function: Callable[[Chunk], Chunk], chunk: Chunk) -> Progress:
     """Runs a vectorised function and, if it fails, bisects to find the first element that it fails on."""
     try:
@@ -218,13 +274,3 @@ def apply_at_once(function: Callable[[Chunk], Chunk], chunk: Chunk) -> Progress:
     right = apply_at_once(function, chunk.slice(half, len(chunk)))
     joined = concatenate([left.chunk, right.chunk]) if right.consumed else left.chunk
     return Progress(joined, half + right.consumed, right.error)
-
-
-def seed_globals(seed: int) -> None:
-    import random
-
-    random.seed(seed)
-    np.random.seed(seed >> 32)
-    torch = sys.modules.get("torch")
-    if torch:
-        torch.default_generator.manual_seed(seed)

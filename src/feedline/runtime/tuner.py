@@ -6,7 +6,7 @@ It has no thread: it is called as chunks finish, with the window's lock held.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from time import perf_counter, process_time
@@ -16,6 +16,7 @@ from feedline.core.options import AUTOTUNE
 from feedline.core.origin import Origin
 from feedline.core.pace import Pace
 from feedline.core.statistics import Choice
+from feedline.functions.user import UserFunction
 from feedline.runtime import budget
 from feedline.runtime.executors import Executors
 from feedline.runtime.policy import MOST_THREADS, Belief, Limits, Sample, Settings, decide, swamped, while_preparing
@@ -45,7 +46,7 @@ def tuning(ctx: Context, stage: object, make: Callable[[], Tuner]) -> Iterator[T
 class Tuner:
     """`workers` is a number or `AUTOTUNE`. An `eager` stage starts on threads, and any other starts inline.
 
-    `most` bounds both the workers and the chunks that wait.
+    `most` bounds both the workers and the chunks that wait. `functions` may allow fewer threads than that.
     """
 
     def __init__(
@@ -58,12 +59,14 @@ class Tuner:
         eager: bool = False,
         builtin: bool = False,
         most: int = MOST_THREADS,
+        functions: Sequence[UserFunction] = (),
     ) -> None:
         self.pace = Pace()
         self.executors = executors
         self._statistics = ctx.run.statistics
         self._meters = [] if ctx.owner else [ctx.meter(origin) for origin in origins]
         self._kept = origins[-1].kept
+        self._functions, self._nested = functions, ctx.owner is not None
         cores = budget.cpu_budget(ctx.run.options)
         executor = executors.executor if executors else "thread"
         strict, fixed = cores < budget.reachable_cores(), workers != AUTOTUNE
@@ -72,8 +75,12 @@ class Tuner:
         if workers == AUTOTUNE:
             workers = min(int(cores // 2 if self._limits.strict else cores), 4) if eager and not ctx.owner else 0
             workers = {"thread": workers, "process": max(2, workers) if cores >= 2 else 1, "ray": 4}[executor]
-        self.settings = Settings(workers, executor)
-        self._belief = self._kept.get(self._key) or Belief(self.settings)
+        for function in functions:
+            function.begin(nested=self._nested, trusted=ctx.run.options.executor == "thread")
+        in_parallel = executor == "thread" and (workers > 0 or not fixed)
+        self._callers = [function.caller for function in functions] if in_parallel else []
+        self.settings = self._allowed(Settings(workers, executor))
+        self._belief = self._kept.get(self._key) or Belief(Settings(workers, executor))
         self._waiting_since: float | None = None
         self._after_full = False
         self._job_bytes = self._jobs = self._elements = self._unsettled = 0
@@ -101,9 +108,10 @@ class Tuner:
         now = perf_counter()
         self.pace.update(max(elements, 1), seconds, nbytes)
         self._job_bytes = nbytes
-        if self.settings != self._belief.settings:
+        refused = self.settings.executor == "process" and self.executors and self.executors.refusal
+        if refused or self.settings != self._allowed(self._belief.settings):
             self._adopt(now)
-            if self.settings == self._belief.settings:
+            if self.settings == self._allowed(self._belief.settings):
                 return
         self._jobs += 1
         elapsed = now - self._since
@@ -124,6 +132,28 @@ class Tuner:
         budget.ledger.cores.pop(id(self), None)
         if self.executors:
             self.executors.close(finished)
+        self._explain()
+        for function in self._functions:
+            function.end(nested=self._nested)
+
+    def _most_threads(self) -> int:
+        return min((caller.most_threads or MOST_THREADS**2 for caller in self._callers), default=MOST_THREADS**2)
+
+    def _allowed(self, settings: Settings) -> Settings:
+        if settings.executor != "thread" or not self._callers:
+            return settings
+        return settings._replace(workers=min(settings.workers, self._most_threads()))
+
+    def _explain(self) -> None:
+        """Tells the report why the stage has fewer workers than it might."""
+        refusal = self.executors and self.executors.refusal
+        reasons = [caller.limit for caller in self._callers if caller.limit and self.settings.executor == "thread"]
+        for meter in self._meters:
+            meter.notes.pop("sharing", None)
+            if reasons:
+                meter.notes["sharing"] = reasons[0]
+            if refusal:
+                meter.notes["executor"] = f"It stays on threads because {refusal}."
 
     def _count_wait(self, now: float) -> None:
         if self._waiting_since is None:
@@ -146,8 +176,11 @@ class Tuner:
             spare=self._limits.cores - budget.ledger.cores_used_by_others(id(self)),
             may_use_processes=bool(self.executors and self.executors.may_move),
             most_ahead=min(self._limits.most_ahead, _MOST_BYTES_AHEAD // max(self._job_bytes, 1)),
+            most_threads=min(self._limits.most_threads, self._most_threads()),
+            held=any(caller.limit for caller in self._callers),
         )
-        policy = decide if self.settings == self._belief.settings else while_preparing
+        ready = self._allowed(self._belief.settings) if limits.fixed else self._belief.settings
+        policy = decide if self.settings == ready else while_preparing
         self._belief = policy(self._belief, sample, limits)
         self._restart(now, 0)
         self._adopt(now)
@@ -158,11 +191,15 @@ class Tuner:
         """Moves to the settings that the policy wants, once their workers are ready. Until then the old ones serve."""
         wanted, before = self._belief.settings, self.settings
         if self.executors and wanted.executor == "process" and self.executors.refusal:
-            wanted = before._replace(executor="thread")
+            wanted = before._replace(executor="thread", workers=self._key[0] if self._limits.fixed else before.workers)
             self._belief = replace(self._belief, settings=wanted, trial=None, reason="it cannot move to processes")
             force = True
-        if not self.executors or self.executors.switch(wanted.executor, wanted.workers):
-            self.settings = wanted
+        allowed = self._allowed(wanted)
+        if allowed != wanted and not self._limits.fixed and not any(caller.on_trial for caller in self._callers):
+            self._belief = replace(self._belief, settings=allowed, trial=None, reason="its function allows no more")
+        switched = not self.executors or self.executors.switch(allowed.executor, allowed.workers)
+        self.settings = allowed if switched else self._allowed(before)
+        self._explain()
         # A trial does not carry over, since its other half was measured in this pass.
         trial = self._belief.trial
         self._kept[self._key] = replace(self._belief, settings=trial.before, trial=None) if trial else self._belief
@@ -182,8 +219,6 @@ class Tuner:
         for meter in self._meters:
             meter.workers, meter.executor = workers, choice.executor
             meter.choices.append(choice)
-            if self.executors and self.executors.refusal:
-                meter.notes["executor"] = f"It stays on threads because {self.executors.refusal}."
 
     def _whole(self) -> tuple[float, float]:
         return self._statistics.waited_until_now(), process_time()

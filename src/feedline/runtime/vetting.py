@@ -6,17 +6,17 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 
-from feedline.core.fingerprint import TooLargeError, fingerprint
+from feedline.core.errors import WorkerError
 from feedline.core.origin import Origin
 from feedline.core.scope import Cancelled, Scope
+from feedline.functions.copies import LARGEST_COPY
+from feedline.functions.kinds import Kind, buffer_bytes, mapping_of
 from feedline.runtime.parcels import Parcel, TransportError, pack
 from feedline.runtime.processes import Processes
 from feedline.runtime.task import Job, Outcome, Task
 from feedline.runtime.worker import summary
 
-LARGEST_TASK = 128 << 20  # Each worker gets a copy.
-_TOO_LARGE = f'its function holds more than {LARGEST_TASK >> 20} MB, which executor="process" would copy to each worker'
-_CHANGES = "its function changes what it captured, and each worker would change a copy of its own"
+_TOO_LARGE = f'its function holds more than {LARGEST_COPY >> 20} MB, which executor="process" would copy to each worker'
 
 
 class _Refused(Exception):
@@ -54,10 +54,8 @@ class Vetting:
 
     def run(self, job: Job, scope: Scope) -> Outcome:
         if self._serving and self._processes:
-            try:
-                return self._processes.run(job, scope)
-            except (TransportError, Cancelled):  # Nobody asked for processes, so nothing may fail on their account.
-                scope.check()
+            if outcome := self._run_in_worker(self._processes, job, scope):
+                return outcome
         elif self.wants_sample and self._sampling.acquire(blocking=False):
             return self._observe(job, scope)
         return self._task.run(job, scope)
@@ -67,9 +65,29 @@ class Vetting:
         self._scope.cancel()
         for thread in self._threads:
             if thread is not threading.current_thread():
-                thread.join()
+                thread.join(self._scope.patience())
         if self._candidate:
             self._candidate.close(finished)
+
+    def _run_in_worker(self, processes: Processes, job: Job, scope: Scope) -> Outcome | None:
+        """Nobody asked for processes, so nothing may fail or differ on their account."""
+        try:
+            outcome = processes.run(job, scope)
+            self._check(processes)
+            if outcome.hidden_change:
+                raise _Refused(outcome.hidden_change)
+        except (_Refused, WorkerError) as error:
+            if not isinstance(error, TransportError):  # That may be about one element alone.
+                self._refuse(error)
+        except Cancelled:
+            scope.check()
+        else:
+            return outcome
+        return None
+
+    def _refuse(self, error: Exception) -> None:
+        reason = str(error) if isinstance(error, _Refused) else f"it fails in a worker: {error}".rstrip(".")
+        self._serving, self._origin.kept["refusal"] = False, reason
 
     def _in_background(self, work: Callable[[], None], count: int) -> None:
         def attempt() -> None:
@@ -78,8 +96,7 @@ class Vetting:
             except Cancelled:
                 pass
             except Exception as error:
-                reason = str(error) if isinstance(error, _Refused) else f"it fails in a worker: {error}".rstrip(".")
-                self._origin.kept["refusal"] = _TOO_LARGE if isinstance(error, TooLargeError) else reason
+                self._refuse(error)
 
         self._threads = [threading.Thread(target=attempt, name="feedline-vetting", daemon=True) for _ in range(count)]
         for thread in self._threads:
@@ -103,35 +120,40 @@ class Vetting:
             outcome.leftovers.append(job.part(1, len(job.chunk)))
         return outcome
 
-    def _digest(self) -> str:
-        return fingerprint(self._task.steps, LARGEST_TASK).digest
+    def _check(self, processes: Processes) -> None:
+        for function, analysis in zip(self._task.functions, processes.mirror.analyses):
+            if reason := function.findings.changes or analysis.process_refusal:
+                raise _Refused(reason)
+        if processes.mirror.restless:
+            raise _Refused("what its function uses changes too often to be sent to workers each time")
 
     def _vet(self) -> None:
-        before = self._digest()
+        for function in self._task.functions:
+            analysis = function.caller.analysis
+            if reason := function.findings.changes or analysis.process_refusal:
+                raise _Refused(reason)
+            arrays = (node.value for node in analysis.reach.of(Kind.BUFFER) if mapping_of(node.value) is None)
+            if sum(map(buffer_bytes, arrays)) > LARGEST_COPY:
+                raise _Refused(_TOO_LARGE)
         try:
             # A function that quietly took a GPU in each worker would starve the trainer.
             processes = Processes(self._task, self._origin, {"CUDA_VISIBLE_DEVICES": ""})
         except TransportError as error:
             raise _Refused(f"its function does not pickle ({error.__cause__})") from error
         self._candidate = processes
-        if processes.load.nbytes > LARGEST_TASK:
+        self._scope.check()
+        if processes.mirror.current()[1].nbytes > LARGEST_COPY:
             raise _Refused(_TOO_LARGE)
+        processes.add_worker(self._scope)
         self.wants_sample = True
         self._sampled.wait()
         self._scope.check()
         if self._sample is None:
             return
-        if self._digest() != before:
-            raise _Refused(_CHANGES)
-        there = processes.ask(pack(("digest",)), self._scope)[0]
         outcome = processes.ask(self._sample[0], self._scope)[0]
-        if self._digest() != before or processes.ask(pack(("digest",)), self._scope)[0] != there:
-            raise _Refused(_CHANGES)
+        self._check(processes)
+        if outcome.hidden_change:
+            raise _Refused(outcome.hidden_change)
         if summary(outcome) != self._sample[1]:
-            raise _Refused(
-                "a worker gave another result for the same element. If the function draws random numbers, use "
-                'random_map, or executor="process", which seeds the global generators'
-            )
-        if there != before:
-            raise _Refused("its function uses module variables that were changed after import, which a worker lacks")
+            raise _Refused("a worker gave another result for the same element")
         self._processes = processes

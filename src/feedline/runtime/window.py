@@ -19,14 +19,12 @@ from feedline.core.origin import Origin
 from feedline.core.position import Mark, Piece
 from feedline.core.scope import Cancelled, Scope
 from feedline.core.statistics import nesting
+from feedline.functions import turns
 from feedline.runtime import budget
 from feedline.runtime.native_threads import keep_openmp_serial
 from feedline.runtime.recycling import recycled
 from feedline.runtime.task import Job, Outcome
 from feedline.runtime.tuner import Tuner
-
-# A thread cannot be killed. One that is stuck in a user's function this long is left to clean up when it returns.
-_JOIN_SECONDS = 2.0
 
 
 class Feed(Protocol):
@@ -146,9 +144,10 @@ class Window:
         self._scope.cancel()
         with self._lock:
             threads = self._threads - {threading.current_thread()}
-        deadline = perf_counter() + _JOIN_SECONDS
         for thread in threads:
-            thread.join(max(0, deadline - perf_counter()))
+            thread.join(self._scope.patience())
+        if any(thread.is_alive() for thread in threads):
+            self._scope.give_up()
         self._clean_up_if_last()
 
     def __enter__(self) -> Self:
@@ -277,7 +276,7 @@ class Window:
             claimed = pulled
         slot, job = claimed
         job = job._replace(patience=self._tuner.patience)
-        outer, start = nesting.seconds, perf_counter()
+        outer, start, idle = nesting.seconds, perf_counter(), turns.thread.idle
         try:
             outcome = self._feed.run(job)
         except caught as error:
@@ -285,6 +284,7 @@ class Window:
             outcome = Outcome(Rows([]), job.first, 0, error, fatal=True)
         seconds = perf_counter() - start
         nesting.seconds = outer + seconds  # The feed books this time itself.
+        seconds -= turns.thread.idle - idle
         if self._tuner.settings.executor == "ray":  # A wait in the cluster's queue says nothing about the work.
             seconds = sum(ran for _, _, ran in outcome.timings)
         nbytes = outcome.chunk.nbytes()
@@ -328,6 +328,7 @@ class Window:
 
     def _serve(self) -> None:
         try:
+            turns.thread.scope = self._scope
             keep_openmp_serial()
             with recycled():
                 while (claimed := self._await_work()) is not None:

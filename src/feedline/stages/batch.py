@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +17,8 @@ from feedline.core.randomness import Draws
 from feedline.core.spec import ArraySpec, as_column, unbatched_spec
 from feedline.core.stage import INFINITE, UNKNOWN, Output, Probe, Stage, Unary, declared_spec
 from feedline.core.structure import leaves, map_leaves
-from feedline.runtime.task import Limit, Progress, Step, call_each
+from feedline.functions.user import UserFunction
+from feedline.runtime.task import Limit, Progress, Step, call_each, call_user
 from feedline.stages.sources import leading_length
 from feedline.stages.stacking import Stacked
 
@@ -142,7 +142,7 @@ class Collate(Step):
     """
 
     style: Stacked
-    function: Callable[[list[Any]], Any] | None = None
+    function: UserFunction | None = None
     for_parser: bool = field(default=False, compare=False, kw_only=True)
 
     def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
@@ -159,7 +159,9 @@ class Collate(Step):
                 tree = map_leaves(lambda leaf: leaf.reshape(count, size, *leaf.shape[1:]), tree)
                 return Progress(Columns(tree, count), count)
         if self.function:
-            batches, error = call_each(self.function, [group.rows() for group in chunk.rows()], limit, own=True)
+            batches, error = call_user(
+                self.function, [group.rows() for group in chunk.rows()], numbers, draws, limit, own=True
+            )
         else:
             widths = [None] * count if chunk.widths is None else chunk.widths.tolist()
             batches, error = call_each(self.style.batch, list(zip(chunk.rows(), widths)), limit)

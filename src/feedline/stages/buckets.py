@@ -15,7 +15,8 @@ from feedline.core.position import START, Detail, Mark, Position, constant
 from feedline.core.ragged import Indices, Ragged, splits_of
 from feedline.core.spec import spec_of
 from feedline.core.stage import Output, Probe, Stage, Unary
-from feedline.runtime.task import Limit
+from feedline.functions.user import UserFunction
+from feedline.runtime.task import Job, Limit
 from feedline.stages.batch import Groups
 from feedline.stages.pool import Pool
 from feedline.stages.sequential import Judge, by_calling, by_element, judged
@@ -27,15 +28,16 @@ _MOST_GROUPS_SAVED = 64
 
 def lengths_by(length: Any) -> Judge:
     """`length` is a function of an element, the key of the leaf to measure, or `None` for the element itself."""
-    if callable(length):
+    if isinstance(length, UserFunction):
         return by_calling(length, operator.index)
 
-    def judge(chunk: Chunk, limit: Limit) -> tuple[Any, BaseException | None]:
+    def judge(job: Job, limit: Limit) -> tuple[Any, BaseException | None]:
+        chunk = job.chunk
         if isinstance(chunk, Columns):
             column = chunk.tree if length is None else chunk.tree[length]
             if isinstance(column, Ragged):
                 return column.row_lengths().tolist(), None
-        return by_element(lambda element: len(element if length is None else element[length]))(chunk, limit)
+        return by_element(lambda element: len(element if length is None else element[length]))(job, limit)
 
     return judge
 
@@ -78,7 +80,7 @@ class Keyed(Unary):
         pool, filling = Pool(), dict[int, _Group]()
         end = Mark(start.done, constant(start.detail))
         with ctx.open(self.input, start) as source:
-            for (chunk, mark), answers in judged(ctx, self.origin, source, self.judge()):
+            for (chunk, mark), answers in judged(ctx, self, source, self.judge()):
                 keys, end = self.keys(np.array(answers, np.int64)), mark.shift(len(chunk))
                 places = np.arange(len(chunk))
                 if mark.first < read:  # Replaying: only the members of groups that were open are wanted.
@@ -147,8 +149,8 @@ class Buckets(Keyed):
     def judge(self) -> Judge:
         measure = lengths_by(self.length)
 
-        def bounded(chunk: Chunk, limit: Limit) -> tuple[Any, BaseException | None]:
-            lengths, error = measure(chunk, limit)
+        def bounded(job: Job, limit: Limit) -> tuple[Any, BaseException | None]:
+            lengths, error = measure(job, limit)
             for index, length in enumerate(lengths):
                 if length >= self.boundaries[-1]:
                     reason = f"With pad_to_bucket_boundary, lengths must be below {self.boundaries[-1]}, not {length}."
@@ -175,7 +177,7 @@ class Buckets(Keyed):
 class KeyedWindows(Keyed):
     """Elements are `(key, dataset)`."""
 
-    key_function: Callable[..., Any]
+    key_function: UserFunction
     window_size: int | Callable[[Any], Any]
     wrap: Callable[[Stage], Any] = field(compare=False)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.core import keys
 from feedline.core.chunk import Chunk, Columns, Rows, concatenate
 from feedline.core.cursor import Context
 from feedline.core.pace import LARGEST_CHUNK
@@ -35,7 +36,7 @@ class Deal(Unary):
         start = Position(*at.detail[0]) if at.detail else Position(at.done * world)
         settled = end = Mark(start.done, constant(start.detail))
         mine: list[Chunk] = []
-        ctx.draws = ctx.draws._replace(dealt=True)
+        ctx.draws = ctx.draws._replace(dealt=True, shard=keys.mix(*self.input.shares()))
         with ctx.open(self.input, start) as source:
             while piece := source.read(min(ctx.want * world, LARGEST_CHUNK)):
                 chunk, mark = piece
@@ -80,6 +81,10 @@ class Deal(Unary):
         (rank, world), size = self.ranks.resolve(), self.input.size()
         indices = indices * world + rank
         return self.input.gather(indices % size if size > 0 else indices, draws)
+
+    @property
+    def share(self) -> int:
+        return self.ranks.resolve()[0]
 
 
 def _after_rounds(settled: Mark, mark: Mark, round_ends: range) -> Detail:

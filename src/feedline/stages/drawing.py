@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from feedline.core.origin import Origin
 from feedline.core.stage import Stage
 from feedline.stages.cache import Cache
 from feedline.stages.transform import Transform
@@ -17,6 +18,14 @@ def random_stages(stage: Stage) -> Iterator[tuple[Stage, bool, bool]]:
     for input in stage.inputs:
         for found, fresh, seeded in random_stages(input):
             yield found, fresh and not isinstance(stage, Cache), seeded
+
+
+def warn_of_frozen_draws(cache: Origin, stage: Stage) -> None:
+    cache.warn(
+        "frozen",
+        f"{stage.origin} comes before this cache, so its first draws are repeated on every pass. "
+        "Move it after the cache.",
+    )
 
 
 def orders(stage: Stage) -> bool:

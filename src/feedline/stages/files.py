@@ -60,8 +60,11 @@ class NamedFiles(Interleave):
     def of(cls, origin: Origin, paths: Stage, format: FileFormat, cycle: int) -> NamedFiles:
         return cls(origin, paths, format, cycle, 1, _NO_DRAWS, AUTOTUNE, None)  # type: ignore[arg-type]
 
-    def inner(self, *arguments: Any) -> Stage:
-        format, path = cast(FileFormat, self.function), as_path(*arguments)
+    def inner(self, element: Any, number: int, draws: Draws) -> Stage:
+        format, path = (
+            cast(FileFormat, self.function),
+            as_path(*element) if type(element) is tuple else as_path(element),
+        )
         return File(self.origin, format.alone() if self.cycle == 1 and not is_remote(path) else format, path)
 
     def only_copies(self, inner: Stage) -> bool:

@@ -16,13 +16,14 @@ from feedline.core.cursor import Context
 from feedline.core.options import AUTOTUNE
 from feedline.core.pace import BULK
 from feedline.core.position import START, Detail, Mark, Position
-from feedline.core.randomness import Randomness
+from feedline.core.randomness import Draws, Randomness
 from feedline.core.scope import Scope
 from feedline.core.spec import spec_of
 from feedline.core.stage import Output, Probe, Stage, Unary, declared_spec, stage_of
 from feedline.core.statistics import nesting
+from feedline.functions.user import UserFunction
 from feedline.runtime import budget
-from feedline.runtime.task import Job, Limit, Outcome, call_each
+from feedline.runtime.task import Job, Limit, Outcome, call_each, call_user
 from feedline.runtime.tuner import Tuner, tuning
 from feedline.runtime.window import Window
 from feedline.stages.drawing import unseeded_orders
@@ -42,15 +43,18 @@ class Interleave(Unary):
     """The detail is the position of the oldest input that is open, how many were taken, whose turn it is, how much of
     that block is used, and each slot's input number and position."""
 
-    function: Callable[..., Any]
+    function: UserFunction
     cycle: int
     block: int
     random: Randomness
     parallel: int | None = field(compare=False)
     deterministic: bool | None = field(compare=False)
 
-    def inner(self, *arguments: Any) -> Stage:
-        return stage_of(self.function(*arguments), f"What the function of {self.origin.kind} returns")
+    def inner(self, element: Any, number: int, draws: Draws) -> Stage:
+        results, error = call_user(self.function, [element], np.array([number]), draws, None)
+        if error:
+            raise error
+        return stage_of(results[0], f"What the function of {self.origin.kind} returns")
 
     def only_copies(self, inner: Stage) -> bool:
         """Whether this input is read fastest by the thread that needs it in its cache, unless it has to wait."""
@@ -59,9 +63,7 @@ class Interleave(Unary):
     def run(self, ctx: Context, at: Position) -> Output:
         start, taken, turn, used, saved = at.detail or (START, 0, 0, 0, [])
         ordered = self.parallel is None or self.cycle == 1 or ctx.keeps_order(self.deterministic)
-        with tuning(
-            ctx, self, lambda: Tuner(ctx, [self.origin], self.parallel or 0, eager=True, most=_MOST_OPENED_EARLY)
-        ) as tuner:
+        with tuning(ctx, self, lambda: self._tuner(ctx)) as tuner:
             opener = _Opener(self, ctx, Position(*start), taken, dict(filter(None, saved)), ordered)
             try:
                 with Window(ctx, self.origin, opener, tuner) as window:
@@ -75,6 +77,10 @@ class Interleave(Unary):
                         yield from self._as_ready(ctx, opener, upcoming, slots)
             finally:
                 opener.close_lanes()
+
+    def _tuner(self, ctx: Context) -> Tuner:
+        workers = self.parallel or 0
+        return Tuner(ctx, [self.origin], workers, eager=True, most=_MOST_OPENED_EARLY, functions=self.functions)
 
     def _in_turn(
         self, ctx: Context, opener: _Opener, upcoming: Iterator[_Open], slots: list[_Open | None], turn: int, used: int
@@ -146,8 +152,7 @@ class Interleave(Unary):
                 opener.retire(lane)
 
     def spec(self, probe: Probe) -> Any:
-        first = probe(self.input)
-        declared = declared_spec(self.inner(*first) if type(first) is tuple else self.inner(first))
+        declared = declared_spec(self.inner(probe(self.input), 0, Draws.upcoming(self.all_randomness())))
         return spec_of(probe(self)) if declared is None else declared
 
     @property
@@ -199,7 +204,7 @@ class _Opener:
         if number < self._replayed and number not in self._resumed:
             return None
         stage, ctx, start = self._stage, self._ctx, perf_counter()
-        inner = stage.inner(*element) if type(element) is tuple else stage.inner(element)
+        inner = stage.inner(element, number, ctx.draws)
         ctx.record(stage.origin, start, perf_counter() - start, 0)
         if ctx.sharded and any(unseeded_orders(inner)):
             stage.origin.warn(

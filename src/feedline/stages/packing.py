@@ -14,7 +14,7 @@ from feedline.core.ragged import Array, Indices, Ragged, splits_of
 from feedline.core.spec import ArraySpec, rough_array
 from feedline.core.stage import Output, Probe, Unary
 from feedline.core.structure import map_across
-from feedline.runtime.task import Limit, apply_at_once
+from feedline.runtime.task import Job, Limit, apply_at_once
 from feedline.stages.batch import Groups
 from feedline.stages.buckets import lengths_by
 from feedline.stages.sequential import Judge, judged
@@ -38,7 +38,7 @@ class Greedy(Unary):
         begun = end = Mark(start.done, constant(start.detail))
         overflows, held = self.fitter(), list[Chunk]()
         with ctx.open(self.input, start) as source:
-            for (chunk, mark), sizes in judged(ctx, self.origin, source, self.judge()):
+            for (chunk, mark), sizes in judged(ctx, self, source, self.judge()):
                 cuts, end = [index for index, size in enumerate(sizes) if overflows(size)], mark.shift(len(chunk))
                 if not cuts:
                     held.append(chunk)
@@ -68,8 +68,8 @@ class TokenBatches(Greedy):
     def judge(self) -> Judge:
         measure = lengths_by(self.length)
 
-        def bounded(chunk: Chunk, limit: Limit) -> tuple[Any, BaseException | None]:
-            lengths, error = measure(chunk, limit)
+        def bounded(job: Job, limit: Limit) -> tuple[Any, BaseException | None]:
+            lengths, error = measure(job, limit)
             if max(lengths, default=0) <= self.most_tokens:
                 return lengths, error
             index = next(index for index, length in enumerate(lengths) if length > self.most_tokens)
@@ -93,7 +93,7 @@ class TokenBatches(Greedy):
 
     @property
     def calls_user(self) -> bool:
-        return callable(self.length)
+        return bool(self.functions)
 
 
 class Pack(Greedy):
@@ -156,8 +156,8 @@ class Pack(Greedy):
                 np.stack([(lengths[key], np.full(len(chunk), self.width(key))) for key in order], 1).T, len(chunk)
             )
 
-        def judge(chunk: Chunk, limit: Limit) -> tuple[Any, BaseException | None]:
-            done = apply_at_once(measure, chunk)
+        def judge(job: Job, limit: Limit) -> tuple[Any, BaseException | None]:
+            done = apply_at_once(measure, job.chunk)
             return done.chunk.tree.tolist() if isinstance(done.chunk, Columns) else [], done.error
 
         return judge
@@ -212,7 +212,7 @@ class PackSplitting(Pack):
         held: list[tuple[Columns, Mark]] = []
         tokens = -used
         with ctx.open(self.input, start) as source:
-            for (chunk, mark), sizes in judged(ctx, self.origin, source, self.judge()):
+            for (chunk, mark), sizes in judged(ctx, self, source, self.judge()):
                 count = sum(size[0][0] for size in sizes)
                 if count:
                     held.append((self.sequences(chunk), mark))

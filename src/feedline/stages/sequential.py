@@ -3,56 +3,58 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from feedline.core import keys
-from feedline.core.chunk import Chunk, Rows
+from feedline.core.chunk import Rows
 from feedline.core.cursor import Context, Cursor
-from feedline.core.origin import Origin
 from feedline.core.ownership import copy_arrays
 from feedline.core.pace import Pace
 from feedline.core.position import Piece, Position
 from feedline.core.ragged import Ragged
 from feedline.core.randomness import Randomness
 from feedline.core.spec import ArraySpec, spec_of
-from feedline.core.stage import UNKNOWN, Output, Probe, Unary
-from feedline.runtime.task import Convert, Limit, call_each
+from feedline.core.stage import UNKNOWN, Output, Probe, Stage, Unary
+from feedline.functions.user import UserFunction
+from feedline.runtime.task import Convert, Job, Limit, begin_functions, call_each, call_user
 from feedline.stages.slicing import paired
 from feedline.stages.steps import truth
 
 # Gives an answer for each element up to its first error, or up to the limit.
-Judge = Callable[[Chunk, Limit], tuple[Any, BaseException | None]]
+Judge = Callable[[Job, Limit], tuple[Any, BaseException | None]]
 
 
-def judged(ctx: Context, origin: Origin, source: Cursor, judge: Judge) -> Iterator[tuple[Piece, Any]]:
+def judged(ctx: Context, stage: Stage, source: Cursor, judge: Judge) -> Iterator[tuple[Piece, Any]]:
     """The input's elements with their answers, without those that failed and were ignored."""
     pace = Pace()
+    begin_functions(ctx, stage)
     while ahead := source.peek(pace.size):
         chunk = ahead.chunk.slice(0, min(pace.size, len(ahead.chunk)))
         start = perf_counter()
-        answers, error = judge(chunk, Limit(8 * pace.seconds, ctx.scope))
+        answers, error = judge(Job(chunk, ahead.mark.first, ctx.draws), Limit(8 * pace.seconds, ctx.scope))
         count = len(answers)
         pace.update(count or 1, perf_counter() - start, 0)
         if count and (piece := source.read(count)):
             yield piece, answers
         if error and (failed := source.read(1)):
-            ctx.fail(origin.blame(error, failed.mark.first, failed.chunk.rows()[0]))
+            ctx.fail(stage.origin.blame(error, failed.mark.first, failed.chunk.rows()[0]))
 
 
-def by_calling(function: Callable[..., Any], convert: Convert) -> Judge:
-    return lambda chunk, limit: call_each(function, chunk.rows(), limit, convert)
+def by_calling(function: UserFunction, convert: Convert) -> Judge:
+    return lambda job, limit: call_user(function, job.chunk.rows(), job.numbers, job.draws, limit, convert)
 
 
 def by_element(function: Callable[[Any], Any]) -> Judge:
     """The function gets each element whole."""
-    return lambda chunk, limit: call_each(function, [(row,) for row in chunk.rows()], limit)
+    return lambda job, limit: call_each(function, [(row,) for row in job.chunk.rows()], limit)
 
 
 class Calling(Unary):
-    function: Callable[..., Any]
+    function: UserFunction
 
     @property
     def calls_user(self) -> bool:
@@ -65,16 +67,20 @@ class Scan(Calling):
     def run(self, ctx: Context, at: Position) -> Output:
         state = copy_arrays(self.initial)
 
-        def advance(element: Any) -> Any:
+        def advance(function: Callable[..., Any], element: Any) -> Any:
             nonlocal state
-            result = self.function(state, element)
+            result = function(state, element)
             if not isinstance(result, (tuple, list)) or len(result) != 2:
                 raise TypeError("scan_func must return a pair: the new state, and the element to give out.")
             state = result[0]
             return copy_arrays(result[1])  # It may be the state itself, which the next call may change in place.
 
+        def judge(job: Job, limit: Limit) -> tuple[Any, BaseException | None]:
+            rows = [(row,) for row in job.chunk.rows()]
+            return call_user(self.function, rows, job.numbers, job.draws, limit, adapt=lambda f: partial(advance, f))
+
         with ctx.open(self.input) as source:
-            for _, outputs in judged(ctx, self.origin, source, by_element(advance)):
+            for _, outputs in judged(ctx, self, source, judge):
                 yield Rows(outputs), None
 
     def size(self, count_files: bool = False) -> int:
@@ -87,7 +93,7 @@ class Scan(Calling):
 class TakeWhile(Calling):
     def run(self, ctx: Context, at: Position) -> Output:
         with ctx.open(self.input, at.inner()) as source:
-            for (chunk, mark), answers in judged(ctx, self.origin, source, by_calling(self.function, truth)):
+            for (chunk, mark), answers in judged(ctx, self, source, by_calling(self.function, truth)):
                 if not all(answers):
                     yield chunk.slice(0, answers.index(False)), mark.position
                     return
@@ -104,7 +110,7 @@ class Unique(Unary):
             return len(seen) > before
 
         with ctx.open(self.input) as source:
-            for piece, answers in judged(ctx, self.origin, source, by_element(is_new)):
+            for piece, answers in judged(ctx, self, source, by_element(is_new)):
                 yield piece.chunk.take(np.flatnonzero(answers)), None
 
 
@@ -149,7 +155,7 @@ class Resample(Calling):
             len(target), 10.0
         )  # As if each class had been seen a few times, to steady the first estimates.
         with ctx.open(self.input, at.inner()) as source:
-            for (chunk, mark), answers in judged(ctx, self.origin, source, by_calling(self.function, self._class)):
+            for (chunk, mark), answers in judged(ctx, self, source, by_calling(self.function, self._class)):
                 classes = np.array(answers, np.int64)
                 if self.initial:
                     chances = _chances(target, np.array(self.initial))[classes]

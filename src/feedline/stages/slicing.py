@@ -78,7 +78,8 @@ class Shard(Unary):
 
     def run(self, ctx: Context, at: Position) -> Output:
         start = Position((at.done - 1) * self.shards + self.index + 1) if at.done and not at.detail else at.inner()
-        with ctx.open(self.input, start, sharded=ctx.sharded or self.shards > 1) as source:
+        draws = ctx.draws._replace(shard=keys.mix(*self.input.shares()))  # Every shard must pick from one stream.
+        with ctx.open(self.input, start, draws=draws, sharded=ctx.sharded or self.shards > 1) as source:
             while piece := source.read(min(ctx.want * self.shards, LARGEST_CHUNK)):
                 kept = np.arange((self.index - piece.mark.first) % self.shards, len(piece.chunk), self.shards)
                 yield piece.chunk.take(kept), piece.mark.after(kept)
@@ -92,6 +93,10 @@ class Shard(Unary):
 
     def gather(self, indices: Indices, draws: Draws) -> Chunk:
         return self.input.gather(indices * self.shards + self.index, draws)
+
+    @property
+    def share(self) -> int:
+        return self.index
 
 
 class Portion(Unary):

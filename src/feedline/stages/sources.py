@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence, Sized
+from collections.abc import Sequence, Sized
+from contextlib import closing
 from functools import cached_property
 from time import perf_counter
 from typing import Any
@@ -27,6 +28,8 @@ from feedline.core.spec import OBJECT, ArraySpec, as_array, as_column, spec_of, 
 from feedline.core.stage import INFINITE, Output, Probe, Stage
 from feedline.core.structure import is_branch, leaves, located, map_across, map_leaves, rebuild
 from feedline.formats.files import is_remote
+from feedline.functions.user import UserFunction
+from feedline.runtime.task import begin_functions
 from feedline.stages.prefetch import Prefetch
 
 
@@ -173,22 +176,33 @@ def _unwrapped(array: Any) -> Any:
 class Generator(Stage):
     """Resumes by replay, as nothing else can tell a generator where to start."""
 
-    function: Callable[..., Iterable[Any]]
+    function: UserFunction
     arguments: tuple[Any, ...]
     signature: Any
 
     def run(self, ctx: Context, at: Position) -> Output:
-        return self._on_one_thread.run(ctx, at) if ctx.roaming else self._iterate(ctx)
+        return self._on_one_thread.run(ctx, at) if ctx.roaming else self._in_turns(ctx)
 
     @cached_property
     def _on_one_thread(self) -> Stage:
         """A generator may hold what belongs to one thread, such as a database connection."""
         return Prefetch(self.origin, self, AUTOTUNE)
 
+    def _in_turns(self, ctx: Context) -> Output:
+        begin_functions(ctx, self)
+        with closing(self._iterate(ctx)) as chunks:
+            while True:
+                with self.function.turn():
+                    output = next(chunks, None)
+                if output is None:
+                    return
+                yield output
+                del output  # Not held while the next is made.
+
     def _iterate(self, ctx: Context) -> Output:
         pace = Pace()
         rows: list[Any] = []
-        items, unshared = iter(self.function(*self.arguments)), object()
+        items, unshared = iter(self.function.current()(*self.arguments)), object()
         # A generator that something else refers to is not ours to close: the next pass goes on with it.
         ours = hasattr(items, "gi_frame") and sys.getrefcount(items) == sys.getrefcount(unshared)
         try:
@@ -215,7 +229,7 @@ class Generator(Stage):
             yield Rows(rows), None
         finally:
             if ours:
-                items.close()  # type: ignore[attr-defined]
+                items.close()
 
     def spec(self, probe: Probe) -> Any:
         return spec_of(probe(self)) if self.signature is None else self.signature

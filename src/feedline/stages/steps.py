@@ -16,8 +16,8 @@ from feedline.core.randomness import Draws, Randomness
 from feedline.core.spec import ArraySpec
 from feedline.core.stage import Probe, Stage
 from feedline.core.structure import map_leaves
-from feedline.runtime import task
-from feedline.runtime.task import Convert, Limit, Progress, Step, apply_at_once, call_each
+from feedline.functions.user import UserFunction
+from feedline.runtime.task import Limit, Progress, Step, apply_at_once, call_each, call_user
 
 if TYPE_CHECKING:
     from feedline.formats.example import ExampleParser
@@ -26,29 +26,8 @@ if TYPE_CHECKING:
 class Call(Step):
     """Calls a user's function on each element."""
 
-    function: Callable[..., Any]
+    function: UserFunction
     random: Randomness
-
-    owns_results: ClassVar[bool] = False
-
-    def call(
-        self,
-        function: Callable[..., Any],
-        rows: list[Any],
-        numbers: Indices,
-        draws: Draws,
-        limit: Limit | None,
-        convert: Convert | None = None,
-    ) -> tuple[list[Any], Exception | None]:
-        if not task.in_worker:
-            return call_each(function, rows, limit, convert, own=self.owns_results)
-        seeds = iter(keys.hashes(draws.key_for_globals(self.random), numbers).tolist())
-
-        def seeded(*arguments: Any) -> Any:
-            task.seed_globals(next(seeds))
-            return function(*arguments)
-
-        return call_each(seeded, rows, limit, convert, own=self.owns_results)
 
     @property
     def calls_user(self) -> bool:
@@ -61,20 +40,29 @@ class Map(Call):
     owns_results: ClassVar[bool] = True
 
     def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
-        convert = converter(self.signature)
-        results, error = self.call(self.bound(numbers, draws), chunk.rows(), numbers, draws, limit, convert)
+        results, error = call_user(
+            self.function,
+            chunk.rows(),
+            numbers,
+            draws,
+            limit,
+            converter(self.signature),
+            random=self.random,
+            own=self.owns_results,
+            adapt=lambda function: self.bound(function, numbers, draws),
+        )
         return Progress(Rows(results), len(results), error)
 
-    def bound(self, numbers: Indices, draws: Draws) -> Callable[..., Any]:
-        return self.function
+    def bound(self, function: Callable[..., Any], numbers: Indices, draws: Draws) -> Callable[..., Any]:
+        return function
 
     def spec(self, input: Stage, probe: Probe) -> Any:
         return self.signature
 
 
 class RandomMap(Map):
-    def bound(self, numbers: Indices, draws: Draws) -> Callable[..., Any]:
-        function, generators = self.function, keys.generators(draws.key(self.random), numbers)
+    def bound(self, function: Callable[..., Any], numbers: Indices, draws: Draws) -> Callable[..., Any]:
+        generators = keys.generators(draws.key(self.random), numbers)
         return lambda *arguments: function(*arguments, next(generators))
 
 
@@ -83,9 +71,8 @@ class Item(Map):
 
     owns_results: ClassVar[bool] = False  # It copies them.
 
-    def bound(self, numbers: Indices, draws: Draws) -> Callable[..., Any]:
-        sequence: Any = self.function
-        return lambda index: copy_arrays(sequence[int(index)])
+    def bound(self, function: Callable[..., Any], numbers: Indices, draws: Draws) -> Callable[..., Any]:
+        return lambda index: copy_arrays(function(int(index)))
 
     @property
     def looks_up(self) -> bool:
@@ -104,7 +91,7 @@ class Filter(Call):
     one_to_one = False
 
     def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
-        answers, error = self.call(self.function, chunk.rows(), numbers, draws, limit, truth)
+        answers, error = call_user(self.function, chunk.rows(), numbers, draws, limit, truth, random=self.random)
         kept = np.flatnonzero(np.array(answers, bool))
         return Progress(chunk.take(kept), len(answers), error, kept)
 
@@ -181,6 +168,10 @@ class Lookup(Step):
     @property
     def calls_user(self) -> bool:
         return any(stage.calls_user for stage in self.table.walk())
+
+    @property
+    def functions(self) -> tuple[UserFunction, ...]:
+        return tuple(function for stage in self.table.walk() for function in stage.functions)
 
     @property
     def can_fail(self) -> bool:

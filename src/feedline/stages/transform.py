@@ -19,6 +19,7 @@ from feedline.core.spec import ArraySpec, spec_of
 from feedline.core.stage import UNKNOWN, Output, Probe, Stage, Unary
 from feedline.core.structure import leaves, map_leaves
 from feedline.core.tolerance import HOLE
+from feedline.functions.user import UserFunction
 from feedline.runtime import budget
 from feedline.runtime.executors import Executors
 from feedline.runtime.policy import MOST_THREADS
@@ -78,7 +79,7 @@ class Transform(Unary):
 
     def _tuner(self, ctx: Context) -> Tuner:
         leader, executor = self.leader, self.executor(ctx.run.options)
-        may_move = executor == "auto" and leader.parallel == AUTOTUNE and ctx.owner is None
+        may_move = executor == "auto" and leader.parallel is not None and ctx.owner is None
         executors = Executors(
             Task(self.steps, self.stacker), leader.origin, "thread" if executor == "auto" else executor, may_move
         )
@@ -86,7 +87,10 @@ class Transform(Unary):
         origins = [step.origin for step in self.steps]
         computes = executors.executor == "thread" and not any(step.may_wait for step in self.steps)
         most = math.ceil(budget.cpu_budget(ctx.run.options)) if computes else MOST_THREADS
-        return Tuner(ctx, origins, workers, executors, eager=leader.heavy, builtin=not leader.calls_user, most=most)
+        builtin = not leader.calls_user
+        return Tuner(
+            ctx, origins, workers, executors, eager=leader.heavy, builtin=builtin, most=most, functions=self.functions
+        )
 
     def size(self, count_files: bool = False) -> int:
         return self.input.size(count_files) if self.steps[-1].one_to_one else UNKNOWN
@@ -115,6 +119,10 @@ class Transform(Unary):
     @property
     def calls_user(self) -> bool:
         return any(step.calls_user for step in self.steps)
+
+    @property
+    def functions(self) -> tuple[UserFunction, ...]:
+        return tuple(function for step in self.steps for function in step.functions)
 
     @property
     def randomness(self) -> tuple[Randomness, ...]:

@@ -13,6 +13,7 @@ from feedline.core.scope import Cancelled, Scope
 from feedline.core.stage import Output, Stage
 from feedline.runtime import budget
 from feedline.stages.caching.store import CannotStore, Store
+from feedline.stages.drawing import warn_of_frozen_draws
 from feedline.stages.sources import Generator
 
 
@@ -29,6 +30,7 @@ class Reading:
         self._meter = ctx.meter(store.origin)
         self._budget = budget.ram_budget(ctx.run.options)
         self._sources = input.all_randomness()
+        self._callers = [stage for stage in input.walk() if stage.functions]
         self._seeds: list[int] | None = None
         self._ended = False
 
@@ -123,6 +125,7 @@ class Reading:
             else:
                 filler.number += len(piece.chunk)
                 store.append(piece, self._budget)
+                self._warn_of_draws()
                 # A `take` of exactly everything never asks for the end.
                 if filler.number == self._input.size() and filler.cursor.peek(1) is None:
                     store.finish(filler.number)
@@ -135,6 +138,11 @@ class Reading:
         except BaseException:
             self._drop_filler()
             raise
+
+    def _warn_of_draws(self) -> None:
+        for stage in self._callers:
+            if any(function.findings.is_random for function in stage.functions):
+                warn_of_frozen_draws(self._store.origin, stage)
 
     def _has(self, number: int) -> bool:
         return self._store.part_at(number) is not None or (
@@ -175,9 +183,7 @@ class Reading:
         """The input is always read as on its first pass, so that the parts of different passes fit together."""
         self._store.computed = True
         self._seeds = self._seeds or self._store.seeds or self._own_seeds()
-        draws = Draws(
-            {source.token: (seed, 0) for source, seed in zip(self._sources, self._seeds)}, shard=self._ctx.draws.shard
-        )
+        draws = Draws.of(self._sources, [(seed, 0) for seed in self._seeds])._replace(shard=self._ctx.draws.shard)
         at = at if at.detail else Position(at.done, self._store.following(at.done))
         return self._ctx.open_recipe(self._input, at, scope=scope, draws=draws, ordered=True)
 

@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 from feedline.core.fingerprint import fingerprint
 from feedline.core.stage import Stage, Transparent
 from feedline.formats.files import is_remote, stat_all
-from feedline.stages.distribute import Deal
-from feedline.stages.slicing import Shard
 
 
 class Key(NamedTuple):
@@ -43,8 +41,7 @@ def key_of(input: Stage, version: Any = None, lenient: bool = False) -> Key:
         files = fingerprint(list(zip(paths, map(tuple, stat_all(paths))))).digest[:16] if paths else ""
         parts.append([stage.origin.kind, code.digest[:16], files])
         unknown += code.unknown
-        if isinstance(stage, (Shard, Deal)):
-            slot.append(stage.index if isinstance(stage, Shard) else stage.ranks.resolve()[0])
+        slot += [] if stage.share is None else [stage.share]
         slot += [stage.origin.arguments["part"]] if stage.origin.kind == "split" else []
     parts.append(["cache", fingerprint((version, lenient)).digest[:16], ""])
     return Key(parts, "_".join(map(str, slot)) or "all", unknown)

@@ -1,0 +1,1 @@
+"""Calling users' functions, which may hold tokenizers, handles, generators and buffers."""

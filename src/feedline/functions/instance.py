@@ -1,0 +1,114 @@
+"""A function or one copy of it, ready to be called: seeded for each element, and checked for what a call changed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from feedline.core.keys import mix
+from feedline.functions import turns
+from feedline.functions.analysis import Analysis
+from feedline.functions.generators import Generator
+from feedline.functions.kinds import Kind, attributes_of, buffer_bytes, is_plain, mapping_of
+from feedline.functions.reach import Node
+from feedline.functions.watch import Probe, checksum, members, same
+
+_LARGEST_CHECKED_BUFFER = 16 << 20
+
+
+class Change(NamedTuple):
+    """`set_up` means that the call opened or built something for itself, which is no change that the caller misses."""
+
+    node: Node
+    set_up: bool = False
+
+
+class Instance:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.analysis = Analysis(function)
+
+    def suspect_buffers(self) -> list[Node]:
+        passed = self.analysis.effects.passed
+        return [node for node in passed if buffer_bytes(node.value) <= _LARGEST_CHECKED_BUFFER]
+
+    def observe(self, closely: bool) -> Callable[[], Change | None]:
+        """A function that tells what has changed since now. `closely` includes what the code gave no sign of."""
+        analysis = self.analysis
+        watched: dict[Node, Probe] = {
+            node: partial(members, node, analysis.reach) for node in analysis.effects.assigned
+        }
+        if closely:
+            watched |= {node: partial(checksum, node.value) for node in self.suspect_buffers()}
+            watched |= {node: partial(_tallies, node.value) for node in analysis.reach.of(Kind.LIBRARY)}
+            tensors = (node for node in analysis.reach.of(Kind.BUFFER) if hasattr(node.value, "_version"))
+            watched |= {node: partial(_version, node.value) for node in tensors if node.internal}
+        before = {node: probe() for node, probe in watched.items()}
+
+        def change() -> Change | None:
+            after = {node: probe() for node, probe in watched.items()}
+            changed = [node for node in watched if not same(before[node], after[node])]
+            for node in changed:
+                if type(after[node]) is list:
+                    old = set(map(id, before[node]))
+                    new = [value for value in after[node] if id(value) not in old]
+                    if not is_plain(new) or any(mapping_of(value) is not None for value in new):
+                        return Change(node, set_up=True)
+            # A library's object is given its settings by assignment, as a tokenizer is.
+            seen = (node for node in changed if node.kind is not Kind.LIBRARY or type(after[node]) is not list)
+            return next(map(Change, seen), None)
+
+        return change
+
+
+def _tallies(value: Any) -> tuple[Any, ...]:
+    """What a library's object would show of the calls that it has had. The rest of its state is its own business."""
+    public = [held for name, held in attributes_of(value).items() if not name.startswith("_")]
+    return tuple(len(held) if type(held) is list else repr(held) for held in public if type(held) in (list, int, float))
+
+
+def _version(tensor: Any) -> int | None:
+    with suppress(RuntimeError):  # One that was made in inference mode keeps no count.
+        return int(tensor._version)
+    return None
+
+
+class Seeded:
+    """Seeds generators before each call. For the first `checks` calls it also notes whether they were drawn from."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        seeds: Sequence[int],
+        shared: Sequence[Generator],
+        kept: Sequence[Generator],
+        turn: turns.Turn | None,
+        checks: int,
+    ) -> None:
+        self.drew_shared = self.drew_kept = False
+        self._function, self._shared, self._kept, self._turn, self._checks = function, shared, kept, turn, checks
+        self._seeds: Iterator[int] = iter(seeds)
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._turn:
+            self._turn.check()
+        seed, outer = next(self._seeds), turns.thread.seed
+        for generator in self._shared:
+            generator.seed(seed)
+        for number, generator in enumerate(self._kept):
+            generator.seed(mix(seed, number))
+        self._checks -= 1
+        before = (digests(self._shared), digests(self._kept)) if self._checks >= 0 else None
+        turns.thread.seed = seed
+        try:
+            return self._function(*arguments)
+        finally:
+            turns.thread.seed = outer
+            if before:
+                self.drew_shared |= before[0] != digests(self._shared)
+                self.drew_kept |= before[1] != digests(self._kept)
+
+
+def digests(generators: Sequence[Generator]) -> list[bytes]:
+    return [generator.digest() for generator in generators]

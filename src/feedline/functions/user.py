@@ -1,0 +1,129 @@
+"""A user's function as a stage holds it."""
+
+from __future__ import annotations
+
+import threading
+import types
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from feedline.core.randomness import Randomness
+from feedline.core.stage import Argument
+from feedline.functions.pinning import Pins
+from feedline.functions.variables import is_users_function
+
+if TYPE_CHECKING:
+    from feedline.functions.caller import Caller
+
+Results = tuple[list[Any], Exception | None]
+# Calls the function that it is given on the rows that it is given.
+Each = Callable[[Callable[..., Any], Sequence[Any]], Results]
+Seeds = Callable[[], Sequence[int]]
+
+_beginning = threading.RLock()
+# Code that went through its trial with no draw. A dataset that a function makes for each element needs no other.
+_tried: weakref.WeakSet[types.CodeType] = weakref.WeakSet()
+
+
+class Use(NamedTuple):
+    """How a stage uses its function."""
+
+    parallel: bool = False
+    seeded: bool = False  # The user gave a seed, so even calls in order reseed the generators that they keep.
+    trusted: bool = False  # The user chose threads.
+    in_worker: bool = False  # This process has the function, and the global generators, to itself.
+    outlives_call: bool = False  # What it returns goes on using what it reaches, as a dataset does.
+    tried: bool = False  # The same code has just passed its trial.
+
+    @classmethod
+    def of(cls, parallel: int | None, executor: str = "auto", seed: int | None = None) -> Use:
+        return cls(parallel is not None, seed is not None, executor == "thread")
+
+
+IN_ORDER = Use()
+
+
+@dataclass
+class Findings:
+    """What calls have shown, which holds for later passes too."""
+
+    draws: bool = False  # From the global generators.
+    is_random: bool = False  # Some result came of a draw.
+    changes: str | None = None
+
+
+class UserFunction(Argument):
+    """`target` is called, or its `method`. `random` seeds it, for a stage that has no randomness of its own."""
+
+    def __init__(
+        self, target: Any, use: Use = IN_ORDER, random: Randomness | None = None, method: str = "__call__"
+    ) -> None:
+        self.target, self.random, self._use = target, random, use
+        own: Any = getattr(type(target), method, None)
+        if is_users_function(own) and not isinstance(target, type):
+            self._entry: Callable[..., Any] = types.MethodType(own, target)
+        else:
+            self._entry = target if method == "__call__" else getattr(target, method)
+        self._pins = Pins(self._entry)
+        self.findings = Findings()
+        self._caller: Caller | None = None
+        self._pass_use = use
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_caller": None, "findings": Findings(), "_pass_use": self._use}
+
+    def current(self) -> Callable[..., Any]:
+        """The function, with the values that it keeps from its making."""
+        return self._pins.function()
+
+    def identity(self) -> Any:
+        function = self.current()
+        return self.target if function is self._entry else function
+
+    @property
+    def caller(self) -> Caller:
+        caller = self._caller
+        if caller is None:
+            from feedline.functions.caller import Caller
+
+            made = Caller(self._pins.function, self._pass_use, self.findings)
+            with _beginning:
+                caller = self._caller = self._caller or made
+        return caller
+
+    def begin(self, *, nested: bool = False, trusted: bool = False, in_worker: bool = False) -> None:
+        """Looks at the function afresh, as a pass begins. A dataset that a function gave may be opened very often."""
+        if nested and self._caller:
+            return
+        tried = nested and self._code() in _tried
+        self._pass_use = self._use._replace(trusted=trusted or self._use.trusted, in_worker=in_worker, tried=tried)
+        self._caller = None
+
+    def end(self, *, nested: bool = False) -> None:
+        """Drops the copies, and with them the files that they opened."""
+        caller, code = self._caller, self._code()
+        if not nested:
+            self._caller = None
+        elif code and caller and not caller.draws and not caller.on_trial:
+            _tried.add(code)
+
+    def run(self, each: Each, rows: Sequence[Any], seeds: Seeds) -> Results:
+        try:
+            return self.caller.run(each, rows, seeds)
+        finally:
+            self._pins.save_globals()
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """For running what the function returned, which goes on using what it reaches."""
+        try:
+            with self.caller.turn():
+                yield
+        finally:
+            self._pins.save_globals()
+
+    def _code(self) -> types.CodeType | None:
+        return self.target.__code__ if isinstance(self.target, types.FunctionType) else None
