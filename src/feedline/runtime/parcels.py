@@ -59,6 +59,20 @@ def _in_file(build: Any, arguments: Any, filename: str) -> Any:
     return build(*arguments).replace(co_filename=filename)
 
 
+def _tensor_of(array: Array) -> Any:
+    import torch
+
+    return torch.from_numpy(array)
+
+
+def _reduce_tensor(tensor: Any) -> Any:
+    """As an array, out of band. torch's own way takes ten times as long, and copies three times."""
+    if type(tensor).__module__ == "torch" and not vars(tensor):
+        with contextlib.suppress(TypeError, RuntimeError):  # It is no plain tensor, or NumPy lacks its dtype.
+            return _tensor_of, (tensor.numpy(),)
+    return None
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     classes: dict[int, type]
     mapping: bool
@@ -69,6 +83,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if self.mapping and isinstance(value, np.ndarray):
             return reduce_mapped(value)
         if type(value).__name__ in ("Random", "RandomState", "Generator") and (reduced := reduce_global(value)):
+            return reduced
+        if not self.mapping and type(value).__name__ == "Tensor" and (reduced := _reduce_tensor(value)):
             return reduced
         if not isinstance(value, type):
             return super().reducer_override(value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -24,6 +25,7 @@ from feedline.runtime.task import Job, Outcome, Task
 
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; import feedline.runtime.worker as w; w.main(*map(int, sys.argv[1:3]))"
 _ATTEMPTS = 3
+_POLL_MILLISECONDS = 10
 
 
 class _Died(Exception):
@@ -49,6 +51,7 @@ class Worker:
             )
         self.surroundings: object = None
         self.load: object = None
+        self._owes_answer = False
         self.close = weakref.finalize(self, _end, self._process, self._connection, self._held)
         _workers.add(self)
 
@@ -56,12 +59,21 @@ class Worker:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def ask(self, request: Parcel, scope: Scope) -> tuple[Any, int]:
-        """The answer, and the bytes moved. A cancelled scope kills the worker."""
+    def ask(self, request: Parcel, scope: Scope, starting: bool = False) -> tuple[Any, int]:
+        """The answer, and the bytes moved. A cancelled scope kills the worker.
+
+        One that is `starting` is left to finish, or passes shorter than its imports would never have a worker.
+        """
         kill = self._process.kill
-        scope.watch(kill)
         try:
+            if self._owes_answer:
+                self._await_answer(scope)
+                channel.receive(self._connection)
+            scope.watch(kill)
             channel.send(self._connection, request)
+            if starting:
+                scope.unwatch(kill)
+                self._await_answer(scope)
             parcel = channel.receive(self._connection)
         except (EOFError, ConnectionError):
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -70,6 +82,8 @@ class Worker:
             scope.check()
             code = self._process.returncode
             raise _Died(f"exit status {code}" if code >= 0 else signal.Signals(-code).name) from None
+        except Cancelled:
+            raise
         except BaseException:
             self.close()  # Half a message may be left on the connection.
             raise
@@ -82,6 +96,14 @@ class Worker:
         if isinstance(answer, BaseException):
             raise answer
         return answer, request.nbytes + parcel.nbytes
+
+    def _await_answer(self, scope: Scope) -> None:
+        self._owes_answer = True
+        poll = select.poll()
+        poll.register(self._connection, select.POLLIN)
+        while not poll.poll(_POLL_MILLISECONDS):
+            scope.check()
+        self._owes_answer = False
 
     def disown(self) -> None:
         """For a forked child, which must neither end this worker nor keep it alive."""
@@ -135,10 +157,7 @@ class Processes:
         return len(self._idle) + self._busy
 
     def add_worker(self, scope: Scope) -> None:
-        worker = self._start(scope)
-        with self._lock:
-            self._busy += 1
-        self._release(worker)
+        self._adopt(self._start(scope))
 
     def keep_at_most(self, workers: int) -> None:
         with self._lock:
@@ -198,7 +217,10 @@ class Processes:
                 raise Cancelled
             worker = _pop_alive(self._origin.kept.get("workers", [])) or Worker(self._environment)
             try:
-                self._update(worker, scope)
+                self._update(worker, scope, starting=True)
+            except Cancelled:
+                self._adopt(worker)
+                raise
             except BaseException as error:
                 worker.close()
                 if not isinstance(error, _Died):
@@ -208,14 +230,19 @@ class Processes:
                 return worker
         raise WorkerError(f"The workers of {self._origin} end with {cause} as they start. Their output may say why.")
 
-    def _update(self, worker: Worker, scope: Scope) -> None:
+    def _update(self, worker: Worker, scope: Scope, starting: bool = False) -> None:
         surroundings, load = self.mirror.current()
         if worker.surroundings is not surroundings:
-            worker.ask(pack(("imitate", surroundings)), scope)
+            worker.ask(pack(("imitate", surroundings)), scope, starting)
             worker.surroundings = surroundings
         if worker.load is not load:
-            worker.ask(pack(("load", load)), scope)
+            worker.ask(pack(("load", load)), scope, starting)
             worker.load = load
+
+    def _adopt(self, worker: Worker) -> None:
+        with self._lock:
+            self._busy += 1
+        self._release(worker)
 
     def _release(self, worker: Worker | None) -> None:
         with self._lock:

@@ -62,7 +62,8 @@ class Surroundings(NamedTuple):
         return cls(os.getcwd(), path, environment, {k: v for k, v in switches.items() if v}, _settings())
 
     def probes(self) -> Iterator[Probe]:
-        yield lambda: (os.getcwd(), tuple(sys.path), dict(os.environ), _settings(), len(sys.modules))
+        # Decoding the environment would take longer than all other checks of a small function.
+        yield lambda: (os.getcwd(), tuple(sys.path), vars(os.environ)["_data"].copy(), _settings(), len(sys.modules))
         for name, values in self.switches.items():
             yield partial(_values, vars(sys.modules.get(name, sys)), list(values))
 

@@ -39,21 +39,19 @@ class Vetting:
 
     def ready(self, workers: int) -> bool:
         """Whether the task has passed and so many workers are up. If not, goes on towards that in the background."""
-        if any(thread.is_alive() for thread in self._threads):
+        if any(thread.is_alive() for thread in self._threads) or self._origin.kept.get("refusal"):
             return False
-        if self._processes is None:
-            self._in_background(self._vet, 1)
-            return False
-        self._processes.keep_at_most(workers)
-        if len(self._processes) < workers:
-            processes = self._processes
-            self._in_background(lambda: processes.add_worker(self._scope), workers - len(processes))
+        processes = self._processes
+        if processes is not None:
+            processes.keep_at_most(workers)
+        if processes is None or len(processes) < workers:
+            self._in_background(lambda: self._start(workers))
             return False
         self._serving = True
         return True
 
     def run(self, job: Job, scope: Scope) -> Outcome:
-        if self._serving and self._processes:
+        if self._serving and self._processes is not None:
             if outcome := self._run_in_worker(self._processes, job, scope):
                 return outcome
         elif self.wants_sample and self._sampling.acquire(blocking=False):
@@ -66,7 +64,7 @@ class Vetting:
         for thread in self._threads:
             if thread is not threading.current_thread():
                 thread.join(self._scope.patience())
-        if self._candidate:
+        if self._candidate is not None:
             self._candidate.close(finished)
 
     def _run_in_worker(self, processes: Processes, job: Job, scope: Scope) -> Outcome | None:
@@ -89,7 +87,7 @@ class Vetting:
         reason = str(error) if isinstance(error, _Refused) else f"it fails in a worker: {error}".rstrip(".")
         self._serving, self._origin.kept["refusal"] = False, reason
 
-    def _in_background(self, work: Callable[[], None], count: int) -> None:
+    def _in_background(self, work: Callable[[], None]) -> threading.Thread:
         def attempt() -> None:
             try:
                 work()
@@ -98,9 +96,23 @@ class Vetting:
             except Exception as error:
                 self._refuse(error)
 
-        self._threads = [threading.Thread(target=attempt, name="feedline-vetting", daemon=True) for _ in range(count)]
-        for thread in self._threads:
-            thread.start()
+        thread = threading.Thread(target=attempt, name="feedline-vetting", daemon=True)
+        thread.start()
+        self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
+        return thread
+
+    def _start(self, workers: int) -> None:
+        """The workers start side by side, since imports may take each of them seconds."""
+        processes = self._candidate = self._prepare() if self._candidate is None else self._candidate
+        self._scope.check()
+        self.wants_sample = self._processes is None
+        starting = [
+            self._in_background(lambda: processes.add_worker(self._scope)) for _ in range(workers - len(processes))
+        ]
+        for thread in starting:
+            thread.join()
+        if self._processes is None and not self._origin.kept.get("refusal"):
+            self._compare(processes)
 
     def _observe(self, job: Job, scope: Scope) -> Outcome:
         """Runs the job's first element here, as part of the real stream, and keeps it to compare with a worker."""
@@ -127,7 +139,7 @@ class Vetting:
         if processes.mirror.restless:
             raise _Refused("what its function uses changes too often to be sent to workers each time")
 
-    def _vet(self) -> None:
+    def _prepare(self) -> Processes:
         for function in self._task.functions:
             analysis = function.caller.analysis
             if reason := function.findings.changes or analysis.process_refusal:
@@ -140,12 +152,11 @@ class Vetting:
             processes = Processes(self._task, self._origin, {"CUDA_VISIBLE_DEVICES": ""})
         except TransportError as error:
             raise _Refused(f"its function does not pickle ({error.__cause__})") from error
-        self._candidate = processes
-        self._scope.check()
         if processes.mirror.current()[1].nbytes > LARGEST_COPY:
             raise _Refused(_TOO_LARGE)
-        processes.add_worker(self._scope)
-        self.wants_sample = True
+        return processes
+
+    def _compare(self, processes: Processes) -> None:
         self._sampled.wait()
         self._scope.check()
         if self._sample is None:

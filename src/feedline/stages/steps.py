@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from feedline.core import keys
 from feedline.core.chunk import Chunk, Columns, Rows, Spans
 from feedline.core.declared import converter
-from feedline.core.ownership import copy_arrays
 from feedline.core.ragged import Indices
 from feedline.core.randomness import Draws, Randomness
 from feedline.core.spec import ArraySpec
@@ -37,8 +36,6 @@ class Call(Step):
 class Map(Call):
     signature: Any = None
 
-    owns_results: ClassVar[bool] = True
-
     def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
         results, error = call_user(
             self.function,
@@ -48,7 +45,7 @@ class Map(Call):
             limit,
             converter(self.signature),
             random=self.random,
-            own=self.owns_results,
+            own=True,
             adapt=lambda function: self.bound(function, numbers, draws),
         )
         return Progress(Rows(results), len(results), error)
@@ -69,10 +66,13 @@ class RandomMap(Map):
 class Item(Map):
     """Reads a sequence, which stands in place of the function."""
 
-    owns_results: ClassVar[bool] = False  # It copies them.
-
     def bound(self, function: Callable[..., Any], numbers: Indices, draws: Draws) -> Callable[..., Any]:
-        return lambda index: copy_arrays(function(int(index)))
+        def read(index: Any) -> Any:
+            item = function(int(index))
+            # Any kind of dict becomes a plain one, which a cache can store.
+            return dict(item) if isinstance(item, dict) and type(item) is not dict else item
+
+        return read
 
     @property
     def looks_up(self) -> bool:

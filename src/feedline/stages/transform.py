@@ -152,13 +152,15 @@ class _Feed:
         self._origins = [step.origin for step in stage.steps] + ([stage.stacker.origin] if stage.stacker else [])
         self._tallies = [] if ctx.owner else [ctx.meter(step.origin).tally(step) for step in stage.steps[:-1]]
         self._batch = stage.stacker.size if stage.stacker else 1
-        self._next = at.done
+        self._next, self._total, self._tuner = at.done, stage.input.size(), tuner
         roaming = ctx.roaming or stage.leader.parallel is not None
         self._source = ctx.open(stage.input, at, scope=self.scope, roaming=roaming)
 
     def pull(self, size: int) -> tuple[Job | Outcome, Mark] | None:
         source, batch = self._source, self._batch
         far = self._executors.executor == "ray"
+        if self._executors.executor == "process":
+            size = self._for_a_process(size)
         if size >= batch or far:  # End on a batch's edge, so that the task can stack it too.
             size = -self._next % batch or max(size - size % batch, batch)
         if self._ctx.holes and (ahead := source.peek(size)) and isinstance(ahead.chunk, Rows):
@@ -172,6 +174,13 @@ class _Feed:
             return None
         self._next += len(piece.chunk)
         return Job(piece.chunk, piece.mark.first, self._ctx.draws), piece.mark
+
+    def _for_a_process(self, size: int) -> int:
+        """A job costs this process a millisecond or two, so its size is rounded up, but not so that one ends late."""
+        if 2 * size >= self._batch:
+            size += -size % self._batch
+        left = self._total - self._next
+        return size if self._total < 0 else min(size, max(left // (self._tuner.settings.workers + 1), size // 8, 1))
 
     def run(self, job: Job) -> Outcome:
         start = perf_counter()
