@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from enum import Enum
 
+from feedline.core.failures import is_skippable, with_refusal
 from feedline.core.statistics import Meter
 
 
@@ -23,6 +24,8 @@ class Tolerance:
 
     def absorb(self, error: Exception) -> None:
         """Counts a dropped element, or raises its error if it is one too many."""
+        if not is_skippable(error):
+            raise with_refusal(error)
         if self._limit is not None and self._dropped >= self._limit:
             error.add_note(f"feedline: this is more than max_errors={self._limit} of {self._meter.origin}")
             raise error

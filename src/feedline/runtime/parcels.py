@@ -15,6 +15,7 @@ import cloudpickle
 import numpy as np
 
 from feedline.core.errors import WorkerError
+from feedline.core.failures import Verdict, settled, verdict_on
 from feedline.core.ragged import Array
 from feedline.functions.generators import reduce_global
 from feedline.runtime.mappings import reduce_mapped
@@ -124,13 +125,14 @@ class _Raised:
     def __reduce__(self) -> Any:
         error = self.error
         trace = "".join(traceback.format_exception(error)).rstrip()
+        verdict = verdict_on(error)
         with contextlib.suppress(Exception):
             copy = cloudpickle.loads(cloudpickle.dumps(error))
             if type(copy) is type(error) and str(copy) == str(error):
-                return _with_trace, (error, getattr(error, "__notes__", []), trace)
+                return _with_trace, (error, getattr(error, "__notes__", []), trace, verdict)
         arguments = tuple(value if _pickles(value) else repr(value) for value in error.args)
         attributes = {name: value for name, value in vars(error).items() if _pickles(value)}
-        return _rebuild, (type(error), arguments, attributes, trace)
+        return _rebuild, (type(error), arguments, attributes, trace, verdict)
 
 
 def _pickles(value: Any) -> bool:
@@ -141,17 +143,19 @@ def _pickles(value: Any) -> bool:
     return True
 
 
-def _with_trace(error: BaseException, notes: list[str], trace: str) -> BaseException:
+def _with_trace(error: BaseException, notes: list[str], trace: str, verdict: Verdict) -> BaseException:
     object.__setattr__(error, "__notes__", notes)
     object.__setattr__(error, "__cause__", WorkerTraceback(f"in the worker:\n{trace}"))
-    return error
+    return settled(error, verdict)
 
 
-def _rebuild(kind: type[BaseException], arguments: tuple[Any, ...], attributes: dict[str, Any], trace: str) -> Any:
+def _rebuild(
+    kind: type[BaseException], arguments: tuple[Any, ...], attributes: dict[str, Any], trace: str, verdict: Verdict
+) -> Any:
     error = kind.__new__(kind)
     object.__setattr__(error, "args", arguments)
     vars(error).update(attributes)
-    return _with_trace(error, attributes.get("__notes__", []), trace)
+    return _with_trace(error, attributes.get("__notes__", []), trace, verdict)
 
 
 def pack_error(error: BaseException) -> Parcel:
