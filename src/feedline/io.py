@@ -22,7 +22,8 @@ from feedline.formats.features import FixedLenFeature, FixedLenSequenceFeature, 
 from feedline.formats.files import expand, read_file
 from feedline.formats.schema import infer_spec
 from feedline.formats.tensor import decode_raw, parse_tensor, serialize_tensor
-from feedline.formats.tfrecord_writer import ShardedWriter, TFRecordOptions, TFRecordWriter
+from feedline.formats.tfrecord_shard import TFRecordOptions
+from feedline.formats.tfrecord_writer import ShardedWriter, TFRecordWriter
 from feedline.iterator import Pass, take_pass
 from feedline.plan.mistakes import warn_if_endless
 from feedline.readers import TFRecordDataset
@@ -72,7 +73,8 @@ def write_tfrecords(
 ) -> list[str]:
     """Writes a record for each element: `bytes` as they are, and a dict as an Example. Returns the paths written.
 
-    Elements are dealt to the shards in turn. The files appear only when all are complete.
+    Elements are dealt to the shards in turn. The files appear only when all are complete, and replace what was written
+    to `path` before, with any number of shards.
 
     >>> fl.io.write_tfrecords(fl.Dataset.from_tensor_slices({"x": [1, 2, 3]}), "data", num_shards=2)
     ['data-00000-of-00002', 'data-00001-of-00002']

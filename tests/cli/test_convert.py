@@ -199,6 +199,19 @@ def test_overwriting_removes_an_earlier_set_of_shards_and_nothing_else(feedline)
     assert sorted(os.listdir()) == ["data", *files.shard_names("out", 2), "out-notes-of-mine"]
 
 
+def test_one_file_and_shards_replace_each_other_unless_one_is_the_input(feedline):
+    write_numbers("data", range(10))
+    feedline("convert data out@4")
+    assert feedline.attempt("convert data out").status == 2
+    feedline("convert data out --overwrite")
+    assert sorted(os.listdir()) == ["data", "out"]
+    feedline("convert data out@2 --overwrite")
+    assert sorted(os.listdir()) == ["data", *files.shard_names("out", 2)]
+    feedline("convert out@2 out --overwrite")
+    feedline("convert data data@1 --overwrite")
+    assert sorted(os.listdir()) == ["data", "data-00000-of-00001", "out", *files.shard_names("out", 2)]
+
+
 def test_from_one_store_to_another(feedline, tmp_path):
     write("people.csv", PEOPLE)
     out = f"memory://{tmp_path.name}/people@2"

@@ -162,13 +162,13 @@ STALLED = """
     from feedline.cli import main
     from feedline.tools import output
 
-    def stalling(path, options, writer=output.TFRecordWriter):
+    def stalling(path, options, shard=output.Shard):
         if "00002-of" in path:
             open("stalled", "w").close()
             time.sleep(300)
-        return writer(path, options)
+        return shard(path, options)
 
-    output.TFRecordWriter = stalling
+    output.Shard = stalling
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
     main()
 """
@@ -188,6 +188,7 @@ def test_an_interrupted_conversion_leaves_no_shard_and_keeps_the_old_ones(feedli
     assert sorted(glob.glob("*out*")) == files.expand("*out*") == earlier
     assert bool(glob.glob(".*")) == (ending == signal.SIGKILL)
     assert feedline.json("convert data out@4 --overwrite")["records"] == 100
+    assert glob.glob(".*") == []
 
 
 def test_shards_are_withdrawn_if_the_last_cannot_be_published(feedline, monkeypatch):

@@ -186,6 +186,14 @@ def test_object_store_round_trip(bucket, monkeypatch):
     assert files.read_file(put(f"{bucket}/empty", b"")) == b""
 
 
+def test_shards_in_an_object_store_replace_any_other_count(bucket):
+    for run, shards in enumerate([4, 2, 2, 1, 4]):
+        with ShardedWriter(f"{bucket}/train", shards) as writer:
+            writer.write(RECORDS[run])
+        paths = files.expand(f"{bucket}/**")
+        assert (len(paths), [record for path in paths for record in read_all(AUTO, path)]) == (shards, [RECORDS[run]])
+
+
 def test_object_store_mistakes(bucket):
     put(f"{bucket}/folder/t-00000-of-00002", CONTENT)
     with pytest.raises(FileNotFoundError, match="t-00001-of-00002"):

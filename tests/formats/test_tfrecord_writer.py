@@ -14,7 +14,8 @@ from feedline._native.framing import frame
 from feedline.core.errors import PipelineWarning
 from feedline.formats.files import expand
 from feedline.formats.tfrecord import TFRecordFormat
-from feedline.formats.tfrecord_writer import ShardedWriter, TFRecordOptions, TFRecordWriter
+from feedline.formats.tfrecord_shard import TFRecordOptions
+from feedline.formats.tfrecord_writer import ShardedWriter, TFRecordWriter
 from tests.record_files import random_records, read_all
 
 AUTO = TFRecordFormat()
@@ -24,6 +25,11 @@ RECORDS = random_records(3000)
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "data"
+
+
+def kept(caplog):
+    (line,) = caplog.messages
+    return expand(line.partition(" kept in ")[2])
 
 
 @pytest.mark.parametrize(
@@ -76,18 +82,21 @@ def test_bad_options_leave_nothing(path, options):
 
 
 @pytest.mark.parametrize("shards", [1, 3])
-def test_a_block_that_raises_publishes_nothing(path, shards):
+def test_a_block_that_raises_publishes_nothing(path, shards, caplog):
     path.write_bytes(b"old")
     with pytest.raises(KeyError), ShardedWriter(path, shards) as writer:
         writer.write_many(RECORDS)
         raise KeyError
-    assert (os.listdir(path.parent), path.read_bytes()) == (["data"], b"old")
+    assert (expand(path.parent / "*"), path.read_bytes()) == ([str(path)], b"old")
+    assert [read_all(AUTO, file) for file in kept(caplog)] == [RECORDS[turn::shards] for turn in range(shards)]
     with pytest.raises(ValueError, match="is closed"):
         writer.write(b"late")
 
 
-def test_a_failed_write_cannot_be_published(path):
+def test_a_failed_write_cannot_be_published(path, caplog):
     writer = TFRecordWriter(path)
+    writer.write(b"kept")
+    writer.flush()
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
     try:
@@ -97,16 +106,17 @@ def test_a_failed_write_cannot_be_published(path):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     with pytest.raises(ValueError, match="a write failed"):
         writer.close()
-    assert os.listdir(path.parent) == []
+    assert not path.exists()
+    assert read_all(AUTO, *kept(caplog)) == [b"kept"]
 
 
-def test_a_failure_to_publish_says_where_the_data_is(path):
+def test_a_failure_to_publish_says_where_the_data_is(path, caplog):
     writer = TFRecordWriter(path)
     writer.write(b"kept")
     path.mkdir()
-    with pytest.raises(IsADirectoryError) as caught:
+    with pytest.raises(IsADirectoryError):
         writer.close()
-    assert read_all(AUTO, caught.value.__notes__[0].partition(" is kept in ")[2]) == [b"kept"]
+    assert read_all(AUTO, *kept(caplog)) == [b"kept"]
 
 
 def test_a_forgotten_writer_warns_and_keeps_its_data(path):

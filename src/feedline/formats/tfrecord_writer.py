@@ -2,95 +2,25 @@
 
 from __future__ import annotations
 
+import glob
+import logging
 import os
 import threading
 import warnings
 import weakref
 import zlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Self
 
 from feedline._native import framing
 from feedline.core.errors import PipelineWarning
-from feedline.formats.compression import WINDOW_BITS, compression_name
-from feedline.formats.files import AnyPath, Draft, as_path, shard_names
-
-_BUFFER_BYTES = 128 << 10
-_TENSORFLOW_CODES = {None: "", 0: "", 1: "ZLIB", 2: "GZIP"}
+from feedline.formats import drafts, generations, leftovers
+from feedline.formats.crashes import Watch
+from feedline.formats.files import AnyPath, as_path, shard_names
+from feedline.formats.tfrecord_shard import Shard, as_options
 
 Record = bytes | bytearray | memoryview | str
-
-
-@dataclass
-class TFRecordOptions:
-    """How to compress, with TensorFlow's arguments. The two buffer sizes are accepted and have no effect.
-
-    The fast ISA-L compressor is used unless one of zlib's settings is given; `compression_level=9` makes the smallest
-    files.
-
-    >>> with fl.io.TFRecordWriter("small.tfrecord", fl.io.TFRecordOptions("GZIP", compression_level=9)) as writer:
-    ...     writer.write(b"record")
-    >>> list(fl.TFRecordDataset("small.tfrecord"))
-    [b'record']
-    """
-
-    compression_type: str | int | None = None
-    flush_mode: int | None = None
-    input_buffer_size: int | None = None
-    output_buffer_size: int | None = None
-    window_bits: int | None = None
-    compression_level: int | None = None
-    compression_method: int | None = None
-    mem_level: int | None = None
-    compression_strategy: int | None = None
-
-    def __post_init__(self) -> None:
-        self.get_compression_type_string(self)
-
-    @classmethod
-    def get_compression_type_string(cls, options: Any) -> str:
-        """The name "GZIP", "ZLIB" or "" for options, a name, or one of TensorFlow's codes."""
-        given = getattr(options, "compression_type", options)
-        return compression_name(_TENSORFLOW_CODES.get(given, given) if isinstance(given, int | None) else given)
-
-
-def _as_options(given: Any) -> TFRecordOptions:
-    if hasattr(given, "compression_type"):
-        return TFRecordOptions(*(getattr(given, option.name, None) for option in fields(TFRecordOptions)))
-    return TFRecordOptions(given)
-
-
-def _new_compressor(options: TFRecordOptions) -> Any:
-    compression = options.get_compression_type_string(options)
-    if not compression:
-        return None
-    settings = {
-        "level": options.compression_level,
-        "method": options.compression_method,
-        "memLevel": options.mem_level,
-        "strategy": options.compression_strategy,
-    }
-    given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
-    wbits = WINDOW_BITS[compression]
-    if options.window_bits is not None:
-        wbits = wbits & 16 | abs(options.window_bits) & 15  # The container stays the one that was named.
-    elif not given and not options.flush_mode:
-        from isal import isal_zlib
-
-        return isal_zlib.compressobj(wbits=wbits)
-    try:
-        if options.flush_mode not in (
-            None,
-            zlib.Z_NO_FLUSH,
-            zlib.Z_PARTIAL_FLUSH,
-            zlib.Z_SYNC_FLUSH,
-            zlib.Z_FULL_FLUSH,
-        ):
-            raise ValueError("flush_mode must be from 0 to 3")
-        return zlib.compressobj(wbits=wbits, **given)
-    except (ValueError, zlib.error) as error:
-        raise ValueError(f"zlib does not take these settings ({error}): {options}") from None
 
 
 def _as_bytes(record: Record) -> bytes:
@@ -104,85 +34,85 @@ def _as_bytes(record: Record) -> bytes:
     )
 
 
-class _Shard:
-    """One unpublished file. It holds no descriptor, so there can be thousands."""
+class _Files:
+    """A writer's files, which outlive it. A `whole` output replaces any count of shards."""
 
-    def __init__(self, path: str, options: TFRecordOptions) -> None:
-        self._compressor = _new_compressor(options)
-        self._flush_mode = options.flush_mode
-        self._waiting = bytearray()
-        self.draft = Draft(path)
-
-    def add(self, frames: bytes) -> None:
-        if len(self._waiting) + len(frames) < _BUFFER_BYTES:
-            self._waiting += frames
-        else:
-            self.drain(self._flush_mode, frames)
-
-    def drain(self, flush_mode: int | None, frames: bytes = b"") -> None:
-        data = self._waiting + frames if self._waiting else frames
-        self._waiting = bytearray()
-        if self._compressor:
-            data = self._compressor.compress(data) + (self._compressor.flush(flush_mode) if flush_mode else b"")
-        # Appending would quietly start again if the draft had been removed.
-        with open(self.draft.temporary, "r+b") as file:
-            file.seek(0, os.SEEK_END)
-            file.write(data)
-
-    def finish(self) -> None:
-        self.drain(None)
-        if self._compressor:
-            with open(self.draft.temporary, "ab") as file:
-                file.write(self._compressor.flush())
-
-
-def _discard(shards: Sequence[_Shard]) -> None:
-    for shard in shards:
-        shard.draft.discard()
-
-
-def _publish(shards: Sequence[_Shard]) -> None:
-    try:
-        for shard in shards:
-            shard.finish()
-    except BaseException:
-        _discard(shards)
-        raise
-    for number, shard in enumerate(shards):
+    def __init__(self, name: str, paths: list[str], options: Any, whole: bool) -> None:
+        self._name, self._paths, self._whole = name, paths, whole
+        self._process = os.getpid()
+        self.has_records = False
+        self.lock = threading.RLock()
+        self._drafts: list[drafts.Draft] = []
+        options = as_options(options)
+        owner = self._owner = leftovers.new_owner()
         try:
-            shard.draft.publish()
-        except BaseException as error:
-            for kept in shards[number:]:
-                error.add_note(f"The data for {kept.draft.path} is kept in {kept.draft.temporary}")
+            for path in paths:
+                self._drafts.append(drafts.Draft(path, name, owner))
+            self.shards = [Shard(draft.temporary, options) for draft in self._drafts]
+        except BaseException:
+            self.discard()
             raise
 
+    def discard(self) -> None:
+        for draft in self._drafts:
+            draft.discard()
 
-def _settle_unclosed(shards: Sequence[_Shard], keep: bool, process: int) -> None:
-    if process != os.getpid():  # A forked child's copy of the writer.
-        return
-    (_publish if keep else _discard)(shards)
-    outcome = "What it had been given is now in the file" if keep else "Its shards were discarded"
-    message = f"The writer of {shards[0].draft.path} was never closed. {outcome}. Use `with`, or call close()."
-    warnings.warn(message, PipelineWarning, stacklevel=1)
+    def publish(self) -> None:
+        try:
+            for shard in self.shards:
+                shard.finish()
+            earlier = generations.earlier(self._name, self._paths) if self._whole else []
+            drafts.publish(self._name, self._drafts, earlier)
+        except BaseException:
+            self.keep()
+            raise
+        if not self._whole and (stale := generations.outdated_by(self._name)):
+            with drafts.retiring(self._name, stale):
+                pass
+
+    def keep(self) -> None:
+        """Leaves the records beside the output, and says where."""
+        if self._process != os.getpid():  # A forked child's copy of the writer.
+            return
+        if not self.has_records:
+            self.discard()
+            return
+        kept = []
+        for shard, draft in zip(self.shards, self._drafts):
+            with suppress(OSError):  # It may have been published already.
+                shard.salvage()
+                draft.keep()
+                kept.append(draft.temporary)
+        if kept:
+            where = kept[0] if len(kept) == 1 else f"{glob.escape(os.path.dirname(kept[0]))}/*{self._owner}*"
+            logging.getLogger("feedline").warning("%s was not finished. Its records are kept in %s", self._name, where)
+
+    def settle_unclosed(self, watch: Watch) -> None:
+        if self._process != os.getpid():
+            return
+        with self.lock:
+            crashed = watch.crashed()
+            watch.stop()
+            if crashed:
+                self.keep()
+                return
+            (self.discard if self._whole else self.publish)()
+        outcome = "Its shards were discarded" if self._whole else "What it had been given is now in the file"
+        message = f"The writer of {self._paths[0]} was never closed. {outcome}. Use `with`, or call close()."
+        warnings.warn(message, PipelineWarning, stacklevel=1)
 
 
 class _Writer:
     """Deals records to its files in turn. It may be shared between threads."""
 
-    def __init__(self, paths: list[str], options: Any, keep_if_unclosed: bool) -> None:
+    def __init__(self, name: str, paths: list[str], options: Any, whole: bool) -> None:
         self.paths = paths
-        self._shards: list[_Shard] = []
+        self._files = _Files(name, paths, options, whole)
+        self._shards, self._lock = self._files.shards, self._files.lock
         self._turn = 0
         self._failed = False
-        self._lock = threading.RLock()
-        options = _as_options(options)
-        try:
-            for path in paths:
-                self._shards.append(_Shard(path, options))
-        except BaseException:
-            _discard(self._shards)
-            raise
-        self._open = weakref.finalize(self, _settle_unclosed, self._shards, keep_if_unclosed, os.getpid())
+        self._watch = Watch()
+        self._open = weakref.finalize(self, self._files.settle_unclosed, self._watch)
 
     def write(self, record: Record) -> None:
         """Adds one record. A str is written as UTF-8."""
@@ -204,6 +134,7 @@ class _Writer:
     def _deal(self, framed: list[bytes], records: int) -> None:
         with self._lock:
             self._check_open()
+            self._files.has_records |= records > 0
             try:
                 for turn, frames in enumerate(framed, self._turn):
                     self._shards[turn % len(self._shards)].add(frames)
@@ -224,44 +155,50 @@ class _Writer:
                 raise
 
     def _fail(self) -> None:
-        # Part of a frame may have been written, so nothing can follow it.
-        self.discard()
+        # Some records of the call may be missing, so nothing can follow them.
         self._failed = True
+        if self._end():
+            self._files.keep()
+
+    def _end(self) -> bool:
+        """Whether the writer was still open."""
+        self._watch.stop()
+        return self._open.detach() is not None
 
     def _check_open(self) -> None:
         if not self._open.alive:
-            state = "was discarded when a write failed" if self._failed else "is closed"
+            state = "was stopped when a write failed" if self._failed else "is closed"
             raise ValueError(f"The writer of {self.paths[0]} {state}")
 
     def close(self) -> None:
-        """Publishes what was written, replacing any file of the same name."""
+        """Publishes what was written, replacing any file of the same name, unless the program is crashing."""
+        self._close(self._open.alive and self._watch.crashing() and generations.exists(self.paths[0]))
+
+    def _close(self, crashed: bool) -> None:
         with self._lock:
-            if self._failed:
+            if self._failed and not crashed:
                 self._check_open()
-            if self._open.detach():
-                _publish(self._shards)
+            if self._end():
+                (self._files.keep if crashed else self._files.publish)()
 
     def discard(self) -> None:
-        """Closes without publishing anything."""
+        """Closes without publishing or keeping anything."""
         with self._lock:
-            if self._open.detach():
-                _discard(self._shards)
+            if self._end():
+                self._files.discard()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        if kind is None:
-            self.close()
-        else:
-            self.discard()
+        self._close(crashed=kind is not None)
 
 
 class TFRecordWriter(_Writer):
     """Writes a local or remote TFRecord file. `options` is "GZIP", "ZLIB" or a `TFRecordOptions`.
 
-    The file appears on `close`. A `with` block that raises publishes nothing. A writer that is never closed warns,
-    and publishes what it has.
+    The file appears on `close`. A writer that is merely never closed warns, and publishes what it has. After a crash,
+    or a `with` block that raises, nothing is replaced, and one line says where the records are kept.
 
     >>> with fl.io.TFRecordWriter("words.tfrecord") as writer:
     ...     writer.write(b"one")
@@ -271,15 +208,16 @@ class TFRecordWriter(_Writer):
     """
 
     def __init__(self, path: AnyPath, options: Any = None) -> None:
-        super().__init__([as_path(path)], options, keep_if_unclosed=True)
+        name = as_path(path)
+        super().__init__(name, [name], options, whole=False)
 
 
 class ShardedWriter(_Writer):
     """Deals records in turn to the files of `path@num_shards`, or to `path` itself if there is one shard.
 
-    No shard appears before all are complete, on a clean `close`.
+    No shard appears before all are complete, on a clean `close`. They replace `path` with any count of shards.
     """
 
     def __init__(self, path: AnyPath, num_shards: int, options: Any = None) -> None:
         name = as_path(path)
-        super().__init__([name] if num_shards == 1 else shard_names(name, num_shards), options, keep_if_unclosed=False)
+        super().__init__(name, [name] if num_shards == 1 else shard_names(name, num_shards), options, whole=True)

@@ -38,9 +38,9 @@ def convert(source: Source, output: Output, to: str | None = None, advance: Adva
             f"Cannot convert {source.kind} to {to}, as {output.path!r} asks. "
             "Anything converts to TFRecord, and TFRecord also to JSON Lines and Parquet."
         )
-    output.check_free(source.paths)
+    output.check_free(source.paths, records=to == "tfrecord")
     if to == "tfrecord":
-        paths, records = output.write_records(_encoded(source, advance))
+        paths, records = output.write_records(_encoded(source, advance), source.paths)
     else:
         export.check_exportable(output)
         paths, records = [output.path], _EXPORTS[to](source.paths, output, advance)

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from feedline.core.ragged import Array
-from feedline.formats import files
+from feedline.formats import drafts
 from feedline.formats.schema import ListedFeature, list_record
 from feedline.tools.errors import UsageError
 from feedline.tools.output import Output
@@ -58,7 +58,7 @@ def write_json_lines(paths: Sequence[str], output: Output, advance: Advance) -> 
 
     survey = surveyed(paths, advance)
     with (
-        files.publishing(output.path) as file,
+        drafts.publishing(output.path) as file,
         gzip.GzipFile("", "wb", 6, file, mtime=0) if output.compression else nullcontext(file) as sink,
     ):
         for batch in read_batches(paths, advance):
@@ -75,7 +75,7 @@ def write_parquet(paths: Sequence[str], output: Output, advance: Advance) -> int
     import pyarrow.parquet
 
     options = {"compression": output.compression or "snappy", "write_page_checksum": True}
-    with files.publishing(output.path) as file, pyarrow.parquet.ParquetWriter(file, schema, **options) as writer:
+    with drafts.publishing(output.path) as file, pyarrow.parquet.ParquetWriter(file, schema, **options) as writer:
         held, size = [], 0
         for batch in read_batches(paths, advance):
             held.append(pa.RecordBatch.from_pylist([_row(record, survey) for record in batch], schema))

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import glob
 import os
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain, pairwise
 
 import numpy as np
 
 from feedline._native import framing
-from feedline.formats import files, remote
+from feedline.formats import drafts, files, generations
 from feedline.formats.compression import compression_name
-from feedline.formats.tfrecord_writer import TFRecordWriter
+from feedline.formats.tfrecord_shard import Shard, TFRecordOptions
 from feedline.tools.errors import UsageError
 from feedline.tools.records import Batches, framed_bytes
 from feedline.tools.spooling import shuffled, spooled
-
-_SHARD_END = re.compile(r"-\d{5,}-of-\d{5,}")
 
 
 @dataclass
@@ -62,48 +58,51 @@ class Output:
     def is_sharded(self) -> bool:
         return bool(self.shards or self.shard_bytes)
 
-    def check_free(self, inputs: Sequence[str]) -> None:
-        """Raises if writing would replace an input, or replace anything without `overwrite`."""
-        taken = self._existing()
+    def check_free(self, inputs: Sequence[str], records: bool = False) -> None:
+        """Raises if writing would replace an input, or replace anything without `overwrite`.
+
+        `records` replace the output of this name in either form, one file or shards, unless that is an input.
+        """
+        taken = generations.shards_of(self.path) if self.is_sharded else list(filter(generations.exists, [self.path]))
         if taken and (both := set(map(os.path.realpath, taken)) & set(map(os.path.realpath, inputs))):
             raise UsageError(f"{min(both)} is an input, and would be replaced. Choose another name for the output.")
-        if taken and not self.overwrite:
+        if not self.overwrite and (taken := taken or (self._earlier([], inputs) if records else [])):
             raise UsageError(f"{taken[0]} exists. Choose another name, or pass --overwrite to replace it.")
 
-    def _existing(self) -> list[str]:
-        with suppress(FileNotFoundError):
-            if self.is_sharded:
-                matches = files.expand(glob.escape(self.path) + "-*-of-*")
-                start = len(os.path.basename(self.path))  # A store may spell the folder in its own way.
-                return [path for path in matches if _SHARD_END.fullmatch(os.path.basename(path), start)]
-            files.stat(self.path)
-            if files.is_remote(self.path) or os.path.isfile(self.path):  # Writing to a device replaces nothing.
-                return [self.path]
-        return []
+    def _earlier(self, paths: list[str], inputs: Sequence[str]) -> list[str]:
+        found = generations.earlier(self.path, paths)
+        if set(map(os.path.realpath, found)).isdisjoint(map(os.path.realpath, inputs)):
+            return found
+        # The input is this name in its other form, which stays whole.
+        return [path for path in found if (path != self.path) == self.is_sharded]
 
-    def write_records(self, batches: Batches) -> tuple[list[str], int]:
+    def write_records(self, batches: Batches, inputs: Sequence[str]) -> tuple[list[str], int]:
         """Returns the paths written and the number of records."""
         tally = _Tally()
-        earlier = self._existing()
         with ExitStack() as stack:
             ordered = self._arranged(tally.counting(batches))
             first = next(ordered, [])  # If there are shards, all the input has now been counted.
             paths = self._names(tally)
-            drafts = []
+            written = []
             for path in paths:
-                drafts.append(files.Draft(path))
-                stack.callback(drafts[-1].discard)
+                written.append(drafts.Draft(path, self.path))
+                stack.callback(written[-1].discard)
             parts = self._parts(chain([first], ordered), tally, len(paths))
             part = next(parts, None)
-            for number, draft in enumerate(drafts):
-                with TFRecordWriter(draft.temporary, self.compression) as writer:
-                    while part and part[0] == number:
-                        writer.write_many(part[1])
-                        part = next(parts, None)
-            # Earlier shards go first: beside or among the new ones, they would pass for part of the same set.
-            for path in earlier if self.is_sharded and self.overwrite else []:
-                _remove(path)
-            _publish_together(drafts)
+            for number, draft in enumerate(written):
+                shard = Shard(draft.temporary, TFRecordOptions(self.compression))
+                while part and part[0] == number:
+                    shard.add(framing.frame(part[1]))
+                    part = next(parts, None)
+                shard.finish()
+            earlier = self._earlier(paths, inputs) if self.overwrite else []
+            try:
+                drafts.publish(self.path, written, earlier)
+            except BaseException:
+                # A part of a new set would make the next run ask for --overwrite.
+                for path in reversed(paths) if self.is_sharded and not earlier else []:
+                    drafts.remove(path)
+                raise
         return paths, tally.records
 
     def _arranged(self, batches: Batches) -> Iterator[list[bytes]]:
@@ -135,19 +134,3 @@ class Output:
             cuts = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(batch)]
             yield from ((int(numbers[start]), batch[start:stop]) for start, stop in pairwise(cuts))
             done += int(weights.sum())
-
-
-def _publish_together(drafts: list[files.Draft]) -> None:
-    """If one fails or is interrupted, as an upload can be, those before it are withdrawn."""
-    with ExitStack() as published:
-        for draft in drafts:
-            draft.publish()
-            published.callback(_remove, draft.path)
-        published.pop_all()
-
-
-def _remove(path: str) -> None:
-    if files.is_remote(path):
-        remote.filesystem(path).rm_file(path)
-    else:
-        os.unlink(path)

@@ -37,8 +37,8 @@ def verify(patterns: Sequence[str], salvage: Output | None = None, advance: Adva
     verdicts = [Verdict(path) for path in paths]
     sound = (batch for verdict in verdicts for batch in _sound_batches(verdict, advance))
     if salvage:
-        salvage.check_free(paths)
-        salvage.write_records(sound)
+        salvage.check_free(paths, records=True)
+        salvage.write_records(sound, paths)
     else:
         for _ in sound:
             pass
