@@ -4,7 +4,6 @@ import pickle
 import fsspec
 import pytest
 
-from feedline.core.errors import PipelineWarning
 from feedline.image.listing import list_directory
 
 IMAGES = ["cat/B.JPG", "cat/a.jpeg", "cat/more/c.png", "cat-like/d.webp", "dog [1]/e.gif"]
@@ -49,8 +48,10 @@ def test_the_fingerprint_follows_the_files(tmp_path):
 
 
 def test_images_of_other_formats_are_not_dropped_silently(tmp_path):
-    with pytest.warns(PipelineWarning, match=r"Left out 1 .*cat/b\.TIF"):
-        assert len(list_directory(fill(tmp_path, ["cat/a.jpg", "cat/b.TIF"]))) == 1
+    with pytest.raises(ValueError, match=r"cannot decode 1 .*cat/b\.TIF"):
+        list_directory(fill(tmp_path, ["cat/a.jpg", "cat/b.TIF"]))
+    assert list(list_directory(tmp_path, [".jpg"])) == [(b"cat/a.jpg", 0)]
+    assert len(list_directory(tmp_path, ["JPG", ".tif"])) == 2
 
 
 def test_a_folder_without_classes_is_explained(tmp_path):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from feedline.core.options import AUTOTUNE
 from feedline.dataset import Dataset
 from feedline.formats.files import AnyPath
@@ -14,10 +16,11 @@ class ImageFolder(Dataset):
     class_names: list[str]
 
 
-def from_directory(path: AnyPath) -> ImageFolder:
+def from_directory(path: AnyPath, *, extensions: Sequence[str] | None = None) -> ImageFolder:
     """A dataset of `(bytes, label)`, in sorted order, from the images below each class's folder in `path`.
 
     Labels follow the sorted folder names, which are in `class_names`. Hidden and stray files are passed over.
+    An image that `decode` cannot read, such as a TIFF, is an error unless `extensions` says which files to list.
 
     >>> from pathlib import Path
     >>> for name in "dog", "cat":
@@ -27,7 +30,7 @@ def from_directory(path: AnyPath) -> ImageFolder:
     >>> pets.class_names, [label for data, label in pets]
     (['cat', 'dog'], [0, 1])
     """
-    files = list_directory(path)
+    files = list_directory(path, extensions)
     dataset = ImageFolder(Dataset.from_sequence(files, AUTOTUNE, executor="thread")._stage)
     dataset.class_names = files.class_names
     return dataset

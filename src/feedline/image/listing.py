@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import os
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from feedline.core.errors import PipelineWarning
 from feedline.formats import files, remote
 
 _IMAGES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp")
@@ -32,7 +30,7 @@ class LabelledFiles:
         return [[path, label, *stat] for path, label, stat in zip(self.paths, self.labels, files.stat_all(self.paths))]
 
 
-def list_directory(path: files.AnyPath) -> LabelledFiles:
+def list_directory(path: files.AnyPath, extensions: Sequence[str] | None = None) -> LabelledFiles:
     """The images at any depth below each class folder, sorted by class and then by path. Reads no image."""
     root = files.as_path(path)
     if files.is_remote(root):
@@ -44,18 +42,19 @@ def list_directory(path: files.AnyPath) -> LabelledFiles:
     # A class with no images keeps its label, so that the same folders always give the same labels.
     members = sorted(name.split("/", 1) for name in names if "/" in name)
     class_names = sorted({folder for folder, _ in members})
-    images = [(folder, name) for folder, name in members if name.lower().endswith(_IMAGES)]
+    others = [f"{folder}/{name}" for folder, name in members if name.lower().endswith(_OTHER_IMAGES)]
+    if others and extensions is None:
+        raise ValueError(
+            f"fl.image cannot decode {len(others):,} of the images in {root!r}, such as {others[0]!r}. Convert them "
+            "to PNG or JPEG, or say which files to list, as in extensions=['.jpg', '.png']."
+        )
+    given = [extensions] if isinstance(extensions, str) else extensions
+    endings = _IMAGES if given is None else tuple("." + ending.lower().lstrip(".") for ending in given)
+    images = [(folder, name) for folder, name in members if name.lower().endswith(endings)]
     if not images:
         raise FileNotFoundError(
-            f"Found no JPEG, PNG, WebP, GIF or BMP file in a class folder of {root!r}. "
+            f"Found no file that ends in {' '.join(endings)} in a class folder of {root!r}. "
             "Give the folder above the classes, as in photos/cat/1.jpg and photos/dog/2.jpg."
-        )
-    if others := [f"{folder}/{name}" for folder, name in members if name.lower().endswith(_OTHER_IMAGES)]:
-        warnings.warn(
-            f"Left out {len(others):,} of the images in {root!r}, such as {others[0]!r}, whose format fl.image "
-            "cannot decode. Convert them to PNG or JPEG.",
-            PipelineWarning,
-            stacklevel=3,
         )
     labels = {name: label for label, name in enumerate(class_names)}
     paths = [f"{root}/{folder}/{name}" for folder, name in images]

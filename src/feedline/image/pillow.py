@@ -11,6 +11,7 @@ import numpy as np
 from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
 
 from feedline import _image
+from feedline.core.failures import is_skippable
 from feedline.image.source import Array, Box, Pixels, Size, check_pixel_limit, dct_reduction, undecodable
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP")
@@ -65,6 +66,10 @@ class PillowImage:
         except UnidentifiedImageError:
             raise undecodable(self._data, "it has no whole JPEG, PNG, WebP, GIF or BMP header") from None
         except _FAILURES as error:
+            if str(error).startswith("out of memory"):  # Pillow's decoders report this as an OSError.
+                raise MemoryError(f"Pillow: {error}") from None
+            if not is_skippable(error):
+                raise
             raise undecodable(self._data, error) from error
 
 

@@ -119,4 +119,6 @@ class TurboJpeg:
         try:
             return kernel(self._data, *arguments)
         except _image.JpegError as error:
+            if str(error).startswith("Insufficient memory"):
+                raise MemoryError(f"libjpeg-turbo: {error}") from None
             raise undecodable(self._data, error) from None
