@@ -15,6 +15,7 @@ class FileServer(ThreadingHTTPServer):
 
     delay: seconds before each answer. drop_every: every n-th answer is cut off halfway. fail_every: every n-th is a
     503. ranges: whether it honours Range. lengths: whether it tells sizes. on_drop: called before each cut.
+    status: an error status to answer every request with.
     """
 
     request_queue_size = 256
@@ -24,6 +25,7 @@ class FileServer(ThreadingHTTPServer):
     ranges = True
     lengths = True
     on_drop = None
+    status = None
 
     def __init__(self, folder, **options):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -50,6 +52,8 @@ class _Handler(BaseHTTPRequestHandler):
             number = server.requests
         time.sleep(server.delay)
         path = (server.folder / unquote(urlsplit(self.path).path).lstrip("/")).resolve()
+        if server.status:
+            return self.send_error(server.status)
         if server.fail_every and number % server.fail_every == 0:
             return self.send_error(503)
         if not path.is_file() or not path.is_relative_to(server.folder.resolve()):

@@ -11,7 +11,7 @@ from feedline.core.stage import Stage
 from feedline.dataset import Dataset
 from feedline.dataset import arguments as check
 from feedline.formats.files import as_path, expand
-from feedline.formats.protocol import FileFormat
+from feedline.formats.protocol import FileFormat, reading
 from feedline.plan.mistakes import warn_if_dealt_whole
 from feedline.stages.files import Files, NamedFiles
 from feedline.stages.interleave import AUTOMATIC_CYCLE
@@ -29,11 +29,15 @@ def _read(files: Any, format: FileFormat, num_parallel_reads: int | None, name: 
             listed = (
                 path for stage in files._stage.walk() if stage.origin.kind == "list_files" for path in stage.files()
             )
-            format = resolved(*(list(listed) or [as_path(files.peek())]))
+            known = list(listed) or [as_path(files.peek())]
+            with reading():
+                format = resolved(*known)
         return NamedFiles.of(origin, files._stage, format, cycle)
-    paths = expand(files)
+    with reading():  # Inside `interleave`, this runs behind `ignore_errors`.
+        paths = expand(files)
+        format = resolved(*paths) if resolved else format
     origin.arguments = {"files": len(paths), **origin.arguments}
-    return Files(origin, resolved(*paths) if resolved else format, tuple(paths), cycle)
+    return Files(origin, format, tuple(paths), cycle)
 
 
 class TFRecordDataset(Dataset):

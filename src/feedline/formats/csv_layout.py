@@ -17,6 +17,7 @@ _DELIMITERS = ",;\t|"
 _ROWS_LOOKED_AT = 100
 _FEWEST_ROWS = 8
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
+_WEB_PAGE = re.compile(rb"(?i)\s*<(!doctype html|html[ >]|\?xml )")
 _LINE_END = re.compile(rb"\r\n?|\n")
 
 
@@ -63,6 +64,10 @@ def find_layout(data: bytes, last: bool, enough: bool, options: CsvFormat, path:
     for _ in range(line - 1):
         line_end = _LINE_END.search(data, offset)
         offset = line_end.end() if line_end else len(data)
+    if _WEB_PAGE.match(data, offset) and options.skip_rows is None:
+        raise ValueError(
+            f"{path} holds HTML or XML, such as a server's error page. If it is a table, pass skip_rows=0."
+        )
     dialects = [Dialect(delimiter, options.quotechar) for delimiter in options.delimiter or _DELIMITERS]
     heads = [_Head(cut(data[offset:], dialect, offset, line, last), dialect) for dialect in dialects]
     if min(len(head.rows) for head in heads) < (1 if last or enough else _FEWEST_ROWS):

@@ -28,7 +28,7 @@ from feedline.formats.csv_values import (
     has_leading_zero,
     plain_numbers,
 )
-from feedline.formats.protocol import Block
+from feedline.formats.protocol import Block, unreadable
 from feedline.formats.stream import Stream, open_stream
 from feedline.formats.table_options import check_columns, check_no_others
 
@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from feedline.formats.csv import CsvFormat
 
 _HEAD_BYTES = 1 << 16
+# With this many bad rows and no good one, a file has other columns, types or encoding than it is read with.
+_TOO_MANY_BAD_ROWS = 8
 _TOTAL = re.compile(rb"(?i)\W*(grand )?totals?:? *(?![\w ])")
 
 
@@ -58,6 +60,8 @@ def read_table(options: CsvFormat, path: str, place: Json) -> Generator[Block | 
         for run in runs:
             assert options.schema, "A file with a row has a schema."
             rows, faults = run.rows(options.schema)
+            if run.records.offset == run.layout.offset and len(faults) == len(rows) >= _TOO_MANY_BAD_ROWS:
+                unreadable(faults[0])
             yield from blocks_between(rows, faults, passed, partial(_place, run.records.offset, run.records.line))
             passed = max(0, passed - len(rows))
 

@@ -15,6 +15,7 @@ from feedline.core.errors import DataLossError, NoRandomAccessError
 from feedline.core.ragged import Indices, splits_of
 from feedline.formats import remote
 from feedline.formats.files import is_remote, open_binary
+from feedline.formats.protocol import reading, unreadable
 
 # Mapping pays where a system call costs more than copying a record. It takes page tables, and a process's mappings are
 # limited in number.
@@ -69,7 +70,8 @@ class ExtentTable(ABC):
         starts, ends = self._extents(files, indices)
         if self._any_remote:
             records = np.empty(len(slots), object)
-            records[slots] = self._fetch(files, indices, starts, ends)
+            with reading():
+                records[slots] = self._fetch(files, indices, starts, ends)
             return Columns(records, len(slots))
         splits = splits_of(ends - starts - framing.OVERHEAD * self._framed)
         block = np.empty(splits[-1], np.uint8) if splits[-1] <= SMALL_RECORD * len(slots) else None
@@ -77,7 +79,7 @@ class ExtentTable(ABC):
         if failure:
             at, stop, error_number = failure
             if error_number:
-                raise OSError(error_number, os.strerror(error_number), self._paths[files[at]])
+                raise unreadable(OSError(error_number, os.strerror(error_number), self._paths[files[at]]))
             raise self._damage(DAMAGE[stop], files[at], indices[at], starts[at])
         if block is None:
             return Columns(read, len(slots))

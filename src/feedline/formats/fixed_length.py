@@ -16,7 +16,7 @@ from feedline.core.structure import Json
 from feedline.formats.compression import inflates
 from feedline.formats.extents import ExtentTable, no_random_access
 from feedline.formats.files import is_remote
-from feedline.formats.protocol import Block, FileFormat, RecordTable
+from feedline.formats.protocol import Block, FileFormat, RecordTable, unreadable
 from feedline.formats.remote import map_requests
 from feedline.formats.stream import Stream, open_stream, settle_options
 
@@ -48,7 +48,8 @@ class FixedLengthFormat(FileFormat):
             if place is not None:
                 stream.resume(place)
             elif not stream.move_to(self.header_bytes):
-                raise stream.ended_early(f"the file ends within its header of {self.header_bytes:,} bytes")
+                error = stream.ended_early(f"the file ends within its header of {self.header_bytes:,} bytes")
+                raise error if stream.is_broken else unreadable(error)
             while stream.fill_block(self.record_bytes + self.footer_bytes):
                 bounds = np.arange(0, len(stream.data) - self.footer_bytes + 1, self.record_bytes)
                 yield stream.take_spans(bounds)
@@ -95,7 +96,8 @@ class FixedLengthFormat(FileFormat):
             f"truncated, or the sizes given are wrong: {size:,} bytes are not header_bytes ({self.header_bytes:,}) "
             f"plus footer_bytes ({self.footer_bytes:,}) plus a multiple of record_bytes ({self.record_bytes:,})"
         )
-        return DataLossError(reason, path, self.header_bytes + whole * self.record_bytes, whole)
+        # Nothing tells a cut from wrong sizes, which would cost every file.
+        return unreadable(DataLossError(reason, path, self.header_bytes + whole * self.record_bytes, whole))
 
 
 class _FixedLengthTable(ExtentTable):

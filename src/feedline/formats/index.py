@@ -16,6 +16,7 @@ import numpy as np
 from feedline._native import framing
 from feedline.core.ragged import Indices
 from feedline.formats.files import is_remote, publishing, stat, user_cache_folder
+from feedline.formats.protocol import reading
 
 _Result = TypeVar("_Result")
 
@@ -58,7 +59,8 @@ def for_each(
                 raise _AbandonedError
             fractions[number] = fraction
 
-        found = _load_or_build(paths[number], variant, build, report)
+        with reading():
+            found = _load_or_build(paths[number], variant, build, report)
         report(1.0)
         return keep(paths[number], found)
 

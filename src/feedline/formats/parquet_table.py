@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from feedline.core.chunk import Columns
 from feedline.core.errors import DataLossError
+from feedline.core.failures import is_skippable
 from feedline.formats.arrow import EXACT_IN_FLOAT, blocks_between, pa
 from feedline.formats.files import open_binary
 from feedline.formats.parquet_columns import Converter, lacks_null, leaf_types
-from feedline.formats.protocol import Block
+from feedline.formats.protocol import Block, unreadable
 from feedline.formats.table_options import check_columns, check_no_others
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def read_table(options: ParquetFormat, path: str, start: int) -> Generator[Block
 def _is_damage(error: Exception, path: str) -> bool:
     # Arrow reports a page that it cannot decode as a bare OSError. Those of the file have a number, or name it.
     bare = type(error) is OSError and error.errno is None and path not in str(error)
-    return bare or isinstance(error, pa.ArrowInvalid)
+    return (bare or isinstance(error, pa.ArrowInvalid)) and is_skippable(error)
 
 
 @contextmanager
@@ -87,7 +88,9 @@ def _opened(path: str) -> Iterator[Any]:
         except (pa.ArrowException, OSError) as error:
             if not _is_damage(error, path):
                 raise
-            raise DataLossError(f"this is no Parquet file, or one that was cut short: {error}", path, 0, 0) from error
+            source.seek(0)
+            damage = DataLossError(f"this is no Parquet file, or one that was cut short: {error}", path, 0, 0)
+            raise (damage if source.read(4) == b"PAR1" else unreadable(damage)) from error
         yield file
 
 

@@ -3,13 +3,33 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Sequence
-from typing import ClassVar, NamedTuple, Protocol
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
+from typing import ClassVar, NamedTuple, Protocol, TypeVar
 
 from feedline.core.chunk import Chunk
-from feedline.core.errors import NoRandomAccessError
+from feedline.core.errors import DataLossError, NoRandomAccessError
+from feedline.core.failures import unskippable
 from feedline.core.ragged import Indices
 from feedline.core.structure import Json
+
+_Error = TypeVar("_Error", bound=BaseException)
+
+
+def unreadable(error: _Error) -> _Error:
+    """Marks the error of a file that is missing, unreadable or of another format, which must not be skipped."""
+    return unskippable(error, "a file is missing, unreadable or of the wrong format")
+
+
+@contextmanager
+def reading() -> Iterator[None]:
+    """Of what opening or reading a file raises, only damage may be skipped."""
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, DataLossError):
+            unreadable(error)
+        raise
 
 
 class Block(NamedTuple):
@@ -40,7 +60,8 @@ class FileFormat(ABC):
         """Streams a file from its start, or from a place that one of its blocks gave.
 
         Damage that costs one element, or one stretch, is yielded where it lies, and reading goes on behind it if the
-        caller does. A fault that ends the file is raised.
+        caller does. A fault that ends the file is raised, and `ignore_errors` skips it only if it is a
+        `DataLossError` that is not marked as `unreadable`.
         """
 
     def alone(self) -> FileFormat:

@@ -11,6 +11,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+from feedline.core.failures import unskippable
+
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -30,6 +32,7 @@ _NETWORK_ERRORS = {
 _CERTIFICATE_ERRORS = {"ClientSSLError", "SSLError"}
 _CREDENTIAL_ERRORS = {"NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "GoogleAuthError"}
 _STORE_ERRORS = {"BotoCoreError", "HttpError"}
+_FAILED = "a request failed, and not for a missing file"
 
 
 def is_http(path: str) -> bool:
@@ -75,7 +78,9 @@ def retrying(url: str, request: Callable[[], _Result]) -> _Result:
                     advice = "Set the store's credentials, or anon=True in fsspec's configuration if it is public."
                     raise PermissionError(f"{url}: {str(error).rstrip('.')}. {advice}") from error
                 if kinds & _STORE_ERRORS:
-                    raise OSError(f"{url}: {error}") from error
+                    raise unskippable(OSError(f"{url}: {error}"), _FAILED) from error
+                if isinstance(error, OSError) and not isinstance(error, FileNotFoundError | IsADirectoryError):
+                    unskippable(error, _FAILED)  # Some stores answer an expired signature with status 400.
                 raise
             if (delay := next(delays, None)) is None:
                 raise ConnectionError(f"Gave up on {url} after {len(RETRY_DELAYS) + 1} attempts: {error}") from error
@@ -90,7 +95,8 @@ def _may_pass(error: Exception, kinds: set[str]) -> bool:
 
 def check_unchanged(url: str, before: Version, now: Version) -> None:
     if now != before:
-        raise OSError(f"{url} changed while it was being read. Start again once nothing writes to it.")
+        error = OSError(f"{url} changed while it was being read. Start again once nothing writes to it.")
+        raise unskippable(error, "a file changed while it was being read")
 
 
 class RemoteFile(io.RawIOBase):

@@ -18,7 +18,7 @@ from feedline.core.ragged import Indices
 from feedline.core.structure import Json
 from feedline.formats.compression import WINDOW_BITS, InflateError, by_magic_number, compression_name, inflate
 from feedline.formats.files import open_binary
-from feedline.formats.protocol import Block
+from feedline.formats.protocol import Block, unreadable
 
 BLOCK_BYTES = 1 << 20
 _FIRST_BLOCK_BYTES = 64 << 10
@@ -105,7 +105,7 @@ class Stream:
     def resume(self, place: Json) -> None:
         offset, self.record = place
         if not self.move_to(offset):
-            raise self.ended_early("the file ends before the saved position", offset)
+            raise unreadable(self.ended_early("the file ends before the saved position", offset))
 
     def take_spans(self, bounds: Indices, lead: int = 0, trail: int = 0) -> Block:
         """Moves past the records between the `bounds` of `data`, and returns them less so many bytes at each end."""
@@ -130,6 +130,11 @@ class Stream:
 
     def ended_early(self, detail: str, offset: int | None = None) -> DataLossError:
         return self.damage(self._fault or f"truncated: {detail}", offset)
+
+    @property
+    def is_broken(self) -> bool:
+        """Whether the compressed stream has turned out to be cut or damaged."""
+        return self._fault is not None
 
     def check_end(self) -> None:
         """Raises if the content, which has run out, did so because the compressed stream is cut or damaged."""
@@ -161,10 +166,14 @@ def open_stream(
         head = file.peek()
         found = "" if compression == "" or is_plain(head) else by_magic_number(head)
         if found and found not in WINDOW_BITS:
-            raise DataLossError(f"this is a {found} file. Unpack it: only GZIP and ZLIB can be read.", path, 0, 0)
+            raise wrong_format(f"this is a {found} file. Unpack it: only GZIP and ZLIB can be read.", path)
         if compression and head and found != compression:
-            raise DataLossError(wrong_compression(compression, found), path, 0, 0)
+            raise wrong_format(wrong_compression(compression, found), path)
         yield Stream(path, file, found, buffer_size)
+
+
+def wrong_format(reason: str, path: str) -> DataLossError:
+    return unreadable(DataLossError(reason, path, 0, 0))
 
 
 def wrong_compression(given: str, found: str) -> str:

@@ -12,8 +12,8 @@ from feedline.core.chunk import Rows
 from feedline.core.errors import DataLossError
 from feedline.core.structure import Json
 from feedline.formats.compression import by_magic_number
-from feedline.formats.protocol import Block, FileFormat
-from feedline.formats.stream import BLOCK_BYTES, open_stream
+from feedline.formats.protocol import Block, FileFormat, unreadable
+from feedline.formats.stream import BLOCK_BYTES, Stream, open_stream
 from feedline.formats.tar_members import Members, TarError
 
 # WebDataset's rule, oddities included: `d/._a.jpg`, as macOS adds, has the key `d/`.
@@ -43,6 +43,7 @@ class TarFormat(FileFormat):
         # A name such as "x^2.jpg" can begin as ZLIB does.
         with open_stream(path, None, lambda head: by_magic_number(head) == "ZLIB") as stream:
             stream.resume([offset, number])
+            known = offset > 0 or _has_magic(stream)
             members = Members(stream)
             try:
                 for sample, repeated in _samples(members):
@@ -58,8 +59,15 @@ class TarFormat(FileFormat):
             except (TarError, DataLossError) as error:
                 yield from release()
                 reason = error.reason if isinstance(error, DataLossError) else str(error)
-                raise DataLossError(reason, path, members.start, number) from None
+                damage = DataLossError(reason, path, members.start, number)
+                raise (damage if known or members.start or stream.is_broken else unreadable(damage)) from None
             yield from release()
+
+
+def _has_magic(stream: Stream) -> bool:
+    """Whether any header near the start has tar's mark. The first may be the damaged one."""
+    stream.fill_block(1)
+    return any(bytes(stream.data[at : at + 5]) == b"ustar" for at in range(257, len(stream.data), 512))
 
 
 def _place(offsets: tuple[int, ...], first: int, count: int) -> Json:

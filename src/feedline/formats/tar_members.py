@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from feedline.formats.protocol import unreadable
 from feedline.formats.stream import Stream
 
 _BLOCK = 512
@@ -43,7 +44,8 @@ class Members:
             if b"size" in extended:
                 self._size = _digits(extended[b"size"], 10)
             if kind == _SPARSE or (extended and any(key.startswith(b"GNU.sparse.") for key in extended)):
-                raise TarError(f"{name!r} is stored as a sparse file. Pack the archive again without --sparse")
+                reason = f"{name!r} is stored as a sparse file. Pack the archive again without --sparse"
+                raise unreadable(TarError(reason))
             if kind in _REGULAR and not name.endswith(b"/"):
                 return name.decode(errors="surrogateescape")
             if kind not in _WITHOUT_DATA:

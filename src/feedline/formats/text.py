@@ -11,9 +11,9 @@ import numpy as np
 
 from feedline.core.chunk import Columns
 from feedline.core.structure import Json
-from feedline.formats.compression import is_utf8
+from feedline.formats.compression import by_magic_number, is_utf8
 from feedline.formats.protocol import Block, FileFormat
-from feedline.formats.stream import Stream, open_stream, settle_options
+from feedline.formats.stream import Stream, open_stream, settle_options, wrong_compression, wrong_format
 
 MAX_LINE_BYTES = 256 << 20
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
@@ -64,6 +64,8 @@ def _lines(data: memoryview, count: int) -> Columns:
 def _pass_mark(stream: Stream) -> None:
     stream.fill(_SAMPLE_BYTES)
     head = bytes(stream.data[:_SAMPLE_BYTES])
+    if not stream.compression and by_magic_number(head) == "GZIP":
+        raise wrong_format(wrong_compression("", "GZIP"), stream.path)
     # Without a mark, Latin text in UTF-16 shows as NUL in every other byte.
     halves = sorted([head[::2].count(0), head[1::2].count(0)])
     if head.startswith(_WIDE_MARKS) or (halves[0] == 0 and halves[1] > max(2, len(head) // 3)):

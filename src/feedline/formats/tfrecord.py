@@ -19,8 +19,8 @@ from feedline.core.structure import Json
 from feedline.formats import index
 from feedline.formats.compression import inflates, is_text
 from feedline.formats.extents import DAMAGE, IndexedTable, no_random_access, too_long
-from feedline.formats.protocol import Block, FileFormat, RecordTable
-from feedline.formats.stream import BLOCK_BYTES, Stream, open_stream, settle_options, wrong_compression
+from feedline.formats.protocol import Block, FileFormat, RecordTable, unreadable
+from feedline.formats.stream import BLOCK_BYTES, Stream, open_stream, settle_options, wrong_compression, wrong_format
 
 _HEADER = struct.Struct("<QI")
 _ANY_LENGTH = 2**64 - 1
@@ -99,7 +99,7 @@ class TFRecordFormat(FileFormat):
         # The content is looked at even if the file is said to be plain: unlike text, frames leave no doubt.
         with open_stream(path, self.compression or None, _is_plain, self.buffer_size) as stream:
             if self.compression == "" and stream.compression:
-                raise stream.damage(wrong_compression("", stream.compression))
+                raise wrong_format(wrong_compression("", stream.compression), path)
             yield stream
 
     def _index(self, path: str, report: index.Report, plain_only: bool = False) -> index.FileIndex:
@@ -114,7 +114,7 @@ class TFRecordFormat(FileFormat):
                 stream.move_to(start + int(bounds[-1]))
                 stream.record += len(bounds) - 1
                 if stop is framing.Stop.BAD_HEADER:
-                    raise stream.damage(_bad_header_reason(stream))
+                    raise _bad_header(stream)
                 if _has_header(stream):
                     _pass_record(stream, length)
                     bounds = np.append(bounds, stream.offset - start)
@@ -158,36 +158,51 @@ def _check_end(stream: Stream) -> None:
         raise _cut_short(stream, length, stream.offset)
     if stream.data:
         doubt = "" if stream.offset else ", or it is not a TFRecord file"
-        raise stream.ended_early(f"the file ends within a record's header{doubt}")
+        error = stream.ended_early(f"the file ends within a record's header{doubt}")
+        raise unreadable(error) if doubt and not stream.is_broken and is_text(bytes(stream.data)) else error
     stream.check_end()
 
 
-def _bad_header_reason(stream: Stream) -> str:
-    if stream.offset:
-        return DAMAGE[framing.Stop.BAD_HEADER]
+def _bad_header(stream: Stream) -> DataLossError:
+    reason = None if stream.offset else _other_format(stream)
+    return wrong_format(reason, stream.path) if reason else stream.damage(DAMAGE[framing.Stop.BAD_HEADER])
+
+
+def _other_format(stream: Stream) -> str | None:
+    """What is wrong with a file that starts with no header, unless it shows itself to be a TFRecord file."""
     stream.fill(BLOCK_BYTES)
     head = bytes(stream.data[:4096])
     if is_text(head):
         return "not a TFRecord file: it holds text. Read it with TextLineDataset or CsvDataset."
     if inflates(head):
         return "the file is compressed twice. Unpack it once."
-    if framing.find_header(stream.data) is not None:
-        return DAMAGE[framing.Stop.BAD_HEADER]
-    return "not a TFRecord file, or its first header is damaged"
+    if head[257:262] == b"ustar":  # The files inside it may hold valid headers.
+        return "not a TFRecord file: it is a tar archive. Unpack it, or read it with TarDataset."
+    found = framing.find_header(stream.data) is not None
+    if not found and stream.size is not None:
+        found = _pass_by_half_header(stream)
+        stream.move_to(0)
+        stream.fill(framing.HEADER_BYTES)
+    return None if found else "not a TFRecord file, or its first header is damaged"
+
+
+def _pass_by_half_header(stream: Stream) -> bool:
+    """Either half of a damaged header may still tell where the record ends."""
+    start = stream.offset
+    stated, checksum = _HEADER.unpack_from(stream.data)
+    return any(_pass_if_sound(stream, start, length) for length in (framing.length_for_checksum(checksum), stated))
 
 
 def _pass_bad_header(stream: Stream) -> Generator[Exception, None, None]:
     """Reports the damage, and moves to the next record. The stretch between counts as one record."""
-    error = stream.damage(_bad_header_reason(stream))
+    error = _bad_header(stream)
     if stream.size is None:
         raise error
     yield error
     start = stream.offset
     stream.record += 1
-    # Either half of the header may still tell where the record ends. That is safer than a search, which would take
-    # TFRecord data within the payload for records of this file.
-    stated, checksum = _HEADER.unpack_from(stream.data)
-    if any(_pass_if_sound(stream, start, length) for length in (framing.length_for_checksum(checksum), stated)):
+    # A search comes last, since it would take TFRecord data within the payload for records of this file.
+    if _pass_by_half_header(stream):
         return
     stream.move_to(start + 1)
     while stream.fill_block(framing.HEADER_BYTES):

@@ -19,7 +19,7 @@ from feedline.core.randomness import Draws, Randomness
 from feedline.core.spec import ArraySpec, spec_of
 from feedline.core.stage import UNKNOWN, Output, Probe, Stage
 from feedline.formats.files import as_path, is_remote
-from feedline.formats.protocol import FileFormat, RecordTable
+from feedline.formats.protocol import FileFormat, RecordTable, reading
 from feedline.stages.interleave import Interleave
 from feedline.stages.sources import Slices, Table
 
@@ -38,10 +38,13 @@ class File(Stage):
 
     def run(self, ctx: Context, at: Position) -> Output:
         done = at.done
-        with closing(self.format.read(self.path, at.detail)) as blocks:
+        with reading():  # A format may open the file before its first block.
+            blocks = self.format.read(self.path, at.detail)
+        with closing(blocks):
             while True:
                 try:
-                    block = next(blocks, None)
+                    with reading():
+                        block = next(blocks, None)
                 except Exception as error:
                     block = error
                 if block is None:
