@@ -42,10 +42,10 @@ def test_ranks_share_a_host_unless_they_are_pinned(monkeypatch):
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
     assert budget.ram_budget(fl.Options()) == alone // 8
     monkeypatch.setattr(budget, "container_limits", lambda: (np.inf, np.inf))
-    monkeypatch.setattr(os, "cpu_count", lambda: 96)
-    for reachable in 96, 12:
-        monkeypatch.setattr(os, "sched_getaffinity", lambda pid, count=reachable: range(count))
-        assert budget.cpu_budget(fl.Options()) == 12
+    for own, launchers, share in (96, 96, 12), (16, 16, 2), (12, 96, 12), (48, 96, 12), (4, 96, 4), (16, 0, 2):
+        monkeypatch.setattr(os, "sched_getaffinity", lambda pid, count=own: range(count))
+        monkeypatch.setattr(budget, "cores_of_launcher", lambda count=launchers: count)
+        assert budget.cpu_budget(fl.Options()) == share
     assert budget.cpu_budget(fl.Options(cpu_budget=3)) == 3
 
 

@@ -2,22 +2,9 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from dataclasses import dataclass
 
-
-def find_rank() -> tuple[int, int] | None:
-    """The rank and world size from the launcher's variables, or from a framework that is already initialised."""
-    if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
-        return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    torch = sys.modules.get("torch.distributed")
-    if torch and torch.is_available() and torch.is_initialized():
-        return torch.get_rank(), torch.get_world_size()
-    jax = sys.modules.get("jax")
-    if jax and jax.distributed.is_initialized():
-        return jax.process_index(), jax.process_count()
-    return None
+from feedline.core.launchers import find_rank as find_rank
 
 
 @dataclass(frozen=True)

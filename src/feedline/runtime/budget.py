@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+from feedline.core.launchers import cores_of_launcher, ranks_on_host
 from feedline.core.options import Options
 
-_LOCAL_RANK_COUNTS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "SLURM_NTASKS_PER_NODE")
 _DEFAULT_MEMORY_SHARE = 0.5
 # Of the budget. The rest is for the chunks that stages and the consumer have in hand.
 _USABLE, _ALWAYS_FOR_READ_AHEAD = 0.7, 0.2
@@ -41,11 +41,6 @@ def container_limits(root: Path = Path("/")) -> tuple[float, float]:
     )
 
 
-def ranks_on_host() -> int:
-    counts = (os.environ.get(name, "") for name in _LOCAL_RANK_COUNTS)
-    return max(1, next((int(count) for count in counts if count.isdigit()), 1))
-
-
 def reachable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -54,8 +49,9 @@ def cpu_budget(options: Options) -> float:
     if options.cpu_budget:
         return options.cpu_budget
     cores, ranks = reachable_cores(), ranks_on_host()
-    already_divided = cores * ranks <= (os.cpu_count() or 1)  # The launcher pinned each rank to cores of its own.
-    return max(1.0, min(cores if already_divided else cores / ranks, container_limits()[0] / ranks))
+    # A rank that is pinned has its share already, so what is divided is what the launcher had.
+    shared = max(cores, cores_of_launcher()) if ranks > 1 else cores
+    return max(1.0, min(cores, shared / ranks, container_limits()[0] / ranks))
 
 
 def ram_budget(options: Options) -> int:
