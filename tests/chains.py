@@ -108,7 +108,6 @@ IGNORING = [
     (ANY, "$.map(fail(<modulus>, <few>), W).ignore_errors()", SAME),
     (ANY, "$.map(fail(3, <few>)).filter(lambda *e: total(e) % 2 > 0).prefetch(2).ignore_errors()", SAME),
     ("S", "$.flat_map(lambda x: few(x).map(fail(3, <few>))).ignore_errors()", "S"),
-    ("S", "$.map(tokens).batch(<width>).ignore_errors()", "B"),
 ]
 
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from feedline.core import passes
 from feedline.core.options import AUTOTUNE
 from feedline.core.origin import Origin
 from feedline.dataset import Dataset
@@ -24,7 +25,7 @@ from feedline.formats.schema import infer_spec
 from feedline.formats.tensor import decode_raw, parse_tensor, serialize_tensor
 from feedline.formats.tfrecord_shard import TFRecordOptions
 from feedline.formats.tfrecord_writer import ShardedWriter, TFRecordWriter
-from feedline.iterator import Pass, take_pass
+from feedline.iterator import Pass
 from feedline.plan.mistakes import warn_if_endless
 from feedline.readers import TFRecordDataset
 from feedline.stages.steps import Encode
@@ -89,7 +90,7 @@ def write_tfrecords(
         stage = Dataset.from_generator(lambda: source)._with_step(Encode(origin))._stage
     with (
         ShardedWriter(path, check.whole("num_shards", num_shards, 1), compression) as writer,
-        Pass(stage, take_pass(stage.all_randomness())) as running,
+        Pass(stage, passes.take(stage)) as running,
     ):
         for chunk in running.chunks():
             writer.write_many(chunk.rows())

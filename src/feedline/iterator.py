@@ -10,39 +10,33 @@ from collections.abc import Iterator as Iterable
 from contextlib import suppress
 from functools import partial
 from time import perf_counter
+from traceback import walk_stack
 from typing import TYPE_CHECKING, Any, Self
 
-from feedline.core import keys
+from feedline.core import passes
 from feedline.core.chunk import Chunk
 from feedline.core.cursor import Context, Cursor, Run
 from feedline.core.errors import CheckpointError
 from feedline.core.options import Options
 from feedline.core.pace import BULK
 from feedline.core.position import START, Mark, Piece, Position, constant
-from feedline.core.randomness import Draws, Randomness
-from feedline.core.ranks import find_rank
+from feedline.core.provenance import is_installed_file
+from feedline.core.randomness import Draws
 from feedline.core.scope import Cancelled, Scope
+from feedline.core.skips import Skips
 from feedline.core.stage import Stage
 from feedline.core.structure import Json
 from feedline.functions import turns
 from feedline.plan import checkpoint, plan
+from feedline.plan.checkpoint import Start
+from feedline.plan.lockstep import Lockstep, is_dealt
+from feedline.plan.ranks import with_rank
 from feedline.runtime import budget
 from feedline.runtime.recycling import Claim, recycled
 from feedline.stages.prefetch import WithOptions
-from feedline.stages.slicing import Shard
 
 if TYPE_CHECKING:
     from feedline.report import Report
-
-_counting_passes = threading.Lock()
-
-
-def take_pass(sources: list[Randomness]) -> Draws:
-    with _counting_passes:
-        draws = Draws.upcoming(sources)
-        for source in sources:
-            source.passes += 1
-    return draws
 
 
 def options_of(root: Stage) -> Options:
@@ -53,10 +47,12 @@ def options_of(root: Stage) -> Options:
     return options
 
 
-def shard_key(root: Stage) -> int:
-    """Keeps the global draws of ranks apart, and those of a pipeline that a seeded function runs."""
-    shares = root.shares() or [rank for rank, _ in filter(None, [find_rank()]) if rank]
-    return keys.mix(*shares, *filter(None, [turns.thread.seed]))
+def _is_loaders_own_iteration() -> bool:
+    """Not one inside a `__getitem__`, or under an `IterableDataset` that asks which worker it is in."""
+    frames = [frame for frame, _ in walk_stack(sys._getframe())]
+    own = [frame.f_code for frame in frames if not is_installed_file(frame.f_code.co_filename)]
+    streaming = any(frame.f_code.co_qualname.startswith("_IterableDatasetFetcher") for frame in frames)
+    return streaming and not any("get_worker_info" in code.co_names for code in own)
 
 
 class Pass:
@@ -64,7 +60,7 @@ class Pass:
 
     def __init__(self, root: Stage, draws: Draws | None = None, rewrite: bool = True) -> None:
         """With no `draws`, it previews the next pass without using that up."""
-        draws = draws or Draws.upcoming(root.all_randomness())
+        draws = draws or passes.upcoming(root)
         self.root = root
         self.ctx = Context(Run(options_of(root), partial(plan, rewrite=rewrite)), Scope(), draws)
         self._cursor: Cursor | None = None
@@ -84,7 +80,7 @@ class Pass:
                 scope.check()
                 if self._cursor is None:
                     self.ctx.run.resources[Claim] = Claim(self.root.origin, budget.ram_budget(self.ctx.run.options))
-                    self.ctx.draws = self.ctx.draws._replace(shard=shard_key(self.root))
+                    self.ctx.draws = with_rank(self.ctx.draws, self.root)
                     self._cursor = self.ctx.open_recipe(self.root, at)
                 piece = self._cursor.peek(want) and self._cursor.read(self._cursor.buffered)
                 finished = not scope.cancelled
@@ -107,7 +103,7 @@ class Pass:
             return
         self.ctx.scope.cancel()
         run = self.ctx.run
-        run.statistics.ended = run.statistics.ended or perf_counter()
+        first, run.statistics.ended = run.statistics.ended is None, run.statistics.ended or perf_counter()
         locked = self._lock.acquire(timeout=self.ctx.scope.patience())
         try:
             # A read that is stuck, or that a signal's handler has interrupted, closes the cursor as it ends.
@@ -122,6 +118,17 @@ class Pass:
                 while True:
                     run.resources.popitem()[1].close(finished)
             turns.take_generators_back()
+        if first:
+            self._log_skips()
+
+    def _log_skips(self) -> None:
+        meters = [meter for meter in list(self.ctx.run.statistics.meters.values()) if meter.counts.get("errors")]
+        if meters:
+            import logging
+
+            count, last = sum(meter.counts["errors"] for meter in meters), meters[-1].notes.get("errors", "")
+            message = "feedline: this pass skipped %d element%s under ignore_errors. %s"
+            logging.getLogger("feedline").warning(message, count, "s" * (count != 1), last)
 
     def abandon(self) -> None:
         """For the garbage collector, which may run on one of this pass's own threads, or under one of its locks."""
@@ -148,11 +155,16 @@ class Iterator:
     [1, 2, 3, 4]
     """
 
-    def __init__(self, root: Stage, draws: Draws | None = None, start: Position = START, rewrite: bool = True) -> None:
+    def __init__(self, root: Stage, draws: Draws | None = None, start: Start = Start(), rewrite: bool = True) -> None:  # noqa: B008
         """With no `draws`, it takes the next pass at its first element."""
-        self._root, self._draws, self._start = root, draws, start
-        self._sources = root.all_randomness()
+        self._root, self._draws, self._start = root, draws, start.position
         self._pass = Pass(root, rewrite=rewrite)
+        run = self._pass.ctx.run
+        run.numbers, run.saved_inner_seeds = checkpoint.replayed_failures(root), list(start.inner_seeds)
+        run.skips = Skips(start.skips) if run.numbers else None
+        self._lockstep: Lockstep | None = None
+        self._held: Piece | None = None  # What came with the first element, while this may be only a look.
+        self.steps_by_hand = False  # A wrapper that reads ahead calls `step` itself.
         self._begun = self._closed = False
         self._description: list[str] | None = None
         self._rows: deque[Any] = deque()
@@ -178,6 +190,7 @@ class Iterator:
                 try:
                     self._refill()
                 except BaseException:
+                    self._held = None
                     self._pass.close()  # After Ctrl-C a chunk may have been read and not kept, so it must not go on.
                     raise
 
@@ -190,7 +203,12 @@ class Iterator:
             self._begin()
             statistics.started = start
         statistics.waiting_since = start
-        piece = self._pass.read(self._start, BULK)
+        piece, self._held = self._held or self._pass.read(self._start, BULK), None
+        if self._lockstep and not self.steps_by_hand and not self._closed:
+            if first and piece and len(piece.chunk) > 1:
+                piece, self._held = piece.split(1)
+            elif not first or piece is None:
+                self.step(final=piece is None)
         if piece is None:
             raise StopIteration
         # Two attributes and no call, so that Ctrl-C cannot come between them.
@@ -208,15 +226,25 @@ class Iterator:
 
     def _begin(self) -> None:
         self._begun = True
-        self._pass.ctx.draws = self._draws = self._draws or take_pass(self._sources)
         loader = sys.modules.get("torch.utils.data")
         worker = loader and loader.get_worker_info()
-        if worker and worker.num_workers > 1 and not any(isinstance(stage, Shard) for stage in self._root.walk()):
-            self._root.origin.warn(
-                "loader",
-                "Each DataLoader worker is iterating all of this dataset, so every element is repeated. "
-                "Use to_torch() in place of the DataLoader: feedline has workers of its own.",
+        if worker and worker.num_workers > 1 and not self._root.shares() and _is_loaders_own_iteration():
+            raise RuntimeError(
+                "Each DataLoader worker is iterating all of this dataset, so every element would be repeated. "
+                "Use to_torch() in place of the DataLoader: feedline has workers of its own."
             )
+        dealt = is_dealt(self._root)
+        draws = self._draws or (passes.upcoming if dealt else passes.take)(self._root)
+        counted, self._draws = self._draws is not None, with_rank(draws, self._root)
+        self._pass.ctx.draws = self._draws
+        self._lockstep = Lockstep(self._root, self._draws, counted, self._pass.ctx.run) if dealt else None
+
+    def step(self, final: bool = False) -> bool:
+        """Notes that the consumer has gone past the first element. Returns whether the pass counts as used."""
+        lockstep = self._lockstep
+        if lockstep and not lockstep.is_a_look:
+            lockstep.advance(final)
+        return lockstep is None or lockstep.confirmed
 
     def position(self) -> Position:
         """Where the next element will come from."""
@@ -233,7 +261,7 @@ class Iterator:
         if run.lost_order or checkpoint.is_unordered(self._root, run.options):
             raise CheckpointError("With deterministic=False there is no position to save. Leave the order on.")
         self._description = self._description or checkpoint.describe(self._root)
-        return checkpoint.save(self._root, self._description, self._draws or Draws.upcoming(self._sources), position)
+        return checkpoint.save(self._root, self._description, self._draws or passes.upcoming(self._root), position, run)
 
     def report(self) -> Report:
         """What each stage has cost so far, what the tuner chose, and what to do about it."""
@@ -245,7 +273,7 @@ class Iterator:
 
     def close(self) -> None:
         """Ends every thread and process that works for this iterator. Its state and report stay available."""
-        self._closed = True
+        self._closed, self._held = True, None
         self._pass.close()
         (mark, length), rows = self._current, self._rows
         self._current, self._rows = (mark, length - len(rows)), deque()

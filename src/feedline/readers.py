@@ -1,4 +1,7 @@
-"""Datasets of files. Each takes paths, globs, URLs, `name@N` and `{000..127}` shard specs, or a dataset of paths."""
+"""Datasets of files. Each takes paths, globs, URLs, `name@N` and `{000..127}` shard specs, or a dataset of paths.
+
+A file that is missing, unreadable or of another format raises even behind `ignore_errors`.
+"""
 
 from __future__ import annotations
 

@@ -35,7 +35,11 @@ def limit_chunks(monkeypatch, size):
 def test_empty_input(name, tmp_path):
     own_elements = {"concatenate": 2, "assert_cardinality": 9, "sample_from_datasets": 5, "choose_from_datasets": 3}
     ds = build(name, Knobs(tmp_path), count=0)
-    assert len(list(ds)) == own_elements.get(name, 0)
+    if name == "repeat for ever":
+        with pytest.raises(ValueError, match="its input is empty"):
+            list(ds)
+    else:
+        assert len(list(ds)) == own_elements.get(name, 0)
 
 
 @every_case
@@ -148,6 +152,7 @@ def test_closing_early_leaves_nothing(name, tmp_path):
             break
     with nothing_left_behind():
         list(ds)
+        ds.close()  # The tuner may have started processes, which wait for the next pass.
 
 
 @every_case

@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import sqlite3
 import subprocess
 import sys
 import tarfile
@@ -179,8 +180,12 @@ def test_a_decoder_without_memory_raises_memory_error(monkeypatch):
             fl.image.decode(data)
 
 
-def test_a_crash_does_not_publish_an_unclosed_writer(tmp_path):
-    path = save(tmp_path / "out", frame([b"good"]))
-    assert "discarded" in run("w = fl.io.TFRecordWriter('out'); w.write(b'new'); raise KeyError", tmp_path).stderr
-    assert list(fl.TFRecordDataset(path)) == [b"good"]
-    assert os.listdir(tmp_path) == ["out"]
+@pytest.mark.parametrize(
+    "error", [NameError("name 'f' is not defined"), sqlite3.OperationalError("database is locked")]
+)
+def test_a_fault_of_the_program_or_a_database_is_raised(error):
+    def function(x):
+        raise error
+
+    with pytest.raises(type(error)):
+        list(fl.Dataset.range(3).map(function).ignore_errors())

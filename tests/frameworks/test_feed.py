@@ -143,9 +143,10 @@ def test_a_break_leaves_nothing_behind(feed):
             break
 
 
-def test_ranks_that_would_all_read_everything_are_warned(feed, monkeypatch):
+def test_ranks_that_would_all_read_everything_raise(feed, monkeypatch):
     monkeypatch.setenv("RANK", "1")
     monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.warns(fl.PipelineWarning, match="Add distribute"):
+    with pytest.raises(ValueError, match="Add distribute"):
         list(feed(fl.Dataset.range(4)))
+    assert ints(feed(fl.Dataset.range(2).distribute(0, 1))) == [0, 1]
     assert ints(feed(fl.Dataset.range(4).distribute())) == ints(feed(fl.Dataset.range(4).shard(2, 1))) == [1, 3]

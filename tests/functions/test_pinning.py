@@ -58,6 +58,18 @@ def test_a_single_function_sees_later_changes():
     assert [ds.get_single_element() for ds in (first, second, other, last)] == [3, 3, -3, 30]
 
 
+def test_a_setting_that_a_stage_has_followed_stays_live_in_the_next_stage():
+    def read(_):
+        return epoch
+
+    epoch, folds, seen = 0, [], []
+    for _ in range(3):
+        folds.append(ONE.map(read))
+        for epoch in range(3):  # noqa: B007
+            seen += folds[-1]
+    assert seen == [0, 1, 2] * 3
+
+
 def test_a_scripts_variables_are_kept_and_its_counter_still_counts(tmp_path):
     script = """
         calls, parts = 0, []

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import feedline as fl
@@ -50,6 +50,7 @@ def kind(error):
 def compare(oracle, chain, workers):
     ours, theirs = build(chain, FEEDLINE, workers), oracle(chain)
     found, error = outcome(iter(ours), LIMIT)
+    assume("its input is empty" not in str(error))  # tf.data ends quietly where it repeats nothing for ever.
     expected, expected_error = outcome(iter(theirs), LIMIT)
     assert (list(map(plain, found)), kind(error)) == (list(map(plain, expected)), kind(expected_error))
     assert ours.cardinality() == theirs.cardinality()

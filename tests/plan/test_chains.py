@@ -4,10 +4,11 @@ import json
 import re
 import tempfile
 from collections import Counter
+from contextlib import contextmanager
 from itertools import cycle, islice
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 import feedline as fl
@@ -42,6 +43,7 @@ OWN = [
     (ANY, "$.with_options(Options(cpu_budget=1, ram_budget=1))", SAME),
     ("V", "$.map(lambda t: {'t': t[:4]}).pack(<width> + 3, drop_remainder=<flag>)", "B"),
     ("V", "$.map(lambda t: {'t': t}, W).pack(<width>, split=True, drop_remainder=<flag>)", "B"),
+    ("S", "$.map(lambda x: np.full(2 + (x % 7 == 3), x)).batch(<width> + 2).ignore_errors()", "B"),
     ("S", "$.map(tokens).batch_by_tokens(len, <count> + 4)", "B"),
     ("S", "$.batch(<width>, num_parallel_calls=W, collate_fn=sum)", "S"),
     ("S", "$.map(lambda x: encode_example({'x': x, 't': tokens(x)}), W).parse_example(SPEC)", "O"),
@@ -101,6 +103,17 @@ def names_in(folder):
     }
 
 
+@contextmanager
+def unless_refused():
+    """For checks of chains that are meant to run to their end."""
+    try:
+        yield
+    except ValueError as error:
+        if re.search("its input is empty|most elements differ", str(error)):
+            reject()
+        raise
+
+
 def check_speed(names, chain):
     expected, expected_error = outcome(unrewritten(build(chain, names)), LIMIT)
     for workers in None, 3, fl.AUTOTUNE:
@@ -112,6 +125,7 @@ def check_speed(names, chain):
         raise error
 
 
+@unless_refused()
 def check_lookups(names, chain):
     ds = build(chain, names)
     for _ in range(2):
@@ -124,8 +138,7 @@ def check_lookups(names, chain):
         except fl.NoRandomAccessError:
             looked_up = None
         elements = list(ds)
-        # As in tf.data, an input of unknown length is taken not to be empty when it is repeated for ever.
-        assert len(elements) == size or (looked_up is None and ".repeat()" in chain and len(elements) < size)
+        assert len(elements) == size
         if looked_up is not None:
             assert_same(looked_up, elements[:LIMIT])
 
@@ -149,6 +162,7 @@ def check_relay(names, chain):
     assert type(error) is type(expected_error), (error, expected_error)
 
 
+@unless_refused()
 def check_nothing_lost(names, chain, world=3):
     def epoch(ending):
         return [int(x) for x in build(ending.replace("$", chain), names, 2)]
@@ -160,6 +174,7 @@ def check_nothing_lost(names, chain, world=3):
     assert Counter(epoch("parts($, 9)[0]") + epoch("parts($, 9)[1]")) == Counter(whole)
 
 
+@unless_refused()
 def check_ignoring(names, chain):
     filtered = chain.replace("DROP", "filter(lambda *e: total(e) % 3 != 1)")
     expected = list(islice(build(filtered, names), LIMIT))

@@ -67,14 +67,15 @@ def test_a_state_of_another_pipeline_names_the_difference(other, message):
 
 def test_files_may_move_but_not_change_size(tmp_path):
     state = state_after(fl.TFRecordDataset(write_numbers(tmp_path / "a", range(9))), 7)
-    assert ints(fl.TFRecordDataset(write_numbers(tmp_path / "b", range(9))).iterate(state=state)) == [7, 8]
-    with pytest.raises(fl.CheckpointError, match="file sizes"):
+    (tmp_path / "moved").mkdir()
+    assert ints(fl.TFRecordDataset(write_numbers(tmp_path / "moved" / "a", range(9))).iterate(state=state)) == [7, 8]
+    with pytest.raises(fl.CheckpointError, match="other data"):
         fl.TFRecordDataset(write_numbers(tmp_path / "a", range(10))).iterate(state=state)
 
 
 def test_what_is_no_state_is_refused():
     ds = Dataset.range(3)
-    for state, message in ({}, "not a feedline state"), ({**state_after(ds, 1), "format": 2}, "Upgrade"):
+    for state, message in ({}, "not a feedline state"), ({**state_after(ds, 1), "format": 3}, "Upgrade"):
         with pytest.raises(fl.CheckpointError, match=message):
             ds.iterate(state=state)
 

@@ -143,7 +143,8 @@ def test_ignored_errors_are_logged_and_limited(caplog):
     found, error = until_error(iter(ds))
     assert ints(found) == [1, 2, 3, 4, 6, 7, 8, 9]
     assert "max_errors=2" in error.__notes__[-1]
-    assert len(caplog.records) == 2
+    assert [record.getMessage()[:7] for record in caplog.records[:-1]] == ["Ignored"] * 2
+    assert "skipped 2 elements" in caplog.records[-1].getMessage()
 
 
 def test_ignoring_never_puts_a_zip_out_of_step():

@@ -1,4 +1,5 @@
 import errno
+import gc
 import os
 import tempfile
 import threading
@@ -145,12 +146,10 @@ def test_an_unfinished_pass_goes_on_with_its_own_shuffle(tmp_path):
     assert sorted(first) == list(range(500))
 
 
-def test_a_generator_that_changes_its_order_is_noticed(place):
+def test_a_generator_that_changes_its_order_starts_the_cache_afresh(place):
     rng = np.random.default_rng(0)
     ds = Dataset.from_generator(lambda: rng.permutation(500)).cache(place)
     list(ds.take(100))
-    with pytest.warns(fl.PipelineWarning, match="repeatable"):
-        list(ds)
     assert sorted(ds) == sorted(ds) == list(range(500))
 
 
@@ -224,7 +223,8 @@ def test_what_cannot_be_stored_is_a_clear_error(tmp_path):
 
 
 def test_what_cannot_be_fingerprinted_points_to_version(tmp_path):
-    ds = Dataset.range(3).map(lambda x: os.environ.get("SCALE"))
+    numbers = (number for number in range(99))
+    ds = Dataset.range(3).map(lambda x: numbers and x)
     with pytest.warns(fl.PipelineWarning, match="version="):
         list(ds.cache(tmp_path))
     assert len(list(ds.cache(tmp_path, version=1))) == 3
@@ -239,13 +239,17 @@ def test_a_function_that_counts_its_calls_is_not_rebuilt_but_a_changed_setting_i
 
 
 def test_ranks_keep_their_own_entries_and_other_files_stay(tmp_path):
+    def build(rank, version=1):
+        return Dataset.range(8).distribute(rank, 2).map(count).cache(tmp_path, version=version)
+
     count = Counted()
     for rank in 0, 1, 0, 1:
-        assert ints(Dataset.range(8).distribute(rank, 2).map(count).cache(tmp_path)) == list(range(rank, 8, 2))
+        assert ints(build(rank)) == list(range(rank, 8, 2))
     assert count.calls == 8
     notes = next(tmp_path.glob("0-*")) / "notes.txt"
     notes.touch()
-    list(Dataset.range(6).distribute(0, 2).cache(tmp_path))
+    gc.collect()
+    list(build(0, version=2))
     assert os.listdir(notes.parent) == ["notes.txt"]
 
 

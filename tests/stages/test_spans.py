@@ -43,7 +43,7 @@ def test_a_file_of_small_and_large_records_reads_as_a_list_of_them_does(tmp_path
     fl.testing.assert_same(list(then(files)), list(then(fl.Dataset.from_generator(lambda: records))))
 
 
-def test_a_bad_record_in_a_batch_of_spans_costs_that_batch_alone(tmp_path):
+def test_a_bad_record_in_a_batch_of_spans_costs_only_itself(tmp_path):
     records = records_of([5] * 40)
     records[25] = example(("id", feature("int64", [1, 2])))
     ds = fl.TFRecordDataset(fl.io.write_tfrecords(records, tmp_path / "bad")).batch(10).parse_example(SPEC)
@@ -51,7 +51,7 @@ def test_a_bad_record_in_a_batch_of_spans_costs_that_batch_alone(tmp_path):
     assert len(before) == 2
     assert isinstance(error, fl.io.ParseError)
     assert "'id'" in str(error)
-    assert [int(batch["id"][0]) for batch in ds.ignore_errors()] == [0, 10, 30]
+    assert [int(id) for batch in ds.ignore_errors() for id in batch["id"]] == [*range(25), *range(26, 40)]
 
 
 def spans_of(strings, gap=0):

@@ -13,6 +13,7 @@ import numpy as np
 
 from feedline._native import framing
 from feedline._native.example import unstack_views
+from feedline.core.description import tagged
 from feedline.core.ownership import copy_arrays
 from feedline.core.ragged import Indices, Ragged, VarLenArray, join, splits_of
 from feedline.core.sizes import sampled_size, size_of
@@ -56,6 +57,7 @@ class Chunk(ABC):
         return self.take(indices)
 
 
+@tagged("rows")
 class Rows(Chunk):
     """Any elements, in a list."""
 
@@ -70,6 +72,9 @@ class Rows(Chunk):
     def rows(self) -> list[Any]:
         return self.items
 
+    def described_arguments(self) -> dict[str, Any]:
+        return {"rows": self.items}
+
     def slice(self, start: int, stop: int) -> Rows:
         return Rows(self.items[start:stop])
 
@@ -83,6 +88,7 @@ class Rows(Chunk):
         return sampled_size(self.items)
 
 
+@tagged("columns")
 class Columns(Chunk):
     """Elements of one structure, as that structure with a leading axis on every leaf.
 
@@ -100,6 +106,9 @@ class Columns(Chunk):
 
     def rows(self) -> list[Any]:
         return list(transpose(self.tree, self.length, _items_of))
+
+    def described_arguments(self) -> dict[str, Any]:
+        return {"columns": self.tree}
 
     def slice(self, start: int, stop: int) -> Columns:
         if stop - start == self.length:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from feedline.core.chunk import concatenate
 from feedline.core.options import Options
@@ -15,9 +16,13 @@ from feedline.core.pace import LARGEST_CHUNK
 from feedline.core.position import START, Mark, Piece, Position
 from feedline.core.randomness import Draws
 from feedline.core.scope import Scope
+from feedline.core.skips import Skips
 from feedline.core.stage import Stage
 from feedline.core.statistics import Meter, Span, Statistics, nesting
 from feedline.core.tolerance import Tolerance
+
+if TYPE_CHECKING:
+    from feedline.stages.caching.witness import Witness
 
 
 @dataclass
@@ -29,6 +34,11 @@ class Run:
     statistics: Statistics = field(default_factory=Statistics)
     # What outlives a cursor, because `repeat` opens it again. Each has `close(finished: bool)`.
     resources: dict[object, Any] = field(default_factory=dict)
+    skips: Skips | None = None  # Set if a checkpoint needs them.
+    numbers: dict[Origin, int] = field(default_factory=dict)  # Of the stages whose skips it needs.
+    inner_seeds: list[int] = field(default_factory=list)  # Of fixed, unseeded orders in datasets that functions gave.
+    saved_inner_seeds: list[int] = field(default_factory=list)
+    dealt: dict[str, tuple[int, int]] = field(default_factory=dict)  # A `distribute`'s latest salt and input length.
     lost_order: bool = False  # Some stage gave elements as they finished, so positions mean nothing.
 
 
@@ -43,7 +53,7 @@ class Context:
     holes: bool = False  # A `zip` lies between here and `ignore_errors`.
     ordered: bool = False  # Order must hold whatever was asked, as it must before a cache.
     roaming: bool = False  # Successive reads may come from different threads.
-    sharded: bool = False  # A `shard` follows.
+    witness: Witness | None = None  # Of the cache that this stage is filling.
     owner: Meter | None = None  # In a dataset that a function made, the stage that called it.
     want: int = 1  # How many elements were last asked for.
 
@@ -82,6 +92,12 @@ class Context:
         if self.tolerance is None or not isinstance(error, Exception):
             raise error
         self.tolerance.absorb(error)
+        if self.witness:
+            self.witness.skipped(self.tolerance.origin, error, self.draws.salt)
+
+    def watching(self) -> AbstractContextManager[None]:
+        """For calls of a user's function."""
+        return self.witness.watching() if self.witness else nullcontext()
 
 
 class Cursor:

@@ -36,6 +36,7 @@ _BY_NAME = {
         "ConnectionError", "TimeoutError", "Timeout", "ChunkedEncodingError", "RetryError", "MaxRetryError",
         "ProtocolError", "ProxyError", "TimeoutException", "NetworkError", "TransportError", "ClientConnectionError",
         "ClientPayloadError", "HTTPClientError", "IncompleteReadError", "RetriesExceededError", "ArrowCancelled",
+        "OperationalError",
     },
     _REFUSAL: {
         "NoCredentialsError", "PartialCredentialsError", "CredentialRetrievalError", "TokenRetrievalError",
@@ -158,6 +159,9 @@ def _reason(error: BaseException) -> str | None:
     if verdict := _verdict(error):
         return verdict.why_not_skipped
     names = _names(error)
+    # Unlike its subclass for local variables, a NameError does not depend on the element.
+    if type(error) is NameError or ("ProgrammingError" in names and "same thread" in _message(error)):
+        return _SETUP
     for why, kinds in _BY_TYPE.items():
         if isinstance(error, kinds):
             return why

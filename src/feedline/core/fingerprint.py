@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import marshal
 import math
+import sys
+import types
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.core.anatomy import Opaque, Parts, parts_of, unnamed
+from feedline.core.bytecode import summarize
+from feedline.core.description import describe, tag_of
+from feedline.core.provenance import is_installed_file, is_installed_module
 from feedline.core.ragged import Array
+from feedline.core.stage import Argument
 
 _ATOMS = frozenset({type(None), type(...), bool, int, float, complex, str, bytes})
 # Later versions write objects differently when they are shared or interned.
@@ -33,7 +39,50 @@ class Fingerprint(NamedTuple):
     unknown: tuple[str, ...]
 
 
-def fingerprint(value: Any, max_bytes: int | None = None) -> Fingerprint:
+class Rules:
+    """How feedline's own objects are hashed."""
+
+    def stand_in(self, value: Any) -> Parts | None:
+        """What an instance counts as."""
+        return None
+
+    def own_parts(self, value: Any) -> Parts | None:
+        """What a class or function of feedline's counts as."""
+        return None
+
+    def see(self, value: Any) -> None:
+        """Is shown every object."""
+
+
+class Current(Rules):
+    """Nothing depends on where a class lives, or on a private name. `packages` collects the installed code."""
+
+    def __init__(self) -> None:
+        self.packages: set[str] = set()
+
+    def stand_in(self, value: Any) -> Parts | None:
+        if tag_of(type(value)) is None or isinstance(value, np.ndarray):
+            return None
+        tag, version, arguments = describe(value)
+        names = sorted(arguments)
+        return unnamed(tag, version, tuple(names), *(self.argument(name, arguments[name]) for name in names))
+
+    def argument(self, name: str, value: Any) -> Any:
+        return value.identity() if isinstance(value, Argument) else value
+
+    def own_parts(self, value: Any) -> Parts | None:
+        return unnamed("feedline", (isinstance(value, type) and tag_of(value)) or value.__name__)
+
+    def see(self, value: Any) -> None:
+        if isinstance(value, types.FunctionType) and not is_installed_file(value.__code__.co_filename):
+            self.packages.update(statement.module.partition(".")[0] for statement in summarize(value.__code__).imports)
+        elif isinstance(value, (types.ModuleType, types.FunctionType, types.BuiltinFunctionType, type)):
+            name = value.__name__ if isinstance(value, types.ModuleType) else value.__module__
+            if (module := sys.modules.get(name or "")) and is_installed_module(module):
+                self.packages.add(name.partition(".")[0])
+
+
+def fingerprint(value: Any, max_bytes: int | None = None, rules: Rules | None = None) -> Fingerprint:
     """Hashes data by content, the user's code by what it does and captures, and installed code by name and version.
 
     An object with a method `__feedline_fingerprint__()` counts as what that returns. Raises `TooLargeError` rather than
@@ -46,19 +95,19 @@ def fingerprint(value: Any, max_bytes: int | None = None) -> Fingerprint:
     >>> fingerprint(scaler(n for n in [2])).unknown
     ('`factor` (a generator)',)
     """
-    walk = _Walk(math.inf if max_bytes is None else max_bytes)
+    walk = _Walk(math.inf if max_bytes is None else max_bytes, rules or Current())
     return Fingerprint(walk.digest(value), tuple(walk.unknown))
 
 
 class _Walk:
     """Writes each value as a tag, its own data, its number of parts and then those, so no two values read the same."""
 
-    def __init__(self, max_bytes: float, glancing: bool = False) -> None:
+    def __init__(self, max_bytes: float, rules: Rules, glancing: bool = False) -> None:
         import hashlib
 
         self.unknown: dict[str, None] = {}
         self._hash = hashlib.sha256()
-        self._max_bytes = max_bytes
+        self._max_bytes, self._rules = max_bytes, rules
         self._bytes = 0
         self._glancing = glancing
         # Holding each object keeps its id from passing to another.
@@ -111,6 +160,9 @@ class _Walk:
             return self._sequence("set", self._ordered(value.copy()))
         if kind is dict:
             return self._dict(value.copy())
+        if (parts := self._rules.stand_in(value)) is not None:
+            self._write("stand-in")
+            return parts
         if hasattr(kind, "__feedline_fingerprint__"):
             self._write("stand-in")
             return unnamed(value.__feedline_fingerprint__())
@@ -122,7 +174,10 @@ class _Walk:
         self._write("object")
         if self._glancing and issubclass(kind, type):  # A class would use up the glance before its instance's state.
             return unnamed(value.__name__)
-        return _parts_or_opaque(value)
+        self._rules.see(value)
+        is_own = isinstance(value, (type, types.FunctionType)) and (value.__module__ or "").startswith("feedline.")
+        is_own = is_own and not (isinstance(value, types.FunctionType) and value.__closure__)
+        return (is_own and self._rules.own_parts(value)) or _parts_or_opaque(value)
 
     def _sequence(self, tag: str, items: Sequence[Any]) -> Parts:
         self._write((tag, len(items)))
@@ -141,7 +196,7 @@ class _Walk:
             return sorted(members, key=lambda member: marshal.dumps(member, _MARSHAL_VERSION))
         if self._glancing:
             return [len(members)]
-        return sorted(members, key=lambda member: _Walk(self._max_bytes, glancing=True).digest(member))
+        return sorted(members, key=lambda member: _Walk(self._max_bytes, self._rules, glancing=True).digest(member))
 
     def _array(self, tag: str, array: Array) -> Parts:
         self._write((tag, repr(array.dtype.descr) if array.dtype.names else str(array.dtype), array.shape))

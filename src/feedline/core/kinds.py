@@ -23,7 +23,7 @@ class Kind(IntEnum):
     LEAF = 0
     ARRAY = 1
     MEMMAP = 2
-    VOID = 3
+    VOID = 3  # Always a view.
     BYTEARRAY = 4
     TENSOR = 5
     TUPLE = 6
@@ -37,7 +37,7 @@ _BASES: tuple[tuple[Any, Kind], ...] = (
     ((Enum, type), Kind.LEAF),
     (np.memmap, Kind.MEMMAP),
     (np.ndarray, Kind.ARRAY),
-    (np.void, Kind.VOID),
+    ((np.void, memoryview), Kind.VOID),
     (bytearray, Kind.BYTEARRAY),
     (tuple, Kind.TUPLE),
     (list, Kind.LIST),

@@ -18,6 +18,7 @@ _SRUN = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
 _RANK_VARIABLE = re.compile(rb"(^|\0)(RANK|LOCAL_RANK|OMPI_COMM_WORLD_RANK|PMI_RANK|PMIX_RANK)=")
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm numbers its batch, extern and interactive steps from here up.
 _USUAL_RANKS_ON_HOST = 8
+_counted: list[tuple[Any, int]] = [(None, 1)]
 
 
 class _Task(NamedTuple):
@@ -62,6 +63,15 @@ def known_rank() -> tuple[int, int] | None:
 
 def ranks_on_host() -> int:
     """How many ranks share this host. It is an estimate where no launcher says, since asking would be a collective."""
+    # Every stage asks as it opens, and decoding the variables again would double that time.
+    now, (then, count) = (vars(os.environ)["_data"], _group_rank()), _counted[0]
+    if now != then:
+        count = _count_ranks_on_host()
+        _counted[0] = (now[0].copy(), now[1]), count
+    return count
+
+
+def _count_ranks_on_host() -> int:
     try:
         task = _task()
     except ValueError:

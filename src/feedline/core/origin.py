@@ -26,12 +26,13 @@ class Origin:
         self.kind = kind
         self.name = name
         self.arguments = arguments
+        self.token = int.from_bytes(os.urandom(6))  # An identity that survives pickling.
         self.kept: dict[Any, Any] = {}
         self.warned: set[str] = set()
         frame: FrameType = sys._getframe(1)
         while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back:
             frame = frame.f_back
-        self.file, self.line = frame.f_code.co_filename, frame.f_lineno
+        self.file, self.line, self.function = frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "kept": {}}

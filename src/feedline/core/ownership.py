@@ -46,6 +46,8 @@ def _copy_leaf(leaf: Any) -> Any:
     if isinstance(leaf, np.generic):
         return leaf
     kind = kind_of(cls)
+    if kind is Kind.VOID:
+        return _copy_view(leaf)
     if kind is Kind.RECORD:
         return _Copier(reused=False).copy(leaf)
     return leaf.clone() if kind is Kind.TENSOR else leaf
@@ -81,7 +83,7 @@ class _Copier:
         if kind is Kind.MEMMAP:
             return np.array(value, order="K")
         if kind is Kind.VOID:
-            return value.copy()
+            return _copy_view(value)
         if kind is Kind.BYTEARRAY:
             return type(value)(value)
         if kind is Kind.ARRAY and value.dtype != object:
@@ -162,6 +164,12 @@ def _blank(value: Any, kind: Kind) -> Any:
         return next(base for base in bases if issubclass(type(value), base)).__new__(type(value))
     except TypeError:
         return None
+
+
+def _copy_view(view: Any) -> Any:
+    if not isinstance(view, memoryview):
+        return view.copy()
+    return view if isinstance(view.obj, bytes) else np.array(view).data
 
 
 def _clone(tensor: Any) -> Any:

@@ -5,10 +5,16 @@ from __future__ import annotations
 import functools
 import importlib.util
 import os
+import re
 import sys
+import zlib
 from collections.abc import Mapping
+from itertools import islice
+from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+_MOST_FILES_READ = 200
 
 
 @functools.cache
@@ -97,6 +103,41 @@ def recorded_version(package: str) -> str:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
         return " ".join(sorted(map(metadata.version, _distributions().get(package, ()))))
+
+
+def installed_code(package: str) -> int:
+    """A checksum that changes when a package is installed again with other code, though at the same version."""
+    if not package.isidentifier() or package == "feedline" or package in sys.stdlib_module_names:
+        return 0
+    try:
+        spec = importlib.util.find_spec(package) if is_installed_package(package) else None
+    except (ImportError, ValueError):
+        return 0
+    place = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
+    if not place or not os.path.exists(place):
+        return 0
+    walked = (
+        (os.path.join(top, name) for top, _, names in os.walk(place) for name in names)
+        if os.path.isdir(place)
+        else [place]
+    )
+    files = list(islice((path for path in walked if path.endswith((".py", ".so"))), _MOST_FILES_READ))
+    if len(files) == _MOST_FILES_READ:  # Its installer has listed a hash for each file.
+        lines = (line for path in _records(place, package) for line in Path(path).read_bytes().splitlines())
+        return zlib.crc32(b"".join(sorted(line for line in lines if re.search(rb"^[^.].*\.(py|so),", line))))
+    contents = (
+        Path(path).read_bytes() if path.endswith(".py") else b"%d" % os.path.getsize(path) for path in sorted(files)
+    )
+    return functools.reduce(lambda checksum, data: zlib.crc32(data, checksum), contents, 0)
+
+
+def _records(place: str, package: str) -> list[Path]:
+    records = {
+        path.parent.name.partition("-")[0].lower(): path for path in Path(place).parent.glob("*.dist-info/RECORD")
+    }
+    # Finding out which distribution holds a package can take a second.
+    names = [package] if package.lower() in records else _distributions().get(package, [])
+    return [records[name] for name in {name.lower().replace("-", "_") for name in names} if name in records]
 
 
 @functools.cache

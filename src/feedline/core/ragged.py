@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from feedline._native import copy_runs as copy_byte_runs
+from feedline.core.description import tagged
 from feedline.core.exact import LossError, cast, common_dtype, exact_array
 
 Array = NDArray[Any]
 Indices = NDArray[np.int64]
 
 
+@tagged("ragged_row")
 class VarLenArray(np.ndarray[Any, Any]):
     """One row of a variable-length feature: an ordinary array, except that `batch` gathers such rows as a `Ragged`.
 
@@ -62,6 +64,7 @@ def copy_runs(source: Array, starts: Indices, target: Array, places: Indices, le
         copy_byte_runs(source_bytes, starts, target_bytes, places, lengths, source.nbytes // len(source))
 
 
+@tagged("ragged")
 class Ragged:
     """A batch whose rows differ in length: row `i` is `values[row_splits[i]:row_splits[i + 1]]`.
 
@@ -121,6 +124,9 @@ class Ragged:
     @property
     def nbytes(self) -> int:
         return int(self.values.nbytes + self.row_splits.nbytes)
+
+    def described_arguments(self) -> dict[str, Any]:
+        return {"values": self.values, "row_splits": self.row_splits}
 
     def row_lengths(self) -> Indices:
         lengths: Indices = self.row_splits[1:] - self.row_splits[:-1]

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import operator
 import os
+import threading
 import zlib
+from collections import deque
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -15,6 +17,24 @@ from feedline.core.ranks import Ranks
 
 def _entropy() -> int:
     return int.from_bytes(os.urandom(6))  # Few enough bits to pass through any JSON reader.
+
+
+class _Building(threading.local):
+    depth = 0
+
+
+building = _Building()
+
+
+class Cut(NamedTuple):
+    """A `take` or `skip` of what a stage reshuffles, with the tokens of itself and of the cuts before it."""
+
+    kind: str
+    amount: int  # In the stage's own elements, as far as batches tell.
+    tokens: tuple[int, ...]
+    shown: str
+    frozen_by: int | None  # The token of a cache that keeps one order for it.
+    is_a_look: bool
 
 
 class Randomness:
@@ -45,7 +65,15 @@ class Randomness:
         self.incidental = incidental
         self.follows = None if follows is None else tuple(follows)
         self.unseedable = unseedable or follows is not None
-        self.passes = 0
+        self.passes: dict[tuple[object, ...], int] = {}  # By the shards or ranks that read it.
+        self.agreed = False  # It has no seed of the user's, but the same in every process.
+        self.inner = building.depth > 0  # A function built it, for one element.
+        self.cuts: deque[Cut] = deque(maxlen=32)
+
+    @property
+    def is_fixed_outside(self) -> bool:
+        """Whether it has one order of its own choosing, which must hold wherever a function uses its dataset."""
+        return not (self.seeded or self.fresh or self.inner)
 
     def __feedline_fingerprint__(self) -> Any:
         return self.purpose, self.seed if self.seeded else None, self.fresh, self.ranks
@@ -64,6 +92,8 @@ class Draws(NamedTuple):
     dealt: bool = False  # A `distribute` follows, so every rank must draw alike.
     shard: int = 0  # Keeps the global generators of different ranks and shards apart.
     unseedable: frozenset[int] = frozenset()
+    rank: tuple[int, int] | None = None  # This process's rank and the job's size, settled as the pass opens.
+    recording: bool = False  # A cache wants to know which files the functions read.
 
     @classmethod
     def of(cls, sources: Sequence[Randomness], passes: Iterable[tuple[int, int]]) -> Draws:
@@ -71,24 +101,20 @@ class Draws(NamedTuple):
         unseedable = frozenset(source.token for source in sources if source.unseedable)
         return cls({source.token: (seed, k) for source, (seed, k) in zip(sources, passes)}, unseedable=unseedable)
 
-    @classmethod
-    def upcoming(cls, sources: Sequence[Randomness]) -> Draws:
-        """The draws of the next pass, which is not used up."""
-        return cls.of(sources, [(source.seed, source.passes) for source in sources])
-
     def seed_and_pass(self, source: Randomness) -> tuple[int, int]:
         if source.token in self.passes:
             return self.passes[source.token]
-        if self.dealt and not (source.seeded or source.incidental):
+        if self.dealt and not (source.seeded or source.incidental or source.agreed):
             raise ValueError(
                 "A random stage that a function builds before distribute() has no seed, so each rank would deal from "
                 "different data. Give it a seed."
             )
-        return source.seed if source.seeded or self.inherited_seed is None else self.inherited_seed, 0
+        own = source.seeded or source.is_fixed_outside
+        return source.seed if own or self.inherited_seed is None else self.inherited_seed, 0
 
     def key(self, source: Randomness) -> int:
         seed, number = self.seed_and_pass(source)
-        rank = source.ranks.resolve()[0] if source.ranks else 0
+        rank = source.ranks.resolve(self.rank)[0] if source.ranks else 0
         return mix(source.purpose, seed, rank, *((number, self.salt) if source.fresh else ()))
 
     def key_for_globals(self, source: Randomness) -> int:
@@ -104,5 +130,5 @@ class Draws(NamedTuple):
     def within(self, source: Randomness, element: int) -> Draws:
         """For the dataset that a function made of one element."""
         seed, number = self.seed_and_pass(source)
-        rank = source.ranks.resolve()[0] if source.ranks else 0
+        rank = source.ranks.resolve(self.rank)[0] if source.ranks else 0
         return self._replace(salt=mix(self.salt, number, rank, element), inherited_seed=mix(seed, element))

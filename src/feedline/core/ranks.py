@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from feedline.core.launchers import find_rank as find_rank
+from feedline.core.launchers import find_rank
 
 
 @dataclass(frozen=True)
@@ -14,13 +14,14 @@ class Ranks:
     rank: int | None
     world_size: int | None
 
-    def resolve(self) -> tuple[int, int]:
+    def resolve(self, found: tuple[int, int] | None = None) -> tuple[int, int]:
+        """`found` is the job's rank and size, if those have been settled."""
         rank, size = self.rank, self.world_size
         if rank is None or size is None:
-            found = find_rank()
+            found = found or find_rank()
             if found is None and (rank or size not in (None, 1)):
                 raise ValueError(
-                    "distribute() got only one of rank and world_size, and found neither RANK and WORLD_SIZE nor an "
+                    "distribute() got only one of rank and world_size, and found no launcher's variables, nor an "
                     "initialised torch or JAX. Pass both."
                 )
             found = found or (0, 1)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.core.description import tagged
 from feedline.core.exact import FLOAT32, FLOAT64, PYTHON_DTYPES, WHOLE_IN_FLOAT32, LossError, common_dtype, exact_array
 from feedline.core.ragged import Array, Ragged, VarLenArray
 from feedline.core.scalars import stack_scalars
@@ -97,6 +98,7 @@ def _stack_floats(items: Sequence[Any]) -> Array | None:
     return floats if floats is None or len(shape) == 1 else floats.reshape(shape)
 
 
+@tagged("array_spec")
 @dataclass(frozen=True, init=False)
 class ArraySpec:
     """The shape and dtype of one leaf. `None` is an axis of any length or, as the shape, any number of axes.

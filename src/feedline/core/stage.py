@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast, dataclass_transform
 
 from feedline.core.chunk import Chunk
+from feedline.core.description import Description, describe
 from feedline.core.errors import NoRandomAccessError
 from feedline.core.origin import Origin
 from feedline.core.position import Detail, Position
@@ -40,7 +42,10 @@ class Argument:
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
 class Frozen:
-    """Every subclass is a frozen dataclass. Fields that change only the speed have `compare=False`."""
+    """Every subclass is a frozen dataclass, and is `tagged` if a recipe can hold it.
+
+    Fields that change only the speed have `compare=False`.
+    """
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
@@ -53,11 +58,9 @@ class Frozen:
                         _completed.add(dataclass(frozen=True, eq=False, repr=False)(base))
         return object.__new__(cls)
 
-    def identity(self) -> list[Any]:
-        """All that decides the output, but for inputs and files. A cache's key is made of it."""
-        names = (each.name for each in fields(self) if each.compare and each.name not in ("origin", "input", "sources"))
-        values = (getattr(self, name) for name in names)
-        return [type(self).__name__, *(value.identity() if isinstance(value, Argument) else value for value in values)]
+    def describe(self) -> Description:
+        """All that decides the output, but for inputs and files. Caches and checkpoints both go by it."""
+        return describe(self)
 
     @property
     def randomness(self) -> tuple[Randomness, ...]:
@@ -74,6 +77,8 @@ class Stage(Frozen):
 
     # It picks and orders elements without looking at them, so it does the same to their indices.
     reorders: ClassVar[bool] = False
+    # It resumes by reading again some input that it had read before.
+    replays: ClassVar[bool] = False
 
     @property
     def inputs(self) -> tuple[Stage, ...]:
@@ -131,15 +136,26 @@ class Stage(Frozen):
         """Which rank's or shard's elements this stage picks."""
         return None
 
+    @property
+    def pick(self) -> object:
+        """The same as `share`, as the user gave it."""
+        return self.share
+
+    def arrays(self) -> Sequence[Any]:
+        """The user's own arrays that this stage reads, which may be changed in place."""
+        return ()
+
+    def rewritten(self, change: Callable[[Stage], Stage]) -> Stage:
+        """The recipe with `change` applied to each stage, sources first. What does not change stays the same object."""
+        inputs = tuple(input.rewritten(change) for input in self.inputs)
+        return change(self if all(map(operator.is_, inputs, self.inputs)) else self.with_inputs(inputs))
+
     def shares(self) -> list[int]:
         return [share for stage in self.walk() if (share := stage.share) is not None]
 
     def files(self) -> Sequence[str]:
         """The files that this stage reads or names."""
         return ()
-
-    def __feedline_fingerprint__(self) -> Any:
-        return self.identity(), self.inputs
 
     def walk(self) -> Iterator[Stage]:
         """The sources first, and this stage last."""
@@ -189,9 +205,6 @@ class Transparent(Unary):
     @property
     def passes_holes(self) -> bool:
         return True
-
-    def __feedline_fingerprint__(self) -> Any:
-        return self.input.__feedline_fingerprint__()
 
 
 class Nary(Stage):

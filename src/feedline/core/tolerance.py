@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from enum import Enum
 
-from feedline.core.failures import is_skippable, with_refusal
+from feedline.core.failures import is_skippable, unskippable, with_refusal
+from feedline.core.origin import Origin
 from feedline.core.statistics import Meter
 
 
@@ -18,18 +19,31 @@ HOLE = _Hole.HOLE
 
 
 class Tolerance:
-    def __init__(self, meter: Meter, log: bool, limit: int | None) -> None:
-        self._meter, self._log, self._limit = meter, log, limit
-        self._dropped = 0
+    def __init__(self, meter: Meter, origin: Origin, log: bool, limit: int | None, dropped: int = 0) -> None:
+        self._meter, self.origin, self._log, self._limit = meter, origin, log, limit
+        self.dropped = dropped
+
+    def absorb_stored(self, count: int, counted: bool) -> None:
+        """For the errors that were ignored as a cache was filled. Those of this pass are `counted` already."""
+        if self._limit is not None and count + (0 if counted else self.dropped) > self._limit:
+            raise unskippable(
+                ValueError(
+                    f"A cache lacks {count} elements that failed as it was filled, which is more than "
+                    f"max_errors={self._limit} of {self.origin} allows. Mend them and remove the cache, or allow more."
+                )
+            )
+        if not counted:
+            self.dropped += count
+            self._meter.add("errors", count)
 
     def absorb(self, error: Exception) -> None:
         """Counts a dropped element, or raises its error if it is one too many."""
         if not is_skippable(error):
             raise with_refusal(error)
-        if self._limit is not None and self._dropped >= self._limit:
-            error.add_note(f"feedline: this is more than max_errors={self._limit} of {self._meter.origin}")
+        if self._limit is not None and self.dropped >= self._limit:
+            error.add_note(f"feedline: this is more than max_errors={self._limit} of {self.origin}")
             raise error
-        self._dropped += 1
+        self.dropped += 1
         self._meter.add("errors")
         self._meter.notes["errors"] = f"The last error ignored was {error!r:.300}."
         if self._log:

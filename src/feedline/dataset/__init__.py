@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from feedline.core import passes
 from feedline.core.errors import NoRandomAccessError
-from feedline.core.randomness import Draws
 from feedline.core.stage import INFINITE, UNKNOWN, Stage
 from feedline.core.structure import Json
 from feedline.dataset import arguments as check
@@ -22,9 +22,11 @@ from feedline.dataset.sources import Sources
 from feedline.dataset.speeding import Speeding
 from feedline.dataset.transforming import Transforming
 from feedline.functions import turns
-from feedline.iterator import Iterator, Pass, shard_key
+from feedline.iterator import Iterator, Pass
 from feedline.plan import checkpoint
 from feedline.plan.explain import chain
+from feedline.plan.ranks import with_rank
+from feedline.stages.distribute import settled
 
 
 def _call_site() -> tuple[int, int]:
@@ -44,6 +46,7 @@ class Dataset(Sources, Transforming, Ordering, Batching, Combining, Speeding, As
 
     _iterated_at: tuple[int, int] | None = None
     _table: Stage | None = None
+    _table_rank: tuple[int, int] | None = None
 
     def __init__(self, stage: Stage) -> None:
         if not isinstance(stage, Stage):
@@ -69,6 +72,8 @@ class Dataset(Sources, Transforming, Ordering, Batching, Combining, Speeding, As
     def iterate(self, *, epoch: int | None = None, state: Json = None) -> Iterator:
         """An iterator over the next pass, over pass number `epoch`, or over the rest of the pass that `state` is of.
 
+        A state of other stages, arguments or data raises `CheckpointError`. Large data is compared by samples.
+
         >>> ds = fl.Dataset.range(9).shuffle(seed=0)
         >>> list(ds.iterate(epoch=0)) == list(ds)
         True
@@ -80,8 +85,7 @@ class Dataset(Sources, Transforming, Ordering, Batching, Combining, Speeding, As
         if epoch is None:
             return Iterator(self._stage)
         number = check.whole("epoch", epoch, 0)
-        sources = self._stage.all_randomness()
-        return Iterator(self._stage, Draws.of(sources, [(source.seed, number) for source in sources]))
+        return Iterator(self._stage, passes.numbered(self._stage, number))
 
     def __len__(self) -> int:
         """The number of elements. For files this builds their index, which is kept for later runs."""
@@ -98,13 +102,14 @@ class Dataset(Sources, Transforming, Ordering, Batching, Combining, Speeding, As
 
     def __getitem__(self, index: int) -> Any:
         """One element of the next pass, computed alone."""
-        if self._table is None:
+        draws = with_rank(passes.upcoming(self._stage), self._stage)
+        if self._table is None or self._table_rank != draws.rank:
             try:
                 self._stage.check_access()
             except NoRandomAccessError as error:
                 raise NoRandomAccessError(f"ds[i] needs random access, but {error}. Put cache() before it.") from None
             with Pass(self._stage) as running, turns.waiting():
-                self._table = self._stage.indexed(running.ctx)
+                self._table, self._table_rank = settled(self._stage, draws.rank).indexed(running.ctx), draws.rank
         number, size = operator.index(index), self._table.size()
         if not (number >= 0 if size == INFINITE else -size <= number < size):
             raise IndexError(
@@ -113,12 +118,10 @@ class Dataset(Sources, Transforming, Ordering, Batching, Combining, Speeding, As
         sources = self._stage.all_randomness()
         from_loader = sys._getframe(1).f_globals.get("__name__", "").startswith("torch.utils.data")
         if from_loader and any(source.fresh and not source.incidental for source in sources):
-            self._stage.origin.warn(
-                "indexed",
-                "A DataLoader reads this dataset by index, so its shuffles and random draws are the same in every "
+            raise TypeError(
+                "A DataLoader reads this dataset by index, so its shuffles and random draws would be the same in every "
                 "epoch. Use to_torch() in place of the DataLoader.",
             )
-        draws = Draws.upcoming(sources)._replace(shard=shard_key(self._stage))
         return self._table.gather(np.array([number + size * (number < 0)]), draws).rows()[0]
 
     def __bool__(self) -> bool:

@@ -31,7 +31,8 @@ class Adapting(Recipe):
     def to_jax(self, sharding: Any = None) -> JaxFeed:
         """A loader, like `to_torch`'s, of JAX arrays that are put on their devices ahead of the step.
 
-        `sharding` is a `jax.sharding.Sharding`, a device, or a tuple or dict of those that follows the batch.
+        `sharding` is a `jax.sharding.Sharding`, a device, or a tuple or dict of those that follows the batch. If it
+        spans processes, it decides the rank of `distribute`: hosts that hold replicas of one slice get the same batch.
 
         >>> list(fl.Dataset.range(4).batch(2).to_jax())
         [Array([0, 1], dtype=int32), Array([2, 3], dtype=int32)]

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from feedline.core import passes
 from feedline.core.origin import Origin
 from feedline.core.ownership import copy_arrays
 from feedline.core.position import START
-from feedline.core.randomness import Draws
 from feedline.core.stage import INFINITE, Stage
 from feedline.dataset import arguments as check
 from feedline.dataset.base import Recipe
@@ -143,7 +143,7 @@ class Asking(Recipe):
         100
         """
         deadline = time.perf_counter() + seconds
-        with Iterator(self._stage, draws=Draws.upcoming(self._stage.all_randomness())) as elements:
+        with Iterator(self._stage, draws=passes.upcoming(self._stage)) as elements:
             for _ in islice(elements, max_elements):
                 if step_seconds:
                     time.sleep(step_seconds)

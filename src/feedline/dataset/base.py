@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from feedline.core.origin import Origin
@@ -48,7 +48,11 @@ class Recipe:
         return UserFunction(check.function(name, value), use, random)
 
 
-def randomness(purpose: str, seed: int | None, inputs: Iterable[Stage], **options: Any) -> Randomness:
+def randomness(purpose: str, seed: int | None, inputs: Sequence[Stage], **options: Any) -> Randomness:
     """After a `distribute`, each rank draws on its own."""
     ranks = next((stage.ranks for input in inputs for stage in input.walk() if isinstance(stage, Deal)), None)
-    return Randomness(purpose, seed, ranks=ranks, **options)
+    source = Randomness(purpose, seed, ranks=ranks, **options)
+    # Any rank's state must restore every rank, and it holds only that rank's seeds.
+    if ranks and seed is None and not source.inner and not purpose.startswith("random_map"):
+        source.seed, source.agreed = sum(1 for input in inputs for _ in input.walk()), True
+    return source

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import math
+import os
+import sys
+from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import accumulate
+from itertools import accumulate, islice
+from traceback import walk_stack
 from typing import TYPE_CHECKING, Any
 
 from feedline.core.errors import NoRandomAccessError
@@ -15,6 +19,8 @@ from feedline.dataset import arguments as check
 from feedline.dataset.base import Recipe, randomness
 from feedline.plan.mistakes import require_fixed_order, require_seeds, warn_if_endless
 from feedline.stages.distribute import REMAINDERS, Deal, Mask
+from feedline.stages.drawing import agree_on_seeds
+from feedline.stages.keyed_split import KeyedPart
 from feedline.stages.sequential import TakeWhile
 from feedline.stages.shuffle import Permute, Shuffle
 from feedline.stages.slicing import Portion, Repeat, Shard, Skip, Take
@@ -23,12 +29,23 @@ if TYPE_CHECKING:
     from feedline.dataset import Dataset
 
 _LARGEST_BUFFER = 2**32
+_built: Counter[str] = Counter()
 
 
 def _check_permutable(stage: Stage) -> None:
     if stage.size() == INFINITE:
         raise NoRandomAccessError("the dataset has no end")
     stage.check_access()
+
+
+def _name_across_ranks() -> str:
+    """Ranks run one program, so they build a dataset from the same lines, and as the same one of those built there."""
+    frames = [
+        (os.path.basename(frame.f_code.co_filename), line) for frame, line in islice(walk_stack(sys._getframe(2)), 3)
+    ]
+    place = " ".join(f"{file}:{line}" for file, line in frames)
+    _built[place] += 1
+    return f"{place} #{_built[place]}"
 
 
 class Ordering(Recipe):
@@ -68,6 +85,8 @@ class Ordering(Recipe):
     def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
         """Repeats `count` times, or for ever. Random stages before it draw afresh each time.
 
+        Repeating an empty dataset for ever raises.
+
         >>> list(map(int, fl.Dataset.range(2).repeat(2)))
         [0, 1, 0, 1]
         """
@@ -77,6 +96,8 @@ class Ordering(Recipe):
     def take(self, count: int, name: str | None = None) -> Dataset:
         """The first `count` elements, or all for -1.
 
+        A `take` and a `skip` of one reshuffling dataset raise, since the parts would leak. Use `split`.
+
         >>> list(map(int, fl.Dataset.counter().take(2)))
         [0, 1]
         """
@@ -85,6 +106,8 @@ class Ordering(Recipe):
 
     def skip(self, count: int, name: str | None = None) -> Dataset:
         """All but the first `count` elements, or none for -1.
+
+        A `take` and a `skip` of one reshuffling dataset raise, since the parts would leak. Use `split`.
 
         >>> list(map(int, fl.Dataset.range(4).skip(2)))
         [2, 3]
@@ -105,18 +128,26 @@ class Ordering(Recipe):
     def shard(self, num_shards: int, index: int, name: str | None = None) -> Dataset:
         """Every `num_shards`-th element from `index` on. For the ranks of a job, `distribute` keeps them even.
 
+        An unseeded order before it gets a fixed seed, so that every process shards the same order.
+
         >>> list(map(int, fl.Dataset.range(7).shard(3, 1)))
         [1, 4]
         """
         shards, index = check.whole("num_shards", num_shards, 1), check.whole("index", index, 0)
         if index >= shards:
             raise ValueError(f"index must be below num_shards, but they are {index} and {shards}.")
+        if shards > 1:
+            agree_on_seeds(self._stage)
         return self._wrap(Shard(self._call("shard", name, num_shards=shards, index=index), self._stage, shards, index))
 
-    def split(self, fractions: Sequence[float], seed: int = 0, name: str | None = None) -> list[Dataset]:
+    def split(
+        self, fractions: Sequence[float], seed: int = 0, name: str | None = None, *, key: Any = None
+    ) -> list[Dataset]:
         """Disjoint random parts, the same in every pass and process.
 
         With random access their sizes are exact. Without, an element's number decides its part, and they are close.
+        With `key`, the name of a leaf or a function, a hash of the key decides: elements that share one stay together,
+        in whatever order they come and whatever is added later.
 
         >>> train, validation = fl.Dataset.range(10).split([0.8, 0.2])
         >>> len(train), len(validation), set(train) & set(validation)
@@ -125,16 +156,21 @@ class Ordering(Recipe):
         fractions = [float(fraction) for fraction in fractions]
         if not fractions or min(fractions) < 0 or not math.isclose(sum(fractions), 1, abs_tol=1e-6):
             raise ValueError(f"The fractions of a split must add up to 1, such as [0.8, 0.2], not {fractions}.")
+        random = Randomness("split", check.whole("seed", seed), fresh=False)
+        edges = [0.0, *(min(edge, 1.0) for edge in accumulate(fractions[:-1])), 1.0]
+        if key is not None:
+            chooser = self._function("key", key) if callable(key) else key
+            origins = [self._call("split", name, fractions=fractions, seed=seed, part=k) for k in range(len(fractions))]
+            steps = (KeyedPart(origin, chooser, random, *ends) for origin, *ends in zip(origins, edges, edges[1:]))
+            return list(map(self._with_step, steps))
         if self._stage.size() == INFINITE:
             raise ValueError("An endless dataset would put its repeats in every part. Split before repeat().")
         require_fixed_order(self._stage)
-        random = Randomness("split", check.whole("seed", seed), fresh=False)
         kind: type[Permute | Portion] = Permute
         try:
             self._stage.check_access()
         except NoRandomAccessError:
             kind = Portion
-        edges = [0.0, *(min(edge, 1.0) for edge in accumulate(fractions[:-1])), 1.0]
         origins = [
             self._call("split", name, fractions=fractions, seed=seed, part=part, streamed=kind is Portion)
             for part in range(len(fractions))
@@ -153,9 +189,12 @@ class Ordering(Recipe):
     ) -> Dataset:
         """Deals the elements to the ranks of a job in turn, and gives this rank's.
 
-        Rank and world size default to `RANK` and `WORLD_SIZE`, or to an initialised torch or JAX. The last, short round
+        Rank and world size default to the launcher's, or to those of an initialised torch or JAX. The last, short round
         is dropped (`"drop"`), filled from the start (`"wrap"`), left as it is (`"uneven"`), or filled with elements
         whose new `"mask"` key is false (`"pad"`).
+
+        Random stages before it need a seed. A look at the first element uses up no pass. With a process group, ranks
+        that are on different passes, or that built different pipelines, raise.
 
         >>> list(map(int, fl.Dataset.range(5).distribute(1, 2, remainder="wrap")))
         [1, 3, 0]
@@ -163,11 +202,12 @@ class Ordering(Recipe):
         if remainder not in REMAINDERS:
             raise ValueError(f"remainder must be one of {', '.join(map(repr, REMAINDERS))}, not {remainder!r}.")
         require_seeds(self._stage)
+        agree_on_seeds(self._stage)
         ranks = Ranks(
             *(None if value is None else check.whole("rank and world_size", value) for value in (rank, world_size))
         )
         if rank is not None and world_size is not None:
             ranks.resolve()
         origin = self._call("distribute", name, remainder=remainder)
-        deal = Deal(origin, self._stage, ranks, remainder)
+        deal = Deal(origin, self._stage, ranks, remainder, _name_across_ranks())
         return self._wrap(Mask(origin, deal) if remainder == "pad" else deal)

@@ -20,8 +20,9 @@ from feedline.dataset.base import Recipe
 from feedline.formats.files import expand
 from feedline.functions.user import Use, UserFunction
 from feedline.stages.counting import counting
+from feedline.stages.generator import Generator
 from feedline.stages.shuffle import Permute
-from feedline.stages.sources import Generator, IndicesOf, RandomIntegers, Slices
+from feedline.stages.sources import IndicesOf, RandomIntegers, Slices
 from feedline.stages.steps import Item
 from feedline.stages.transform import Transform
 
@@ -112,6 +113,9 @@ class Sources(Recipe):
         A generator that the call made is closed when the pass ends. One that was made elsewhere stays open, and the
         next pass goes on with it, after whatever `prefetch` or a parallel stage had read ahead.
 
+        A resume replays the generator, and raises if it gives other elements. `ignore_errors` does not skip what the
+        generator itself raises.
+
         >>> list(fl.Dataset.from_generator(lambda: iter("ab")))
         ['a', 'b']
         """
@@ -160,6 +164,8 @@ class Sources(Recipe):
     ) -> Dataset:
         """The paths that match one or more patterns, as `str`. They are shuffled unless `shuffle=False`.
 
+        With no `seed`, the order is the same in every process if `shard` follows. `distribute` needs a seed.
+
         >>> open("a.txt", "w").close()
         >>> list(fl.Dataset.list_files("*.txt"))
         ['a.txt']
@@ -180,13 +186,15 @@ class Sources(Recipe):
     ) -> Dataset:
         """What `save` wrote, in its order and with random access. The last three arguments have no effect.
 
+        The parts that ranks saved come one after another. A missing part raises.
+
         >>> fl.Dataset.range(3).save("numbers")
         >>> int(fl.Dataset.load("numbers")[2])
         2
         """
-        from feedline.stages.caching.saved import Saved
+        from feedline.stages.caching.saved import load
 
-        stage = Saved.at(
+        stage = load(
             Origin("load"), os.path.abspath(path), None if element_spec is None else as_signature(element_spec)
         )
         stage.origin.arguments["length"] = stage.size()

@@ -7,15 +7,18 @@ import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from feedline.core import passes
 from feedline.core.options import AUTOTUNE, Options
 from feedline.core.origin import Origin
 from feedline.dataset import arguments as check
 from feedline.dataset.base import Recipe
 from feedline.formats.files import is_remote
-from feedline.iterator import Pass, options_of, take_pass
+from feedline.iterator import Pass, options_of
 from feedline.plan.mistakes import warn_if_endless
+from feedline.plan.ranks import job_rank
 from feedline.runtime.recycling import Claim
 from feedline.stages.cache import Cache
+from feedline.stages.distribute import settled
 from feedline.stages.prefetch import Prefetch, WithOptions
 
 if TYPE_CHECKING:
@@ -58,7 +61,8 @@ class Speeding(Recipe):
     def cache(self, filename: str | os.PathLike[str] = "", name: str | None = None, *, version: Any = None) -> Dataset:
         """Keeps the elements for later passes: in memory, or in the folder `filename` for later runs too.
 
-        A cache on disk is rebuilt when the stages before it, their functions or their files change, or `version` does.
+        A cache on disk is rebuilt when the stages before it, their functions, or the files that they read change.
+        For what it cannot see, such as a database, change `version`. A cache in memory keeps what it first read.
 
         >>> calls = []
         >>> ds = fl.Dataset.range(3).map(calls.append).cache()
@@ -94,18 +98,21 @@ class Speeding(Recipe):
     ) -> None:
         """Writes one pass to a folder for `Dataset.load`, in place of an earlier save.
 
-        The other arguments have no effect.
+        After `distribute` or `shard` each rank writes its own part, and `load` joins them. The other arguments have no
+        effect.
 
         >>> fl.Dataset.range(3).save("numbers")
         >>> len(fl.Dataset.load("numbers"))
         3
         """
-        from feedline.stages.caching.saved import save
+        from feedline.stages.caching.saved import keeping_the_remainder, part_of, save
 
         warn_if_endless(Origin("save"), self._stage)
         folder = _local_folder(path, may_be_read_only=False)
-        with Pass(self._stage, take_pass(self._stage.all_randomness())) as running:
-            save(running.chunks(), folder)
+        rank = job_rank(self._stage)
+        stage = keeping_the_remainder(settled(self._stage, rank))
+        with Pass(stage, passes.take(self._stage)) as running:
+            save(running.chunks(), folder, part_of(stage, rank))
 
     def with_options(self, options: Options, name: str | None = None) -> Dataset:
         """Sets options for the whole pipeline. Later ones override earlier ones where they differ from the default.

@@ -176,9 +176,10 @@ class Transforming(Recipe):
     def ignore_errors(
         self, log_warning: bool = False, name: str | None = None, *, max_errors: int | None = None
     ) -> Dataset:
-        """Drops each element that fails in an earlier stage, where it fails, and counts it in the report.
+        """Drops each bad element where it fails in an earlier stage. The pass logs the count as it ends.
 
-        The error after `max_errors` is raised.
+        An outage, a refused request, a lack of memory, descriptors or disk, and a reader's missing or wrong-format file
+        are raised. So is the error after `max_errors` in one pass. `log_warning` logs each error that is skipped.
 
         >>> list(fl.Dataset.from_tensor_slices(["1", "x", "3"]).map(int).batch(2).ignore_errors())
         [array([1, 3])]

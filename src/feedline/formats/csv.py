@@ -7,6 +7,7 @@ from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from feedline.core.description import tagged
 from feedline.core.spec import as_dtype
 from feedline.core.structure import Json
 from feedline.formats.protocol import Block, FileFormat
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from feedline.formats.csv_table import Schema
 
 
+@tagged("csv")
 @dataclass(frozen=True)
 class CsvFormat(FileFormat):
     """A dict a row. An option left as `None` is worked out from the file; docs/tables.md describes each."""

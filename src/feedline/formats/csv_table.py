@@ -12,6 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from feedline.core.chunk import Columns
+from feedline.core.description import tagged
 from feedline.core.errors import DataLossError
 from feedline.core.structure import Json
 from feedline.formats.arrow import blocks_between, pa, pc, to_numpy
@@ -41,6 +42,7 @@ _TOO_MANY_BAD_ROWS = 8
 _TOTAL = re.compile(rb"(?i)\W*(grand )?totals?:? *(?![\w ])")
 
 
+@tagged("csv_schema")
 class Schema(NamedTuple):
     columns: tuple[Column, ...]
     style: Style

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.core.description import tagged
 from feedline.core.ragged import Array
 from feedline.formats.arrow import EXACT_IN_FLOAT, fill_value, pa, pc, to_numpy
 
@@ -23,6 +24,7 @@ _SWAP_MARKS = bytes.maketrans(b",.", b".,")
 _ZERO = ord("0")
 
 
+@tagged("csv_style")
 class Style(NamedTuple):
     """How numbers are written."""
 
@@ -43,6 +45,7 @@ class Style(NamedTuple):
         return pc.replace_substring(pc.replace_substring_regex(numbers, kept, ""), self.decimal, ".")
 
 
+@tagged("csv_column")
 class Column(NamedTuple):
     name: str
     dtype: str  # A NumPy name, "str" or "bytes".

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline._native import example as kernels
+from feedline.core.description import tagged
 from feedline.core.spec import OBJECT, as_dtype
 from feedline.formats.example_values import stored_values
 from feedline.formats.wire import KINDS
 
 
+@tagged("feature_arguments")
 class _Arguments(NamedTuple):
     dtype: np.dtype[Any]
     shape: tuple[int, ...] = ()

@@ -17,6 +17,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from feedline.formats import remote
+from feedline.functions import reads
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
@@ -58,6 +59,9 @@ def shard_names(prefix: str, count: int, suffix: str = "") -> list[str]:
 def expand(patterns: AnyPath | Iterable[Any]) -> list[str]:
     """The files that paths, globs, URLs, `name@N` and `{000..127}` stand for, in order. All of them exist."""
     given = list(map(as_path, _one_or_many(patterns)))
+    if reads.thread.reads:
+        for pattern in given:
+            reads.thread.reads.note("pattern", pattern)
     return list(chain.from_iterable(remote.map_requests(_expand_one, given, any(map(is_remote, given)))))
 
 
@@ -159,6 +163,8 @@ def stat_all(paths: Sequence[str]) -> list[FileStat]:
 
 def open_binary(path: str) -> io.BufferedReader:
     """A seekable file to read from."""
+    if reads.thread.reads:
+        reads.thread.reads.note_path(path)
     with _explaining(path):
         return io.BufferedReader(remote.open_raw(path) if is_remote(path) else io.FileIO(path), 8192)
 
@@ -173,6 +179,23 @@ def read_file(filename: Any, name: str | None = None) -> bytes:
     """
     with open_binary(as_path(filename)) as file:
         return file.read()
+
+
+def _state_of_url(url: str) -> list[Any] | None:
+    try:
+        return list(stat(url))
+    except FileNotFoundError:
+        return None
+
+
+def _state_of_pattern(pattern: str) -> int | None:
+    try:
+        return reads.digest_of_names(_expand_one(pattern))
+    except FileNotFoundError:
+        return None
+
+
+reads.STATES.update(url=_state_of_url, pattern=_state_of_pattern)
 
 
 class Draft:

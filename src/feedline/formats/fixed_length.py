@@ -10,6 +10,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from feedline.core.description import tagged
 from feedline.core.errors import DataLossError
 from feedline.core.ragged import Indices
 from feedline.core.structure import Json
@@ -21,6 +22,7 @@ from feedline.formats.remote import map_requests
 from feedline.formats.stream import Stream, open_stream, settle_options
 
 
+@tagged("fixed_length")
 @dataclass(frozen=True)
 class FixedLengthFormat(FileFormat):
     """Records as `bytes`, between a header and a footer that are skipped. A place is `[offset, record]`."""

@@ -6,6 +6,7 @@ from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from feedline.core.description import tagged
 from feedline.core.structure import Json
 from feedline.formats.protocol import Block, FileFormat
 from feedline.formats.table_options import as_fill, as_names
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from feedline.formats.parquet_table import Schema
 
 
+@tagged("parquet")
 @dataclass(frozen=True)
 class ParquetFormat(FileFormat):
     """A dict a row. `fill` replaces nulls, by column; a field of a struct is called `"column.field"`."""

@@ -9,6 +9,7 @@ from operator import add
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from feedline.core.chunk import Columns
+from feedline.core.description import tagged
 from feedline.core.errors import DataLossError
 from feedline.core.failures import is_skippable
 from feedline.formats.arrow import EXACT_IN_FLOAT, blocks_between, pa
@@ -25,6 +26,7 @@ _FIRST_BATCH_ROWS = 256
 _MAX_BATCH_ROWS = 1 << 14
 
 
+@tagged("parquet_schema")
 class Schema(NamedTuple):
     names: tuple[str, ...]
     as_floats: tuple[str, ...]  # Leaves of integers or booleans that have nulls.

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from feedline._native import framing
 from feedline.core.chunk import Chunk
+from feedline.core.description import tagged
 from feedline.core.structure import Json
 from feedline.formats.files import publishing
 from feedline.formats.segment import Segment, SegmentError, encode_segment
@@ -18,9 +19,11 @@ from feedline.formats.segment import Segment, SegmentError, encode_segment
 FORMAT_VERSION = 1
 MANIFEST = "feedline.json"
 _SEGMENT = re.compile(r"([0-9a-f]{12})-(\d+)-(\d+)\.seg")
-_DRAFT = re.compile(rf"\.({_SEGMENT.pattern}|{re.escape(MANIFEST)})\.[0-9a-f]+\.partial")
+_HISTORY = re.compile(r"([0-9a-f]{12})-[0-9a-f]+\.reads")
+_DRAFT = re.compile(rf"\.({_SEGMENT.pattern}|{_HISTORY.pattern}|{re.escape(MANIFEST)})\.[0-9a-f]+\.partial")
 
 
+@tagged("manifest")
 class Manifest(NamedTuple):
     run: str  # Only segments that carry this name belong here.
     total: int | None  # Set once every element is stored.
@@ -80,7 +83,21 @@ class SegmentFolder:
 
     def extents(self, run: str) -> list[Extent]:
         matches = filter(None, map(_SEGMENT.fullmatch, self._names()))
-        return sorted(Extent(int(match[2]), int(match[3])) for match in matches if match[1] == run)
+        found: list[Extent] = []
+        for extent in sorted(Extent(int(match[2]), int(match[3])) for match in matches if match[1] == run):
+            if not found or found[-1].stop <= extent.first:  # Without locks, two writers may overlap for a moment.
+                found.append(extent)
+        return found
+
+    def histories(self, run: str) -> list[str]:
+        matches = filter(None, map(_HISTORY.fullmatch, self._names()))
+        return sorted(os.path.join(self.path, match[0]) for match in matches if match[1] == run)
+
+    def write_history(self, run: str, content: Json) -> str:
+        path = os.path.join(self.path, f"{run}-{os.urandom(4).hex()}.reads")
+        with publishing(path) as file:
+            file.write(json.dumps(content).encode())
+        return path
 
     def segment_path(self, run: str, extent: Extent) -> str:
         return os.path.join(self.path, f"{run}-{extent.first}-{extent.length}.seg")
@@ -111,7 +128,9 @@ class SegmentFolder:
     def remove_segments(self, keep: str | None = None) -> None:
         """Removes unfinished files, and the segments of other runs than `keep`. Nothing else is touched."""
         for name in self._names():
-            if _DRAFT.fullmatch(name) or ((match := _SEGMENT.fullmatch(name)) and match[1] != keep):
+            if _DRAFT.fullmatch(name) or (
+                (match := _SEGMENT.fullmatch(name) or _HISTORY.fullmatch(name)) and match[1] != keep
+            ):
                 self.remove(os.path.join(self.path, name))
 
     def remove(self, path: str) -> None:

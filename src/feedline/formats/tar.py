@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 from feedline.core.chunk import Rows
+from feedline.core.description import tagged
 from feedline.core.errors import DataLossError
 from feedline.core.structure import Json
 from feedline.formats.compression import by_magic_number
@@ -22,6 +23,7 @@ _KEY_AND_EXTENSION = re.compile(r"(?!__[^/]*__(?:/|$))((?:.*/)?[^.]+)\.([^/]*)$"
 Sample = dict[str, Any]
 
 
+@tagged("tar")
 @dataclass(frozen=True)
 class TarFormat(FileFormat):
     """Samples as `{"__key__": str, extension: bytes}`. A place is a sample's offset and number."""

@@ -10,6 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from feedline.core.chunk import Columns
+from feedline.core.description import tagged
 from feedline.core.structure import Json
 from feedline.formats.compression import by_magic_number, is_utf8
 from feedline.formats.protocol import Block, FileFormat
@@ -20,6 +21,7 @@ _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _SAMPLE_BYTES = 64
 
 
+@tagged("text")
 @dataclass(frozen=True)
 class TextLineFormat(FileFormat):
     """Lines as `bytes`. As in TensorFlow, a line ends at LF and loses every CR. A place is `[offset, line]`."""

@@ -12,6 +12,7 @@ from typing import ClassVar
 import numpy as np
 
 from feedline._native import framing
+from feedline.core.description import tagged
 from feedline.core.errors import DataLossError
 from feedline.core.pace import CHUNK_BYTES
 from feedline.core.ragged import Indices
@@ -28,6 +29,7 @@ _ANY_LENGTH = 2**64 - 1
 _WORTH_SEEKING = 64 << 10
 
 
+@tagged("tfrecord")
 @dataclass(frozen=True)
 class TFRecordFormat(FileFormat):
     """A place is `[offset, record]`, with the offset in the inflated stream."""

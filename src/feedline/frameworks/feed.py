@@ -11,14 +11,14 @@ from itertools import islice
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from feedline.core import passes
 from feedline.core.errors import CheckpointError
 from feedline.core.origin import Origin
 from feedline.core.position import Position
-from feedline.core.ranks import find_rank
 from feedline.core.structure import Json
 from feedline.iterator import Iterator
+from feedline.plan.ranks import job_rank
 from feedline.stages.distribute import Deal
-from feedline.stages.slicing import Shard
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -52,6 +52,7 @@ class _Progress:
     epoch: int
     iterator: Iterator
     positions: deque[Position]  # After each of the latest batches. The first is the one that the step has reached.
+    counted: bool = False
     ended: bool = False  # The consumer has seen the end, so there is no rest to resume.
 
 
@@ -125,12 +126,11 @@ class Feed:
     def _bookmark(self) -> Callable[[], None]:
         """A function that gives back the passes that are begun from now on."""
         mine = self._epoch, self._resume, self._progress
-        counts = [(source, source.passes) for source in self._dataset._stage.all_randomness()]
+        give_back = passes.bookmark(self._dataset._stage)
 
         def rewind() -> None:
             self._epoch, self._resume, self._progress = mine
-            for source, passes in counts:
-                source.passes = passes
+            give_back()
 
         return rewind
 
@@ -140,10 +140,12 @@ class Feed:
         return self._dataset.iterate(epoch=self._epoch if self._pinned else None)
 
     def _deliver(self) -> Generator[Any, None, None]:
-        self._warn_if_ranks_repeat()
+        self._refuse_repeats()
         route, iterator = self._route(), self._open()
         self._progress = progress = _Progress(self._epoch, iterator, deque([iterator.position()], route.held + 1))
-        self._epoch, self._resume = self._epoch + 1, None
+        iterator.steps_by_hand, length = True, self._dataset.cardinality()
+        if not any(isinstance(stage, Deal) for stage in self._dataset._stage.walk()):
+            self._count(progress)
         # The thread that reads ahead makes the generator itself, so that it also closes it.
         sending = partial(self._send, iterator, route)
         early = iter(self._dataset.from_generator(sending).prefetch(route.ahead)) if route.ahead else None
@@ -151,7 +153,11 @@ class Feed:
             for sent in early or sending():
                 batch = route.receive(sent.batch)
                 progress.positions.append(sent.after)
+                if sent.after.done == length:  # A framework that knows the length never asks for more.
+                    self._step(progress, final=True)
                 yield batch
+                self._step(progress)
+            self._step(progress, final=True)
             progress.ended = True
         finally:
             # The garbage collector may be what runs this, on any thread. The inner pass goes first, to wake its reader.
@@ -159,13 +165,23 @@ class Feed:
             if early:
                 early._pass.abandon()
 
-    def _warn_if_ranks_repeat(self) -> None:
-        _, world_size = find_rank() or (0, 1)
-        if world_size > 1 and not any(isinstance(stage, (Deal, Shard)) for stage in self._dataset._stage.walk()):
-            self._origin.warn(
-                "ranks",
-                f"This job has {world_size} ranks, and each of them reads all of this dataset. "
-                "Add distribute() before batch(), so that each gets its own part.",
+    def _step(self, progress: _Progress, final: bool = False) -> None:
+        if progress.iterator.step(final):
+            self._count(progress)
+
+    def _count(self, progress: _Progress) -> None:
+        """Under `distribute` this waits for the second batch, since one rank may only be looking at the first."""
+        if not progress.counted and self._epoch == progress.epoch:
+            self._epoch, self._resume = progress.epoch + 1, None
+        progress.counted = True
+
+    def _refuse_repeats(self) -> None:
+        _, world_size = job_rank(self._dataset._stage) or (0, 1)
+        if world_size > 1 and not self._dataset._stage.shares():
+            raise ValueError(
+                f"This job has {world_size} ranks, and each would read all of the dataset given to {self._origin}. Add "
+                "distribute() before batch(), so that each gets its own part. If a rank is meant to read it all, or "
+                "has files of its own, say so with distribute(0, 1)."
             )
 
     def _send(self, iterator: Iterator, route: Route) -> Generator[_Sent, None, None]:

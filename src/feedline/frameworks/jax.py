@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -11,9 +11,14 @@ from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
 from feedline.core.origin import Origin
 from feedline.core.ragged import Array, Ragged
+from feedline.core.stage import Stage
 from feedline.core.structure import is_branch, leaves, mismatch, rebuild
 from feedline.frameworks.feed import Feed, Route
 from feedline.frameworks.leaves import as_numbers, map_parts
+from feedline.frameworks.slices import data_rank
+from feedline.stages.distribute import Deal, settled
+from feedline.stages.drawing import agree_on_seeds
+from feedline.stages.prefetch import AsRank
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -25,13 +30,14 @@ class JaxFeed(Feed):
     """What `Dataset.to_jax` returns."""
 
     def __init__(self, dataset: Dataset, origin: Origin, sharding: Any) -> None:
-        super().__init__(dataset, origin)
         for place in leaves(sharding):
             if place is not None and not isinstance(place, (Sharding, jax.Device)):
                 raise TypeError(
                     f"sharding takes a jax.sharding.Sharding, a device, or a tuple or dict of those, not {place!r}. "
                     "For a PartitionSpec, pass NamedSharding(mesh, spec)."
                 )
+        rank = data_rank(sharding)
+        super().__init__(dataset if rank is None else dataset._wrap(_for_slice(dataset._stage, origin, rank)), origin)
         self._sharding = sharding
 
     def _route(self) -> Route:
@@ -43,6 +49,20 @@ class JaxFeed(Feed):
                 return _place(batch, self._sharding)
 
         return Route(send, ahead=_AHEAD)
+
+
+def _for_slice(root: Stage, origin: Origin, rank: tuple[int, int]) -> Stage:
+    """Hosts that hold replicas of one slice of the batch count as one rank, so that they get the same batch."""
+    root = settled(root, rank)
+    if rank[1] < jax.process_count():
+        for deal in (stage for stage in root.walk() if isinstance(stage, Deal)):
+            if deal.ranks.resolve() not in (rank, (0, 1)):
+                raise ValueError(
+                    f"The sharding makes this host number {rank[0]} of {rank[1]} that hold different rows, but "
+                    f"{deal.origin} says {deal.ranks.resolve()}. Leave out its rank and world_size."
+                )
+        agree_on_seeds(root, everywhere=True)
+    return AsRank(origin, root, rank)
 
 
 def _place(node: Any, sharding: Any) -> Any:
@@ -76,11 +96,18 @@ def _put(sharding: Any, part: Any) -> Any:
     _refuse_overflow(array)
     try:
         if isinstance(sharding, Sharding) and not sharding.is_fully_addressable:
-            return jax.make_array_from_process_local_data(sharding, array)
+            # Elements are whole, so only the batch axis is longer than this process's.
+            shape = array.shape and (len(array) * _slice_count(sharding), *array.shape[1:])
+            return jax.make_array_from_process_local_data(sharding, array, shape)
         return jax.device_put(array, sharding)
     except ValueError as error:
         error.add_note("If the last batch is too short to divide among the devices, batch with drop_remainder=True.")
         raise
+
+
+@lru_cache(maxsize=64)
+def _slice_count(sharding: Sharding) -> int:
+    return (data_rank(sharding) or (0, 1))[1]
 
 
 def _refuse_overflow(array: Array) -> None:

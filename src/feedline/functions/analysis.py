@@ -20,9 +20,10 @@ class Analysis:
         self.function = function
         self.reach = reach = Reach(function)
         self.effects = effects = Effects(reach)
-        self.generators = [control(node.value) for node in reach.of(Kind.GENERATOR)]
+        self.generators = [control(node.value, "spawn" in reach.names) for node in reach.of(Kind.GENERATOR)]
         self.unsafe = list(dict.fromkeys([*effects.changed, *effects.assigned, *reach.of(*_PRIVATE)]))
         self.resources = frozenset(node.key for node in self.unsafe)
+        self.opens = bool(effects.assigned or reach.of(Kind.MEMO))  # A call may open something, and keep it.
 
     @property
     def hidden_change(self) -> str | None:

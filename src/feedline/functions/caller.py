@@ -179,8 +179,13 @@ class Caller:
     def _borrow(self) -> tuple[list[Instance], Instance] | None:
         with self._lock:
             copier, spares = self._copier, self._spares
-            if copier and spares:
-                return spares, spares.pop()
+            thread = threading.current_thread()
+            for spare in spares[::-1] if copier else ():
+                if spare.suits(thread):
+                    spares.remove(spare)
+                    return spares, spare
+                if spare.thread and not spare.thread.is_alive():
+                    spares.remove(spare)
         try:
             return (spares, Instance(copier.copy())) if copier else None
         except CannotCopy as error:
@@ -200,8 +205,9 @@ class Caller:
     def _run_copy(self, copy: Instance, each: Each, rows: Sequence[Any], seeds: Seeds) -> tuple[Results, Change | None]:
         """Leaves the rows as they are if the calls may have to be made again."""
         closely = self._trial > 0
-        while closely or copy.analysis.effects.assigned:
+        while closely or copy.analysis.effects.assigned or (not copy.thread and copy.analysis.unsafe):
             find_change, generators = copy.observe(closely), len(copy.analysis.generators)
+            copy.thread = threading.current_thread()
             results = self._call(copy, each, copy_arrays(list(rows)), seeds)
             change = find_change()
             if change is None or not change.set_up:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import io
 import pickle
 import types
@@ -11,6 +10,7 @@ from typing import Any
 
 from feedline.functions.analysis import Analysis, changes, with_holders
 from feedline.functions.kinds import ATOMS, Kind, attributes_of, buffer_bytes, kind_of
+from feedline.functions.memos import reduce_memo
 from feedline.functions.reach import Node
 from feedline.functions.variables import MISSING, Cloner
 
@@ -127,10 +127,6 @@ class _Bounded(io.BytesIO):
         return super().write(data)
 
 
-def _memoized(function: Any, parameters: dict[str, Any]) -> Any:
-    return functools.lru_cache(**parameters)(function)
-
-
 class _Pickler(pickle.Pickler):
     def __init__(self, number_of: Callable[[Any], int | None]) -> None:
         self.stream, self._number_of = _Bounded(), number_of
@@ -144,7 +140,7 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, types.MethodType):
             return types.MethodType, (value.__func__, value.__self__)
         if kind_of(value) is Kind.MEMO:
-            return _memoized, (value.__wrapped__, value.cache_parameters())
+            return reduce_memo(value)
         return NotImplemented
 
 

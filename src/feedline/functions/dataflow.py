@@ -19,8 +19,9 @@ _A_SLICE: Paths = frozenset({("slice object",)})
 _UPDATED: Paths = frozenset({("result of +=",)})
 _UNKNOWN: Paths = frozenset({("",)})  # Keeps the name of a method whose object is new.
 _LONGEST_PATH = 8
-_GIVE_ITEMS = frozenset({"get", "setdefault", "values", "items"})
-_GIVE_VIEWS = frozenset({"reshape", "view", "ravel", "transpose", "squeeze", "numpy"})
+_GIVE_ITEMS = frozenset({"get", "setdefault"})
+_GIVE_ARGUMENTS = frozenset({GLOBAL + "enumerate", GLOBAL + "zip", GLOBAL + "reversed"})
+_GIVE_VIEWS = frozenset({"reshape", "view", "ravel", "transpose", "squeeze", "numpy", "values", "items"})
 # Calls that only add to a container, and so do not read it.
 RECORDING = frozenset({"append", "appendleft", "extend", "add", "update"})
 _NO_RESULT = ("POP_", "STORE_", "DELETE_", "JUMP", "END_", "RETURN_", "RAISE_", "RERAISE", "LIST_", "SET_", "DICT_")
@@ -224,6 +225,7 @@ class _Interpreter:
             if callee[-1] not in RECORDING:
                 self._reads.update(owner)
             result |= _then(owner, ITEM) if callee[-1] in _GIVE_ITEMS else owner if callee[-1] in _GIVE_VIEWS else _NEW
+            result = result.union(*arguments) if callee[-1] in _GIVE_ARGUMENTS else result
         self._stack.append(result)
 
     def _include(self, code: CodeType) -> None:

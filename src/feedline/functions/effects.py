@@ -7,8 +7,11 @@ import inspect
 import types
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from feedline.core.provenance import is_installed_module
 from feedline.functions.dataflow import GLOBAL, ITEM, RECORDING, SLICE, Call, Path, Paths, Write, dataflow
-from feedline.functions.kinds import ATOMS, Kind, items_of, kind_of
+from feedline.functions.kinds import ATOMS, Kind, is_users_class, items_of, kind_of
 from feedline.functions.reach import Bindings, Node, Reach
 from feedline.functions.variables import MISSING, Variable, is_users_function
 
@@ -16,7 +19,7 @@ _MUTATING = RECORDING | frozenset({
     "clear", "pop", "popleft", "popitem", "remove", "discard", "insert", "sort", "reverse", "setdefault", "rotate",
     "move_to_end", "subtract", "fill", "resize", "put", "__setitem__", "__delitem__", "__iadd__", "write",
     "writelines", "writerow", "fit", "partial_fit", "fit_transform", "step", "inc", "increment", "observe",
-    "add_tokens",
+    "add_tokens", "spawn",
 })  # fmt: skip
 # Functions that change an argument, with its place.
 _FILLING = {"readinto": 0, "recv_into": 0, "copyto": 0, "shuffle": 0, "read_direct": 0, "pack_into": 1, "next": 0}
@@ -124,6 +127,8 @@ class Effects:
             holder = vars(value) if node.kind is Kind.MODULE else value
             if variable := self._reach.nodes.get(Variable(holder, name).key):
                 self._assign(variable, how, locked, variable.value.get())
+            elif _is_users(node):  # A new attribute, which all copies would share.
+                self._note(node, locked=False)
         elif node.kind is Kind.TABLE:
             self._note(node, locked)
         elif node.kind in (Kind.OBJECT, Kind.LIBRARY, Kind.CONTAINER):
@@ -169,6 +174,11 @@ class Effects:
             self._method(owner, name, locked)
         filled = [*keywords.get("out", ()), *keywords.get("dst", ())]
         filled += arguments[_FILLING[name]] if len(arguments) > _FILLING.get(name, len(arguments)) else []
+        if isinstance(ufunc := vars(np).get(name), np.ufunc):
+            filled += [found for each in arguments[ufunc.nin :] for found in each]
+        if name == "lseek" and call.arguments:  # A descriptor is a number, so its holder stands for its position.
+            for path in sorted(call.arguments[0]):
+                self._write(Write(path, "update", call.within), locked)
         for found in filled:
             if found.node.kind in _MUTABLE:
                 self._note(found.node, locked)
@@ -199,6 +209,12 @@ class Effects:
                 if type(part) not in ATOMS and (id(part) in nodes or node.kind is Kind.TABLE)
             ][:_MOST_ITEMS]
         return found
+
+
+def _is_users(node: Node) -> bool:
+    if node.kind is Kind.MODULE:
+        return not is_installed_module(node.value)
+    return is_users_class(node.value) if node.kind is Kind.CLASS else is_users_function(node.value)
 
 
 def _parts(value: Any, step: str) -> list[Any]:

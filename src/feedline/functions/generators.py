@@ -38,8 +38,8 @@ class Generator(NamedTuple):
         return state.numpy().tobytes() if hasattr(state, "numpy") else pickle.dumps(state)
 
 
-def control(value: Any) -> Generator:
-    """For a generator of NumPy, `random` or torch."""
+def control(value: Any, spawns: bool = False) -> Generator:
+    """For a generator of NumPy, `random` or torch. With `spawns`, the seeds of its children are controlled too."""
     if isinstance(value, random.Random):
         return Generator(value.getstate, value.setstate, value.seed)
     if isinstance(value, np.random.RandomState):
@@ -52,6 +52,17 @@ def control(value: Any) -> Generator:
         return Generator(value.get_state, value.set_state, value.manual_seed)
     bits = getattr(value, "bit_generator", value)
     set_state = functools.partial(setattr, bits, "state")
+    if spawns and isinstance(sequence := bits.seed_seq, np.random.SeedSequence):
+
+        def set_both(states: Any) -> None:
+            set_state(states[0])
+            type(sequence).__init__(sequence, **states[1])
+
+        return Generator(
+            lambda: (bits.state, sequence.state),
+            set_both,
+            lambda seed: set_both((type(bits)(seed).state, {"entropy": seed})),
+        )
     return Generator(lambda: bits.state, set_state, lambda seed: set_state(type(bits)(seed).state))
 
 
@@ -110,6 +121,16 @@ def uses_globals(function: types.FunctionType, closure: dict[str, Any]) -> bool:
     return ("random" in names and not imported.isdisjoint({"random", "numpy"}) and "default_rng" not in names) or (
         "torch" in imported and not _TORCH_FUNCTIONS.isdisjoint(names)
     )
+
+
+def object_draws(value: Any, names: set[str]) -> bool:
+    """Whether this object of torch or pandas, whose code is not read, draws when these attributes are used."""
+    modules = [base.__module__ for base in type(value).__mro__]
+    if "torch.nn.modules.dropout" in modules:
+        return bool(value.training and value.p)
+    if "pandas.core.generic" in modules:
+        return "sample" in names
+    return "torch.distributions.distribution" in modules and not names.isdisjoint({"sample", "rsample"})
 
 
 def draws(value: Any) -> bool:

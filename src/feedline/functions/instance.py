@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -11,7 +12,7 @@ from feedline.core.keys import mix
 from feedline.functions import turns
 from feedline.functions.analysis import Analysis
 from feedline.functions.generators import Generator
-from feedline.functions.kinds import Kind, attributes_of, buffer_bytes, is_plain, mapping_of
+from feedline.functions.kinds import Kind, attributes_of, buffer_bytes, is_plain, kind_of, mapping_of
 from feedline.functions.reach import Node
 from feedline.functions.watch import Probe, checksum, members, same
 
@@ -28,6 +29,11 @@ class Change(NamedTuple):
 class Instance:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.analysis = Analysis(function)
+        self.thread: threading.Thread | None = None  # The one that has called it.
+
+    def suits(self, thread: threading.Thread) -> bool:
+        """What a call opens may belong to its thread, as a database connection does."""
+        return self.thread in (None, thread) or not self.analysis.opens
 
     def suspect_buffers(self) -> list[Node]:
         passed = self.analysis.effects.passed
@@ -45,8 +51,14 @@ class Instance:
             tensors = (node for node in analysis.reach.of(Kind.BUFFER) if hasattr(node.value, "_version"))
             watched |= {node: partial(_version, node.value) for node in tensors if node.internal}
         before = {node: probe() for node, probe in watched.items()}
+        # A library's object may make its generator in its first call, as a collator does.
+        owners = analysis.reach.of(Kind.LIBRARY) if closely or not self.thread else []
+        had = [_generators_in(node.value) for node in owners]
 
         def change() -> Change | None:
+            for node, count in zip(owners, had):
+                if _generators_in(node.value) > count:
+                    return Change(node, set_up=True)
             after = {node: probe() for node, probe in watched.items()}
             changed = [node for node in watched if not same(before[node], after[node])]
             for node in changed:
@@ -60,6 +72,10 @@ class Instance:
             return next(map(Change, seen), None)
 
         return change
+
+
+def _generators_in(value: Any) -> int:
+    return sum(kind_of(held) is Kind.GENERATOR for held in attributes_of(value).values())
 
 
 def _tallies(value: Any) -> tuple[Any, ...]:

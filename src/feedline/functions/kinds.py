@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import inspect
 import sys
 import types
 from collections import deque
@@ -129,6 +130,16 @@ def _kind_of_instances(kind: Any) -> Kind:
     if package_of(kind) == "feedline" or kind.__name__ == "cython_function_or_method":
         return Kind.SAFE
     return Kind.LIBRARY
+
+
+def singleton_of(memo: Any) -> list[Any]:
+    """The settings that a cached function without arguments has made, if any. The user may have changed them since."""
+    code = getattr(memo.__wrapped__, "__code__", None)
+    if code is None or inspect.signature(memo.__wrapped__).parameters or not memo.cache_info().currsize:
+        return []
+    held = memo()
+    is_data = kind_of(held) in (Kind.CONTAINER, Kind.BUFFER) or is_users_class(type(held))
+    return [held] if (is_data and not has_native_state(type(held))) or is_plain([held]) else []
 
 
 def has_native_state(kind: type) -> bool:

@@ -2,7 +2,8 @@
 
 A function sees its variables as they are when it is called, so `map(lambda x: (x, label))` in a loop would give every
 stage the last label. Once two living stages come of one piece of code, and a variable differed between their making,
-each keeps its own value of that variable. All other variables stay live.
+each keeps its own value of that variable. All other variables stay live, and so does one that a stage has already run
+with two values of: it is a setting, such as the epoch, and a later stage must follow it too.
 """
 
 from __future__ import annotations
@@ -26,12 +27,16 @@ class _Group:
     """The stages that were made from one piece of code and use one variable."""
 
     def __init__(self, value: Any) -> None:
-        self.value, self.varies = value, False
+        self.value, self.varies, self.followed = value, False, False
         self.members: weakref.WeakSet[Pins] = weakref.WeakSet()
 
 
 _groups: weakref.WeakValueDictionary[tuple[int, int, str], _Group] = weakref.WeakValueDictionary()
 _joining = threading.RLock()
+
+
+def _same(one: Any, other: Any) -> bool:
+    return one is other or (type(one) is type(other) in _BY_VALUE and one == other)
 
 
 def _parts(value: Any) -> list[Any]:
@@ -71,6 +76,7 @@ class Pins:
         self._values: dict[Place, Any] = {}
         self._kept: set[Place] = set()
         self._groups: dict[_Group, list[Place]] = {}
+        self._ran_with: dict[_Group, Any] = {}
         self._built: tuple[int, Callable[..., Any]] = 0, function
         self._unsaved: list[tuple[Overlay, str]] = []
         for each in self._functions:
@@ -92,11 +98,16 @@ class Pins:
             group = _groups.setdefault(key, _Group(value))
             self._groups.setdefault(group, []).append(place)
             group.members.add(self)
-            old = group.value
-            if group.varies or not (value is old or (type(value) is type(old) in _BY_VALUE and value == old)):
+            if group.varies or not (group.followed or _same(value, group.value)):
                 for member in [self] if group.varies else list(group.members):
                     member._kept.update(member._groups[group])
                 group.varies, group.value = True, None
+
+    def note_pass(self) -> None:
+        for group, places in self._groups.items():
+            if not (group.varies or group.followed):
+                value = Variable.of(*places[0]).get()
+                group.followed = not _same(value, self._ran_with.setdefault(group, value))
 
     def function(self) -> Callable[..., Any]:
         if self._built[0] != len(self._kept):

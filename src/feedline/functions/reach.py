@@ -18,7 +18,17 @@ import numpy as np
 from feedline.core.bytecode import summarize
 from feedline.core.provenance import installed_name, is_installed_module
 from feedline.functions import generators, libraries
-from feedline.functions.kinds import ATOMS, Kind, attributes_of, is_plain, is_users_class, items_of, kind_of, package_of
+from feedline.functions.kinds import (
+    ATOMS,
+    Kind,
+    attributes_of,
+    is_plain,
+    is_users_class,
+    items_of,
+    kind_of,
+    package_of,
+    singleton_of,
+)
 from feedline.functions.variables import MISSING, Variable, is_users_function, variables_of
 
 _LARGE, _MOST_OBJECTS, _MOST_NODES = 64, 10_000, 100_000
@@ -28,7 +38,7 @@ _CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
 # Special methods that a call does not run on the objects that it finds, and what Python keeps on a class.
 _UNUSED = _CONSTRUCTORS | frozenset({
     "__del__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__", "__deepcopy__", "__repr__",
-    "__init_subclass__", "__class_getitem__", "__feedline_fingerprint__",
+    "__init_subclass__", "__class_getitem__", "__feedline_fingerprint__", "__feedline_data__",
 })  # fmt: skip
 
 
@@ -81,6 +91,7 @@ class Reach:
             while before != (before := len(self.library_names)):
                 for node, followed in self._members:
                     self._follow_members(node, followed)
+        self.draws |= any(generators.object_draws(node.value, self.names) for node in self.of(Kind.LIBRARY))
 
     @property
     def looks_up(self) -> bool:
@@ -118,7 +129,8 @@ class Reach:
         elif kind is Kind.WRAPPER:
             self._wrapper(node)
         elif kind is Kind.MEMO and is_users_function(value.__wrapped__):
-            self._add(value.__wrapped__, node.name, node)
+            for held in value.__wrapped__, *singleton_of(value):
+                self._add(held, node.name, node)
         elif kind is Kind.MEMO:
             node.kind = Kind.SAFE
         elif kind is Kind.CONTAINER:

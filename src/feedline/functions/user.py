@@ -75,6 +75,10 @@ class UserFunction(Argument):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_caller": None, "findings": Findings(), "_pass_use": self._use}
 
+    @property
+    def is_parallel(self) -> bool:
+        return self._use.parallel and not self._use.trusted
+
     def current(self) -> Callable[..., Any]:
         """The function, with the values that it keeps from its making."""
         return self._pins.function()
@@ -98,6 +102,7 @@ class UserFunction(Argument):
         """Looks at the function afresh, as a pass begins. A dataset that a function gave may be opened very often."""
         if nested and self._caller:
             return
+        self._pins.note_pass()
         tried = nested and self._code() in _tried
         self._pass_use = self._use._replace(trusted=trusted or self._use.trusted, in_worker=in_worker, tried=tried)
         self._caller = None

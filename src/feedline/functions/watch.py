@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 from isal.isal_zlib import crc32
 
-from feedline.functions.kinds import ATOMS, Kind, attributes_of, has_native_state, items_of, mapping_of
+from feedline.functions.kinds import ATOMS, Kind, attributes_of, has_native_state, items_of, mapping_of, singleton_of
 from feedline.functions.reach import Node, Reach
 
 # Gives a list, whose items are compared by identity, or else a value that is compared by equality.
@@ -48,9 +49,9 @@ class Watch:
             self._costs[-1] += cost
         self._looked = [perf_counter()] * len(self._groups)
 
-    def changed(self) -> bool:
+    def changed(self, everything: bool = False) -> bool:
         for number, group in enumerate(self._groups):
-            if number and perf_counter() < self._looked[number] + _PAUSE * self._costs[number]:
+            if number and not everything and perf_counter() < self._looked[number] + _PAUSE * self._costs[number]:
                 continue
             if not all(same(value, probe()) for probe, value in group):
                 return True
@@ -63,6 +64,8 @@ def members(node: Node, reach: Reach) -> list[Any]:
     value = node.value
     if node.kind is Kind.VARIABLE:
         return [value.get()]
+    if node.kind is Kind.MEMO:
+        return singleton_of(value)
     if node.kind in (Kind.OBJECT, Kind.LIBRARY):
         attributes = attributes_of(value).items()
         whole = node.kind is Kind.LIBRARY or reach.looks_up
@@ -79,7 +82,7 @@ def objects_in(node: Node, reach: Reach) -> list[Any]:
 def probes(reach: Reach, nodes: Iterable[Node]) -> Iterator[Probe]:
     """For every change to these nodes."""
     for node in sorted(nodes, key=lambda node: node.internal):
-        if node.kind in (Kind.VARIABLE, Kind.OBJECT, Kind.LIBRARY, Kind.CONTAINER, Kind.TABLE):
+        if node.kind in (Kind.VARIABLE, Kind.OBJECT, Kind.LIBRARY, Kind.CONTAINER, Kind.TABLE, Kind.MEMO):
             yield partial(members, node, reach)
         if node.kind is Kind.BUFFER:
             yield partial(checksum, node.value)
@@ -96,8 +99,8 @@ def checksum(buffer: Any) -> Any:
         except (TypeError, RuntimeError):  # It is on a device, sparse, or of a dtype that NumPy lacks.
             return None if buffer.is_inference() else buffer._version
     array = np.asarray(buffer)
-    if mapping_of(buffer) is not None:  # Workers map the same file.
-        return None
+    if (mapped := mapping_of(buffer)) is not None:  # It may be far larger than memory.
+        return mapped.filename and os.path.exists(mapped.filename) and os.stat(mapped.filename).st_mtime_ns
     if array.dtype.hasobject:
         return array.ravel().tolist()
     return array.shape, crc32(array.ravel("K").view(np.uint8))

@@ -26,6 +26,11 @@ class LabelledFiles:
     def __getitem__(self, index: int) -> tuple[bytes, int]:
         return files.read_file(self.paths[index]), self.labels[index]
 
+    @property
+    def __feedline_data__(self) -> object:
+        """What a checkpoint must find unchanged."""
+        return self.paths, self.labels
+
     def __feedline_fingerprint__(self) -> object:
         return [[path, label, *stat] for path, label, stat in zip(self.paths, self.labels, files.stat_all(self.paths))]
 

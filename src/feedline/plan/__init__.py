@@ -6,10 +6,16 @@ from feedline.core.cursor import Context
 from feedline.core.stage import Stage
 from feedline.plan.fusion import fuse
 from feedline.plan.indexing import Lowering
+from feedline.plan.mistakes import refuse_dropping_files
+from feedline.plan.screening import screening
+from feedline.stages.distribute import settled
 
 
 def plan(stage: Stage, ctx: Context, rewrite: bool = True) -> Stage:
     """With `rewrite` off, it does only what a stage needs in order to run as documented."""
     lenient = ctx.tolerance is not None
+    stage = settled(stage, ctx.draws.rank)
+    refuse_dropping_files(stage)
     stage = Lowering(ctx, rewrite).lower(stage, lenient)
+    stage = screening(stage, lenient)
     return fuse(stage, ctx.run.options, lenient) if rewrite else stage

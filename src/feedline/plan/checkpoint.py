@@ -2,27 +2,37 @@
 
 from __future__ import annotations
 
-import zlib
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
+from feedline.core import passes
+from feedline.core.cursor import Run
 from feedline.core.errors import CheckpointError
 from feedline.core.options import Options
-from feedline.core.position import Position
+from feedline.core.origin import Origin
+from feedline.core.position import START, Position
 from feedline.core.randomness import Draws
 from feedline.core.stage import Stage, Transparent
 from feedline.core.structure import Json
-from feedline.formats.files import stat_all
+from feedline.plan.ranks import job_rank
 from feedline.stages.batch import Group
 from feedline.stages.combine import Concatenate, Zip
-from feedline.stages.distribute import Deal, Mask
+from feedline.stages.distribute import Deal, Mask, settled
 from feedline.stages.interleave import Interleave
+from feedline.stages.prefetch import IgnoreErrors
 from feedline.stages.slicing import Enumerate, Repeat, Shard, Skip, Take
-from feedline.stages.sources import Slices
 from feedline.stages.transform import Transform
 
-FORMAT_VERSION = 1
-_MOST_LISTED_FILES_CHECKED = 10_000
+FORMAT_VERSION = 2
+_KEYS = {"pipeline", "seeds", "ranks", "position"}
+
+
+class Start(NamedTuple):
+    """Where a pass begins."""
+
+    position: Position = START
+    skips: Json = None
+    inner_seeds: tuple[int, ...] = ()
 
 
 def _plain(value: Any) -> Json:
@@ -31,23 +41,10 @@ def _plain(value: Any) -> Json:
     return {key: _plain(item) for key, item in value.items()} if isinstance(value, dict) else value
 
 
-def _crc(value: Any) -> int:
-    return zlib.crc32(repr(value).encode())
+def describe(root: Stage, contents: bool = True) -> list[str]:
+    from feedline.plan.recipe_digest import lines_of
 
-
-def describe(root: Stage) -> list[str]:
-    """The calls that shape the output. Paths are left out, so that the data may move."""
-    lines = {}
-    for stage in root.walk():
-        if not isinstance(stage, Transparent) and stage.origin not in lines:
-            lines[stage.origin] = stage.origin.call()
-            listed = isinstance(stage, Slices)
-            if (not listed or (stage.origin.kind == "list_files" and stage.size() <= _MOST_LISTED_FILES_CHECKED)) and (
-                paths := stage.files()
-            ):
-                sizes = [status.size for status in stat_all(paths)]
-                lines[stage.origin] += f" with file sizes {sum(sizes)}/{_crc(sizes):08x}"
-    return list(lines.values())
+    return lines_of(root, contents)
 
 
 def is_unordered(root: Stage, options: Options) -> bool:
@@ -63,50 +60,105 @@ def is_unordered(root: Stage, options: Options) -> bool:
     return False
 
 
+def replayed_failures(root: Stage) -> dict[Origin, int]:
+    """The stages whose failed elements are skipped, and are read again on a resume, each with a number."""
+    found: dict[Origin, int] = {}
+    pending = [(root, False, False)]
+    while pending:
+        stage, lenient, replayed = pending.pop()
+        if lenient and replayed and isinstance(stage, Transform):
+            found.setdefault(stage.origin, len(found))
+        flags = lenient or isinstance(stage, IgnoreErrors), replayed or stage.replays
+        pending += [(input, *flags) for input in stage.inputs]
+    return found
+
+
 def _ranks(root: Stage) -> list[list[int]]:
     return [list(stage.ranks.resolve()) for stage in root.walk() if isinstance(stage, Deal)]
 
 
-def save(root: Stage, description: list[str], draws: Draws, position: Position) -> dict[str, Json]:
+def _picky(root: Stage) -> list[Stage]:
+    """The stages after a `distribute` whose positions are not simply their input's."""
+    after = (stage for stage in root.walk() if any(isinstance(s, Deal) and s is not stage for s in stage.walk()))
+    return [stage for stage in after if not _only_carries(stage)]
+
+
+def _own_key(root: Stage, rank: tuple[int, int] | None) -> str | None:
+    """The key of a state that is this rank's alone. torch.distributed.checkpoint keeps one value for each key."""
+    deals = [stage for stage in root.walk() if isinstance(stage, Deal) and stage.ranks.resolve()[1] > 1]
+    sharded = any(isinstance(stage, Shard) and stage.shards > 1 for stage in root.walk())
+    drawn = any(not (source.seeded or source.agreed or source.incidental) for source in root.all_randomness())
+    if sharded or (deals and (drawn or _picky(root) or any(deal.remainder == "uneven" for deal in deals))):
+        return "rank " + "_".join(map(str, root.shares()))
+    return f"rank {rank[0]}" if rank and rank[1] > 1 and not root.shares() else None
+
+
+def save(root: Stage, description: list[str], draws: Draws, position: Position, run: Run) -> dict[str, Json]:
+    rank = draws.rank or job_rank(root)
+    root = settled(root, rank)
     content = {
         "pipeline": list(description),
         "seeds": [list(draws.passes[source.token]) for source in root.all_randomness()],
         "ranks": _ranks(root),
         "position": _plain(position),
     }
-    return {"format": FORMAT_VERSION, **content}
+    if run.skips:
+        content["skips"] = run.skips.state()
+    if any(isinstance(stage, Interleave) and stage.calls_user for stage in root.walk()):
+        content["inner_seeds"] = list(run.inner_seeds or run.saved_inner_seeds)
+    key = _own_key(root, rank)
+    return {"format": FORMAT_VERSION, **({key: content} if key else content)}
 
 
-def restore(root: Stage, state: Any) -> tuple[Draws, Position]:
+def restore(recipe: Stage, state: Any) -> tuple[Draws, Start]:
     """Also sets the recipe's seeds and passes, so that its later passes carry on from this one."""
-    if not isinstance(state, dict) or not {"format", "pipeline", "seeds", "ranks", "position"} <= state.keys():
-        raise CheckpointError("This is not a feedline state. Pass what an iterator's state_dict() returned.")
-    if state["format"] != FORMAT_VERSION:
-        raise CheckpointError(f"This state has format {state['format']}. Upgrade feedline to read it.")
-    for saved, current in zip_longest(state["pipeline"], describe(root), fillvalue="no further stage"):
-        if saved != current:
-            raise CheckpointError(f"This state is of another pipeline: it has {saved}, where this one has {current}.")
-    sources = root.all_randomness()
-    seeds = list(state["seeds"])
-    if len(seeds) == sum(source.follows is None for source in sources):  # Version 1 did not seed every function.
-        seeds += [(0, max((number for _, number in seeds), default=0))] * (len(sources) - len(seeds))
+    rank = job_rank(recipe)
+    root = settled(recipe, rank)
+    content = _content(state, _own_key(root, rank))
+    _check_pipeline(root, content["pipeline"], state["format"])
+    sources, seeds = root.all_randomness(), list(content["seeds"])
+    if state["format"] == 1:  # It did not seed every function.
+        late = sum(source.follows is not None for source in sources)
+        seeds += [(0, max((number for _, number in seeds), default=0))] * late
     if len(sources) != len(seeds):
         raise CheckpointError("This state is of another pipeline: it shares its random stages in another way.")
-    position = _for_this_rank(root, _plain(state["ranks"]), Position(*state["position"]))
-    for source, (seed, number) in zip(sources, seeds):
-        source.seed, source.passes = seed, number + 1
-    return Draws.of(sources, seeds), position
+    saved_ranks = _plain(content["ranks"])
+    position = _for_this_rank(root, saved_ranks, Position(*content["position"]))
+    draws = passes.with_seeds(recipe, seeds)
+    passes.go_on_from(recipe, draws)
+    skips = content.get("skips") if saved_ranks == _ranks(root) else None
+    return draws, Start(position, skips, tuple(content.get("inner_seeds", ())))
+
+
+def _content(state: Any, own_key: str | None) -> Any:
+    """This rank's part of the state, or else another's."""
+    if isinstance(state, dict) and isinstance(state.get("format"), int):
+        if state["format"] > FORMAT_VERSION:
+            raise CheckpointError(f"This state has format {state['format']}. Upgrade feedline to read it.")
+        for content in state, state.get(own_key), *state.values():
+            if isinstance(content, dict) and content.keys() >= _KEYS:
+                return content
+    raise CheckpointError("This is not a feedline state. Pass what an iterator's state_dict() returned.")
+
+
+def _check_pipeline(root: Stage, saved_lines: list[str], version: int) -> None:
+    from feedline.stages import version1
+
+    lines = version1.checkpoint_lines(root) if version == 1 else describe(root)
+    for saved, current in zip_longest(saved_lines, lines, fillvalue="         no further stage"):
+        if saved != current if version == 1 else saved[:8] != current[:8]:
+            old, new = (line.strip() if version == 1 else line[9:] for line in (saved, current))
+            difference = (
+                f"it has {old}, where this one has {new}" if old != new else f"its {old} had other data or options"
+            )
+            raise CheckpointError(f"This state is of another pipeline: {difference}.")
 
 
 def _for_this_rank(root: Stage, saved: list[list[int]], position: Position) -> Position:
     current = _ranks(root)
     if saved == current or not position.done:
         return position
-    deals = [stage for stage in root.walk() if isinstance(stage, Deal)]
-    after = [
-        stage for stage in root.walk() if any(isinstance(other, Deal) and other is not stage for other in stage.walk())
-    ]
-    picky = [stage for stage in after if not _only_carries(stage)]
+    picky = _picky(root)
     if [size for _, size in saved] != [size for _, size in current]:
         if picky:
             raise CheckpointError(
@@ -114,7 +166,7 @@ def _for_this_rank(root: Stage, saved: list[list[int]], position: Position) -> P
                 f"nothing but one-to-one stages and batch follow distribute(), but {picky[0].origin} does."
             )
         return position
-    even = all(deal.remainder != "uneven" for deal in deals)
+    even = all(stage.remainder != "uneven" for stage in root.walk() if isinstance(stage, Deal))
     if all(even and isinstance(stage, (Take, Skip, Shard, Repeat, Zip, Concatenate)) for stage in picky):
         return position
     # The detail depends on the other rank's elements or draws. The number of steps does not, so replay to that.

@@ -7,7 +7,6 @@ from dataclasses import replace
 from feedline.core.cursor import Context
 from feedline.core.options import AUTOTUNE
 from feedline.core.stage import Stage, Unary
-from feedline.core.tolerance import Tolerance
 from feedline.runtime.task import Step
 from feedline.stages.batch import Group
 from feedline.stages.cache import Cache
@@ -74,21 +73,18 @@ class Lowering:
         if isinstance(stage, Permute):
             if _ignores_order(stage.input):
                 return self.lower(_swapped(stage, stage.input), lenient)
-            table = stage.input.indexed(self._context(stage, lenient))
+            table = stage.input.indexed(self._ctx)
             return lookup(table, stage.order(table.size()))
         passable = stage.reorders or _ignores_order(stage)
         if dealt and not passable and not lenient and stage.inputs and _access_is_free(stage):
             return lookup(stage.indexed(self._ctx))
         dealt = isinstance(stage, Deal) or (dealt and passable)
-        before = lenient or isinstance(stage, IgnoreErrors)
-        stage = stage.with_inputs(tuple(self.lower(input, before, dealt) for input in stage.inputs))
+        if isinstance(stage, IgnoreErrors):  # A cache may be filled now, before this stage has been opened.
+            tolerance = stage.tolerance(self._ctx)
+            inner = Lowering(self._ctx.but(tolerance=tolerance), self._rewrite)
+            return replace(stage, input=inner.lower(stage.input, True), planning=tolerance)
+        stage = stage.with_inputs(tuple(self.lower(input, lenient, dealt) for input in stage.inputs))
         return self._sink(stage, lenient) if isinstance(stage, Unary) and stage.reorders else stage
-
-    def _context(self, stage: Stage, lenient: bool) -> Context:
-        """For filling or finding a cache before the `ignore_errors` that follows it has been opened."""
-        if not lenient or self._ctx.tolerance:
-            return self._ctx
-        return self._ctx.but(tolerance=Tolerance(self._ctx.meter(stage.origin), log=False, limit=None))
 
     def _sink(self, stage: Unary, lenient: bool) -> Stage:
         below = stage.input

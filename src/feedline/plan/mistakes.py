@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from feedline.core.origin import Origin
-from feedline.core.stage import INFINITE, Stage, Transparent
+from feedline.core.randomness import Cut
+from feedline.core.stage import INFINITE, Stage
+from feedline.stages.batch import Group
+from feedline.stages.cache import Cache
 from feedline.stages.distribute import Deal
-from feedline.stages.drawing import orders, random_stages, unseeded_orders, warn_of_frozen_draws
-from feedline.stages.shuffle import Permute, Shuffle
-from feedline.stages.transform import Transform
+from feedline.stages.drawing import orders, random_stages, warn_of_frozen_draws
+from feedline.stages.interleave import Interleave
+from feedline.stages.slicing import Repeat
+from feedline.stages.sources import Slices
 
 _UNEVEN = (
     "filter", "bucket_by_sequence_length", "batch_by_tokens", "pack", "group_by_window", "take_while", "unique",
@@ -17,7 +23,7 @@ _UNEVEN = (
 
 def require_seeds(input: Stage) -> None:
     for stage, _, seeded in random_stages(input):
-        if not seeded:
+        if not seeded and not all(source.agreed for source in stage.randomness):
             raise ValueError(
                 f"{stage.origin} has no seed, so each rank would deal from different data, and elements would be lost "
                 "and repeated. Give it the same seed= on every rank, or move it after distribute()."
@@ -25,12 +31,46 @@ def require_seeds(input: Stage) -> None:
 
 
 def require_fixed_order(input: Stage) -> None:
+    for stage in input.walk():
+        if isinstance(stage, Repeat) and stage.count not in (0, 1) and stage.input.size() != 1:
+            raise ValueError(f"The repeats of {stage.origin} would land in different parts. Split before repeat().")
     for stage, fresh, seeded in random_stages(input):
         if orders(stage) and (fresh or not seeded):
             raise ValueError(
                 f"{stage.origin} changes the order between passes or runs, so the parts of a split would leak into "
                 "each other. Split first, and shuffle the parts. For list_files, pass shuffle=False."
             )
+
+
+def _reshuffling(stage: Stage, scale: int = 1, cache: int | None = None) -> Iterator[tuple[Stage, int, int | None]]:
+    """Each such stage, with how many of its elements make one here, and the cache that keeps its order."""
+    if orders(stage) and any(source.fresh and not source.incidental for source in stage.randomness):
+        yield stage, scale, cache
+    scale *= stage.sizes[0] if isinstance(stage, Group) else 1
+    for input in stage.inputs:
+        yield from _reshuffling(input, scale, stage.origin.token if isinstance(stage, Cache) else cache)
+
+
+def _leaks(one: Cut, later: Cut) -> bool:
+    take, skip = (one, later) if one.kind == "take" else (later, one)
+    same_order = one.frozen_by is not None and one.frozen_by == later.frozen_by
+    only_looks = take.is_a_look and take.amount != skip.amount
+    return one.kind != later.kind and one.tokens[0] not in later.tokens and not (same_order or only_looks)
+
+
+def _refuse_leak(origin: Origin, input: Stage) -> None:
+    """A `take` and a `skip` of one reshuffling dataset, where neither is of the other, are meant as a split."""
+    count, earlier = origin.arguments["count"], [stage.origin.token for stage in input.walk() if stage.reorders]
+    for stage, scale, cache in _reshuffling(input) if count > 0 else ():
+        cut = Cut(origin.kind, count * scale, (origin.token, *earlier), str(origin), cache, count == 1)
+        for source in stage.randomness:
+            if other := next((other for other in source.cuts if _leaks(other, cut)), None):
+                raise ValueError(
+                    f"{other.shown} and {cut.shown} both cut what {stage.origin} reshuffles on every pass, so the "
+                    "parts would leak into each other. Use split() before the shuffle, or shuffle with "
+                    "reshuffle_each_iteration=False and a seed."
+                )
+            source.cuts.append(cut)
 
 
 def warn_if_endless(origin: Origin, input: Stage) -> None:
@@ -43,29 +83,16 @@ def warn_if_endless(origin: Origin, input: Stage) -> None:
 def warn_about(origin: Origin, input: Stage) -> None:
     """Looks at a call that is being added to `input`."""
     kind = origin.kind
-    if kind == "skip":
-        below = input
-        while isinstance(below, Transparent) or (isinstance(below, Transform) and below.has_access):
-            below = below.input
-        if isinstance(below, (Shuffle, Permute)) and below.random.fresh and below.size() != INFINITE:
-            origin.warn(
-                "leak",
-                "skip follows a shuffle that changes on every pass, so it skips other elements each time, and training "
-                "and validation leak into each other. Use split(), or reshuffle_each_iteration=False with a seed.",
-            )
-    elif kind == "shard":
-        for stage in unseeded_orders(input):
-            origin.warn(
-                "unseeded",
-                f"{stage.origin} has no seed, so each process shards another order, and elements are lost and "
-                "repeated. Give it a seed, or shard first.",
-            )
+    if kind in ("take", "skip"):
+        _refuse_leak(origin, input)
     elif kind == "cache":
         warn_if_endless(origin, input)
         for stage, fresh, _ in random_stages(input):
             if fresh:
                 warn_of_frozen_draws(origin, stage)
-    elif kind == "concatenate" or (kind == "repeat" and origin.arguments["count"] > 1):
+    elif kind == "concatenate" and input.size() == INFINITE:
+        raise ValueError("concatenate would never reach its second dataset, as the first has no end. Repeat after it.")
+    elif kind == "repeat" and origin.arguments["count"] > 1:
         warn_if_endless(origin, input)
     elif kind in ("interleave", "flat_map"):
         warn_if_dealt_whole(origin, input)
@@ -82,10 +109,29 @@ def warn_if_dealt_whole(origin: Origin, input: Stage) -> None:
     if _dealt_evenly(input):
         origin.warn(
             "uneven",
-            f"{origin.kind} after distribute() means that whole files or datasets are dealt: those of the last round "
-            "are dropped or repeated, and the ranks may get different numbers of steps, which hangs a job. Move "
+            f"{origin.kind} after distribute() means that whole files or datasets are dealt, so the ranks may get "
+            "different numbers of steps, which hangs a job. Move "
             "distribute() after it, or use shard() with repeat() and take().",
         )
+
+
+def refuse_dropping_files(root: Stage) -> None:
+    """For a recipe whose ranks are settled."""
+    for reader in (stage for stage in root.walk() if isinstance(stage, Interleave)):
+        for deal in (stage for stage in reader.input.walk() if isinstance(stage, Deal) and stage.remainder == "drop"):
+            of_files = not reader.calls_user or _lists_files(deal)
+            count, world = deal.input.size(), deal.ranks.resolve()[1]
+            if of_files and count > 0 and count % world and not any(isinstance(s, Interleave) for s in deal.walk()):
+                raise ValueError(
+                    f"{deal.origin} deals {count} files to {world} ranks, and would drop {count % world} whole. "
+                    'Move distribute() after the reading, or pass remainder="uneven" and add repeat() and take().'
+                )
+
+
+def _lists_files(stage: Stage) -> bool:
+    """Whether its elements are names of files, and not rows that hold some."""
+    sources = (each for each in stage.walk() if isinstance(each, Slices))
+    return any(each.origin.kind == "list_files" or each.holds_only_paths for each in sources)
 
 
 def _dealt_evenly(input: Stage) -> bool:

@@ -10,10 +10,10 @@ from feedline.core.stage import Stage
 from feedline.core.statistics import Meter
 from feedline.stages.cache import Cache
 from feedline.stages.files import Files
+from feedline.stages.generator import Generator
 from feedline.stages.interleave import Interleave
 from feedline.stages.prefetch import Prefetch
 from feedline.stages.slicing import Repeat
-from feedline.stages.sources import Generator
 from feedline.stages.steps import Map, Parse
 from feedline.stages.transform import Transform
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from feedline.core.chunk import Rows
 from feedline.core.errors import WorkerError
+from feedline.core.failures import unskippable
 from feedline.core.origin import Origin
 from feedline.core.scope import Cancelled, Scope
 from feedline.runtime import cluster_link as link
@@ -172,6 +173,8 @@ class Cluster:
         how = "ran a Ray node out of memory." if starved else f"ended {_ATTEMPTS} Ray workers. Ray's logs say how."
         error = WorkerError(f"Element {job.first} of {self._origin} {how}")
         error.__cause__ = death.__cause__
+        if starved:
+            unskippable(error, "memory ran out")
         return Outcome(Rows([]), job.first, 0, self._origin.blame(error, job.first, job.chunk.rows()[0]))
 
     def _fault_of_node(self, error: BaseException, reply: Reply) -> WorkerError | None:

@@ -18,6 +18,9 @@ from feedline.core.errors import WorkerError
 from feedline.core.failures import Verdict, settled, verdict_on
 from feedline.core.ragged import Array
 from feedline.functions.generators import reduce_global
+from feedline.functions.kinds import singleton_of
+from feedline.functions.memos import reduce_memo
+from feedline.functions.variables import is_users_function
 from feedline.runtime.mappings import reduce_mapped
 from feedline.runtime.task import Outcome
 
@@ -74,6 +77,11 @@ def _reduce_tensor(tensor: Any) -> Any:
     return None
 
 
+def _differs_from_import(memo: Any) -> bool:
+    unimportable = memo.__module__ == "__main__" or "<locals>" in memo.__qualname__
+    return is_users_function(memo.__wrapped__) and (unimportable or bool(singleton_of(memo)))
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     classes: dict[int, type]
     mapping: bool
@@ -87,6 +95,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reduced
         if not self.mapping and type(value).__name__ == "Tensor" and (reduced := _reduce_tensor(value)):
             return reduced
+        if type(value).__name__ == "_lru_cache_wrapper" and _differs_from_import(value):
+            return reduce_memo(value)
         if not isinstance(value, type):
             return super().reducer_override(value)
         if value in _received_classes:

@@ -15,6 +15,7 @@ from typing import Any
 
 from feedline.core.chunk import Rows
 from feedline.core.errors import WorkerError
+from feedline.core.failures import unskippable
 from feedline.core.origin import Origin
 from feedline.core.scope import Cancelled, Scope
 from feedline.runtime import channel
@@ -196,6 +197,8 @@ class Processes:
             return Outcome(Rows([]), job.first, 0, leftovers=[job.part(i, i + 1) for i in range(count)])
         hint = " SIGKILL often means that memory ran out." if cause == "SIGKILL" else ""
         error = WorkerError(f"Element {job.first} of {self._origin} ended {_ATTEMPTS} workers with {cause}.{hint}")
+        if hint:
+            unskippable(error, "memory may have run out")
         return Outcome(Rows([]), job.first, 0, self._origin.blame(error, job.first, job.chunk.rows()[0]))
 
     def close(self, finished: bool) -> None:

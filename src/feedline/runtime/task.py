@@ -21,6 +21,8 @@ from feedline.core.randomness import Draws, Randomness
 from feedline.core.scope import Scope
 from feedline.core.sizes import size_of
 from feedline.core.stage import Frozen, Probe, Stage
+from feedline.core.structure import Json
+from feedline.functions import reads
 from feedline.functions.user import Findings, UserFunction
 
 Convert = Callable[[Any], Any]
@@ -63,6 +65,7 @@ class Outcome:
     fatal: bool = False  # The error cost the whole job, so it cannot be ignored.
     cpu: float = 0.0
     moved: int = 0  # Bytes sent to a worker and back.
+    reads: dict[str, Json] = field(default_factory=dict)  # The files that a worker has read, for a cache.
     findings: list[Findings] = field(default_factory=list)  # What a worker has seen of each function.
 
     @property
@@ -99,9 +102,6 @@ class Step(Frozen):
     def spec(self, input: Stage, probe: Probe) -> Any:
         """The spec of the output, or `None` if only an element can tell."""
         return None
-
-    def __feedline_fingerprint__(self) -> Any:
-        return self.identity()
 
     @property
     def calls_user(self) -> bool:
@@ -157,7 +157,10 @@ class Task:
         return [function for step in self.steps for function in step.functions]
 
     def run_in_worker(self, job: Job) -> Outcome:
-        outcome = self.run(job)
+        found = reads.Reads() if job.draws.recording else None
+        with reads.recording(found):
+            outcome = self.run(job)
+        outcome.reads = found.found if found else {}
         outcome.findings = [function.findings for function in self.functions]
         return outcome
 
@@ -245,11 +248,15 @@ def call_user(
     """
     source = random or function.random
     assert source
-    return function.run(
+    recorded, reads.thread.online = reads.thread.reads, False
+    results = function.run(
         lambda ready, given: call_each(adapt(ready) if adapt else ready, given, limit, convert, own=own),
         rows,
         lambda: keys.hashes(draws.key_for_globals(source), numbers).tolist(),
     )
+    if recorded:
+        recorded.note_elements(rows, reads.thread.online)
+    return results
 
 
 def begin_functions(ctx: Context, stage: Stage) -> None:

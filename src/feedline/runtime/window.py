@@ -6,6 +6,7 @@ Each window has threads of its own, so nested windows cannot deadlock. With no w
 
 from __future__ import annotations
 
+import contextvars
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -75,6 +76,7 @@ class Window:
         self._pulling = self._ended = self._was_full = self._reader_works = self._feed_closed = False
         self._failure: BaseException | None = None
         self._input_bytes = 0
+        self._context = contextvars.copy_context()  # It holds settings such as `np.seterr` and decimal's rounding.
         tuner.pace.size = 1
         self._scope.watch(self._wake_all)
 
@@ -227,7 +229,8 @@ class Window:
         elif self._idle:
             self._for_workers.notify()
         elif self._serving < workers:
-            thread = threading.Thread(target=self._serve, name=f"feedline-{self._meter.origin.label}", daemon=True)
+            name = f"feedline-{self._meter.origin.label}"
+            thread = threading.Thread(target=self._context.copy().run, args=(self._serve,), name=name, daemon=True)
             self._threads = {known for known in self._threads if known.is_alive()} | {thread}
             self._serving += 1
             try:

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from feedline.core.chunk import Chunk, Columns, Rows, Spans, concatenate, split_leading_axis
-from feedline.core.cursor import Context
+from feedline.core.cursor import Context, Cursor
+from feedline.core.description import tagged
+from feedline.core.failures import unskippable
 from feedline.core.origin import Origin
 from feedline.core.pace import BULK, LARGEST_CHUNK
-from feedline.core.position import Detail, Mark, Position
+from feedline.core.position import Detail, Mark, Piece, Position
 from feedline.core.ragged import Indices, Ragged, expand_ranges, splits_of
 from feedline.core.randomness import Draws
 from feedline.core.spec import ArraySpec, as_column, unbatched_spec
@@ -19,8 +21,11 @@ from feedline.core.stage import INFINITE, UNKNOWN, Output, Probe, Stage, Unary, 
 from feedline.core.structure import leaves, map_leaves
 from feedline.functions.user import UserFunction
 from feedline.runtime.task import Limit, Progress, Step, call_each, call_user
+from feedline.stages.screen import Screen, Sorter
 from feedline.stages.sources import leading_length
 from feedline.stages.stacking import Stacked
+
+_FEW = 4
 
 
 class Groups(Chunk):
@@ -75,14 +80,16 @@ class Collated(Chunk):
         return self.batches.nbytes()
 
 
+@tagged("group")
 class Group(Unary):
     """Cuts groups of `sizes`, in turn."""
 
     sizes: tuple[int, ...]
     drop_remainder: bool
+    screen: Screen | None = field(default=None, compare=False, kw_only=True)
 
     def run(self, ctx: Context, at: Position) -> Output:
-        done, sizes = at.done, self.sizes
+        done, sizes, doubted = at.done, self.sizes, 0
         rounds, turn = divmod(done, len(sizes))
         start = at.inner() if at.detail else Position(rounds * sum(sizes) + sum(sizes[:turn]))
         with ctx.open(self.input, start) as source:
@@ -91,7 +98,23 @@ class Group(Unary):
                 wanted = max(1, min(ctx.want, 4 * LARGEST_CHUNK // size)) if len(sizes) == 1 else 1
                 ahead = source.peek(wanted * size)
                 count = max(1, min(wanted, len(ahead.chunk) // size)) if ahead else 0
+                screen = self.screen if ahead and ctx.tolerance else None
+                if screen and ahead and screen.trusts(ahead.chunk) and len(ahead.chunk) >= size:
+                    screen = None
+                elif screen and ahead and count > 1 and done >= doubted:
+                    if screen.is_plain and not screen.error(ahead.chunk.slice(0, count * size)):
+                        screen = None
+                    else:
+                        doubted = done + count
+                count = 1 if screen else count
                 piece = source.read_fully(count * size)
+                if piece and screen and screen.error(piece.chunk):
+                    members, end = self._screened(ctx, screen, source, piece, size)
+                    if not members or (len(members) < size and (source.peek(1) or self.drop_remainder)):
+                        return
+                    done += 1
+                    yield Groups(Rows(members), np.array([0, len(members)])), _between(piece.mark, end)
+                    continue
                 if piece is None:
                     return
                 # Looking on raises the error, if that is what cut the group short.
@@ -102,8 +125,28 @@ class Group(Unary):
                 yield Groups(piece.chunk, splits), piece.mark.after(splits[1:] - 1)
                 del ahead, piece
 
+    def _screened(
+        self, ctx: Context, screen: Screen, source: Cursor, piece: Piece, size: int
+    ) -> tuple[list[Any], Mark]:
+        """Reads on until `size` elements fit together. Returns them, and the mark of the next."""
+        sorter, first, end = Sorter(screen), piece.mark.first, piece.mark
+        more: Piece | None = piece
+        while more:
+            for row in more.chunk.rows():
+                if error := sorter.add(row):
+                    ctx.fail(self.origin.blame(error, first + len(sorter.rows) - 1, row))
+                if sorter.odd > max(size // 2, _FEW):
+                    error = sorter.misfits()[0][1]
+                    error.add_note("feedline: ignore_errors does not skip this, since most elements differ.")
+                    raise unskippable(error)
+            end, missing = more.mark.shift(len(more.chunk)), size - len(sorter.best)
+            more = source.read_fully(missing) if missing else None
+        for place, error in sorter.misfits():
+            ctx.fail(self.origin.blame(error, first + place, sorter.rows[place]))
+        return [sorter.rows[place] for place in sorter.best], end
+
     def seeks(self, ctx: Context) -> bool:
-        return True
+        return not (self.screen and ctx.tolerance)
 
     def size(self, count_files: bool = False) -> int:
         size, batch = self.input.size(count_files), self.sizes[0]
@@ -121,6 +164,11 @@ class Group(Unary):
         return self.sizes[0] if self.drop_remainder and len(set(self.sizes)) == 1 else None
 
 
+def _between(start: Mark, end: Mark) -> Detail:
+    return lambda k: (end if k else start).position(0)
+
+
+@tagged("regroup")
 class Regroup(Group):
     def size(self, count_files: bool = False) -> int:
         return UNKNOWN
@@ -135,6 +183,7 @@ class Regroup(Group):
         return self.sizes[0] if total >= 0 and not total % self.sizes[0] else super().fixed_size
 
 
+@tagged("collate")
 class Collate(Step):
     """Makes a batch of each group, in a given `style` or with a user's `function` of a list of elements.
 
@@ -165,6 +214,7 @@ class Collate(Step):
         else:
             widths = [None] * count if chunk.widths is None else chunk.widths.tolist()
             batches, error = call_each(self.style.batch, list(zip(chunk.rows(), widths)), limit)
+            error = error and unskippable(error)  # It would cost the sound elements of its batch too.
         return Progress(Rows(batches), len(batches), error)
 
     def spec(self, input: Stage, probe: Probe) -> Any:
@@ -196,6 +246,7 @@ class EarlyCollate:
         return chunk if done.error else Collated(done.chunk, self.size)  # The batch stage will meet the error in turn.
 
 
+@tagged("unbatch")
 class Unbatch(Unary):
     """The detail is the input's position, and how much of the next batch was given out."""
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from feedline.core.chunk import Chunk, Columns, Rows
 from feedline.core.cursor import Context
+from feedline.core.description import tagged
 from feedline.core.position import START, Detail, Mark, Position, constant
 from feedline.core.ragged import Indices, Ragged, splits_of
 from feedline.core.spec import spec_of
@@ -57,6 +58,8 @@ class _Group:
 
 class Keyed(Unary):
     """The detail is the position of the oldest element held, how many were read, and where each open group began."""
+
+    replays = True
 
     def judge(self) -> Judge:
         raise NotImplementedError
@@ -139,6 +142,7 @@ def _detail(given: list[_Group], filling: dict[int, _Group], mark: Mark, ends: l
     return detail
 
 
+@tagged("buckets")
 class Buckets(Keyed):
     length: Any
     boundaries: tuple[int, ...]
@@ -174,6 +178,7 @@ class Buckets(Keyed):
         return not self.drop_remainder
 
 
+@tagged("keyed_windows")
 class KeyedWindows(Keyed):
     """Elements are `(key, dataset)`."""
 

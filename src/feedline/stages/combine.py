@@ -11,6 +11,7 @@ import numpy as np
 from feedline.core import keys
 from feedline.core.chunk import Chunk, Columns, Rows
 from feedline.core.cursor import Context
+from feedline.core.description import tagged
 from feedline.core.pace import BULK
 from feedline.core.position import START, Detail, Mark, Position
 from feedline.core.ragged import Indices
@@ -30,6 +31,7 @@ _MISALIGNED = (
 )
 
 
+@tagged("zip")
 class Zip(Nary):
     structure: Any  # The elements' structure, with the number of a source at each leaf.
 
@@ -86,6 +88,7 @@ def _side_by_side(details: list[Detail]) -> Detail:
     return lambda k: [detail(k) for detail in details]
 
 
+@tagged("concatenate")
 class Concatenate(Nary):
     def run(self, ctx: Context, at: Position) -> Output:
         first, start = (at.detail[0], Position(*at.detail[1])) if at.detail else (0, at)
@@ -124,6 +127,7 @@ class Concatenate(Nary):
         return True
 
 
+@tagged("choose")
 class Choose(Nary):
     """The last source gives the number of the source to take each element from."""
 
@@ -177,6 +181,7 @@ def _pick(weights: Any, key: int, numbers: Indices) -> Chunk:
     return Columns((edges <= keys.uniform(key, numbers)[:, None] * edges[:, -1:]).sum(axis=1), len(numbers))
 
 
+@tagged("weighted_choices")
 class WeightedChoices(Table):
     weights: tuple[float, ...]
     random: Randomness
@@ -188,6 +193,7 @@ class WeightedChoices(Table):
         return _pick(np.array([self.weights]), draws.key(self.random), indices)
 
 
+@tagged("pick_by_weights")
 class PickByWeights(Step):
     """For weights that come from a dataset."""
 

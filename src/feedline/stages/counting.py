@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from feedline.core.chunk import Chunk, Columns
 from feedline.core.cursor import Context
+from feedline.core.description import tagged
 from feedline.core.exact import FLOAT64, INT64, DType, LossError, cast
 from feedline.core.origin import Origin
 from feedline.core.position import Position
@@ -31,6 +32,7 @@ def counting(origin: Origin, count: int, start: float, step: float, dtype: DType
     return (Range if fits else CheckedRange)(origin, count, start, step, dtype)
 
 
+@tagged("range")
 class CheckedRange(Range):
     """Raises at the first number that its dtype would wrap or round."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,20 @@ import numpy as np
 from feedline.core import keys
 from feedline.core.chunk import Chunk, Columns, Rows, concatenate
 from feedline.core.cursor import Context
+from feedline.core.description import tagged
+from feedline.core.failures import unskippable
 from feedline.core.pace import LARGEST_CHUNK
 from feedline.core.position import START, Detail, Mark, Position, constant
 from feedline.core.ragged import Indices
 from feedline.core.randomness import Draws
 from feedline.core.ranks import Ranks
 from feedline.core.spec import ArraySpec
-from feedline.core.stage import Output, Probe, Unary
+from feedline.core.stage import Output, Probe, Stage, Unary
 
 REMAINDERS = ("drop", "wrap", "uneven", "pad")
 
 
+@tagged("deal")
 class Deal(Unary):
     """An element is given out once its whole round has been seen.
 
@@ -29,6 +33,7 @@ class Deal(Unary):
 
     ranks: Ranks
     remainder: str
+    name: str = field(compare=False)  # The same on every rank.
     reorders = True
 
     def run(self, ctx: Context, at: Position) -> Output:
@@ -36,6 +41,7 @@ class Deal(Unary):
         start = Position(*at.detail[0]) if at.detail else Position(at.done * world)
         settled = end = Mark(start.done, constant(start.detail))
         mine: list[Chunk] = []
+        ctx.ordered = True  # Every rank must deal from one stream.
         ctx.draws = ctx.draws._replace(dealt=True, shard=keys.mix(*self.input.shares()))
         with ctx.open(self.input, start) as source:
             while piece := source.read(min(ctx.want * world, LARGEST_CHUNK)):
@@ -50,12 +56,14 @@ class Deal(Unary):
                     mine = [ready.slice(len(round_ends), len(ready))] if len(ready) > len(round_ends) else []
                     yield ready.slice(0, len(round_ends)), _after_rounds(settled, mark, round_ends)
                     settled = mark.shift(round_ends[-1])
+        ctx.run.dealt[self.name] = ctx.draws.salt, end.first
         left = end.first - settled.first
         if left and left == end.first and self.remainder == "drop":
-            self.origin.warn(
-                "empty",
-                f"distribute() has {left} elements for {world} ranks, so it drops them all. If they are file names, "
-                'move it after the reading. Otherwise pass remainder="wrap".',
+            raise unskippable(
+                ValueError(
+                    f"distribute() has {left} elements for {world} ranks, so it would drop them all. If they are file "
+                    'names, move it after the reading. Otherwise pass remainder="wrap".'
+                )
             )
         if not left or self.remainder == "drop" or (self.remainder == "uneven" and not mine):
             return
@@ -86,11 +94,27 @@ class Deal(Unary):
     def share(self) -> int:
         return self.ranks.resolve()[0]
 
+    @property
+    def pick(self) -> object:
+        return self.ranks
+
+
+def settled(root: Stage, rank: tuple[int, int] | None) -> Stage:
+    """The recipe with numbers for its ranks, so that workers need not find them."""
+
+    def settle(stage: Stage) -> Stage:
+        if isinstance(stage, Deal) and None in (stage.ranks.rank, stage.ranks.world_size):
+            return replace(stage, ranks=Ranks(*stage.ranks.resolve(rank)))
+        return stage
+
+    return root.rewritten(settle) if any(isinstance(stage, Deal) for stage in root.walk()) else root
+
 
 def _after_rounds(settled: Mark, mark: Mark, round_ends: range) -> Detail:
     return lambda k: [mark.position(round_ends[k - 1]) if k else settled.position(0), False]
 
 
+@tagged("mask")
 class Mask(Unary):
     """Marks the filler of a `Deal`. The planner may put stages in between, but only ones that pass positions on."""
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from feedline.core import keys
 from feedline.core.origin import Origin
-from feedline.core.stage import Stage
+from feedline.core.stage import Stage, Transparent
 from feedline.stages.cache import Cache
 from feedline.stages.transform import Transform
 
@@ -32,5 +33,20 @@ def orders(stage: Stage) -> bool:
     return not isinstance(stage, Transform) and bool(stage.inputs or stage.origin.kind != "random")
 
 
-def unseeded_orders(root: Stage) -> Iterator[Stage]:
-    return (stage for stage, _, seeded in random_stages(root) if orders(stage) and not seeded)
+def agree_on_seeds(input: Stage, everywhere: bool = False) -> None:
+    """Gives unseeded stages one seed in every process: all, or those that decide which elements come in what order."""
+    stages = list(input.walk())
+    for number, stage in enumerate(stages):
+        for source in (source for source in stage.randomness if not source.seeded):
+            later = (other for other in stages[number:] if other is stage or stage in other.walk())
+            if not (everywhere or orders(stage)) and all(
+                other.has_access or isinstance(other, Transparent) for other in later
+            ):
+                continue
+            if source.passes and not (source.fresh or source.agreed):
+                raise ValueError(
+                    f"{stage.origin} has no seed and has been read already, so its order cannot become the one that "
+                    "other processes have. Give it a seed."
+                )
+            if not source.agreed:
+                source.seed, source.agreed = keys.mix(number) >> 16, True

@@ -11,6 +11,7 @@ import numpy as np
 
 from feedline.core.chunk import Chunk, Rows
 from feedline.core.cursor import Context
+from feedline.core.description import tagged
 from feedline.core.options import AUTOTUNE
 from feedline.core.origin import Origin
 from feedline.core.position import Position
@@ -38,6 +39,8 @@ class File(Stage):
 
     def run(self, ctx: Context, at: Position) -> Output:
         done = at.done
+        if ctx.witness:
+            ctx.witness.opened(self.path)
         with reading():  # A format may open the file before its first block.
             blocks = self.format.read(self.path, at.detail)
         with closing(blocks):
@@ -56,6 +59,7 @@ class File(Stage):
                     yield block
 
 
+@tagged("named_files")
 class NamedFiles(Interleave):
     """The files that the input names. Its `function` is their format."""
 
@@ -85,6 +89,7 @@ class NamedFiles(Interleave):
         return False
 
 
+@tagged("files")
 class Files(Stage):
     """Files that are known beforehand, read `cycle` at a time. The planner turns it into `streamed()`."""
 
@@ -106,8 +111,8 @@ class Files(Stage):
     def files(self) -> Sequence[str]:
         return self.paths
 
-    def identity(self) -> list[Any]:
-        return [repr(self.format), self.cycle]
+    def described_arguments(self) -> dict[str, Any]:
+        return {"format": self.format, "cycle": self.cycle}
 
     @property
     def has_access(self) -> bool:

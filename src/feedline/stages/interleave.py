@@ -11,12 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.core import passes
 from feedline.core.chunk import Rows
-from feedline.core.cursor import Context
+from feedline.core.cursor import Context, Run
+from feedline.core.description import tagged
+from feedline.core.errors import CheckpointError
 from feedline.core.options import AUTOTUNE
 from feedline.core.pace import BULK
 from feedline.core.position import START, Detail, Mark, Position
-from feedline.core.randomness import Draws, Randomness
+from feedline.core.randomness import Draws, Randomness, building
 from feedline.core.scope import Scope
 from feedline.core.spec import spec_of
 from feedline.core.stage import Output, Probe, Stage, Unary, declared_spec, stage_of
@@ -26,7 +29,6 @@ from feedline.runtime import budget
 from feedline.runtime.task import Job, Limit, Outcome, call_each, call_user
 from feedline.runtime.tuner import Tuner, tuning
 from feedline.runtime.window import Window
-from feedline.stages.drawing import unseeded_orders
 from feedline.stages.lanes import Lane, weave
 
 AUTOMATIC_CYCLE = 16
@@ -39,6 +41,7 @@ class _Open(NamedTuple):
     entry: Mark  # Of the input element that it was made from.
 
 
+@tagged("interleave")
 class Interleave(Unary):
     """The detail is the position of the oldest input that is open, how many were taken, whose turn it is, how much of
     that block is used, and each slot's input number and position."""
@@ -49,9 +52,14 @@ class Interleave(Unary):
     random: Randomness
     parallel: int | None = field(compare=False)
     deterministic: bool | None = field(compare=False)
+    replays = True
 
     def inner(self, element: Any, number: int, draws: Draws) -> Stage:
-        results, error = call_user(self.function, [element], np.array([number]), draws, None)
+        building.depth += 1
+        try:
+            results, error = call_user(self.function, [element], np.array([number]), draws, None)
+        finally:
+            building.depth -= 1
         if error:
             raise error
         return stage_of(results[0], f"What the function of {self.origin.kind} returns")
@@ -152,7 +160,7 @@ class Interleave(Unary):
                 opener.retire(lane)
 
     def spec(self, probe: Probe) -> Any:
-        declared = declared_spec(self.inner(probe(self.input), 0, Draws.upcoming(self.all_randomness())))
+        declared = declared_spec(self.inner(probe(self.input), 0, passes.upcoming(self)))
         return spec_of(probe(self)) if declared is None else declared
 
     @property
@@ -162,6 +170,21 @@ class Interleave(Unary):
 
 def _alone(mark: Mark, place: int, cycle: int) -> Callable[[int], list[Position | None]]:
     return lambda k: [mark.position(k) if other == place else None for other in range(cycle)]
+
+
+def _keep_fixed_orders(inner: Stage, run: Run) -> None:
+    """An unseeded shuffle that was built outside the function is no part of the recipe, so its seed is saved apart."""
+    for source in inner.all_randomness():
+        if source.is_fixed_outside and source.seed not in run.inner_seeds:
+            saved = run.saved_inner_seeds
+            if len(saved) == 1 and not run.inner_seeds:
+                source.seed = saved[0]
+            elif len(saved) > 1 and source.seed not in saved:
+                raise CheckpointError(
+                    "A function gives datasets with several fixed shuffles that have no seed, so their orders cannot "
+                    "be restored. Give each a seed."
+                )
+            run.inner_seeds.append(source.seed)
 
 
 class _Opener:
@@ -204,14 +227,10 @@ class _Opener:
         if number < self._replayed and number not in self._resumed:
             return None
         stage, ctx, start = self._stage, self._ctx, perf_counter()
-        inner = stage.inner(element, number, ctx.draws)
+        with ctx.watching():
+            inner = stage.inner(element, number, ctx.draws)
         ctx.record(stage.origin, start, perf_counter() - start, 0)
-        if ctx.sharded and any(unseeded_orders(inner)):
-            stage.origin.warn(
-                "unseeded",
-                f"The function of {stage.origin.kind} shuffles with no seed, so each process shards another order, and "
-                "elements are lost and repeated. Give it a seed, or shard first.",
-            )
+        _keep_fixed_orders(inner, ctx.run)
         at, scope = Position(*self._resumed.get(number, START)), Scope(self.scope)
         lane = Lane(ctx.open_recipe(inner, at, scope=scope, draws=ctx.draws.within(stage.random, number)), at, scope)
         try:

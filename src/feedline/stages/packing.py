@@ -9,6 +9,7 @@ import numpy as np
 
 from feedline.core.chunk import Chunk, Columns, concatenate
 from feedline.core.cursor import Context
+from feedline.core.description import tagged
 from feedline.core.position import START, Detail, Mark, Position, constant
 from feedline.core.ragged import Array, Indices, Ragged, splits_of
 from feedline.core.spec import ArraySpec, rough_array
@@ -57,6 +58,7 @@ def _at_each(marks: list[Mark]) -> Detail:
     return lambda k: marks[k].position(0)
 
 
+@tagged("token_batches")
 class TokenBatches(Greedy):
     length: Any
     most_tokens: int
@@ -96,6 +98,7 @@ class TokenBatches(Greedy):
         return bool(self.functions)
 
 
+@tagged("pack")
 class Pack(Greedy):
     """Whole examples, side by side in rows."""
 
@@ -198,6 +201,7 @@ class Pack(Greedy):
         }
 
 
+@tagged("pack_splitting")
 class PackSplitting(Pack):
     """Examples end to end, cut wherever a row ends. The detail is an example's position, and the tokens used of it."""
 

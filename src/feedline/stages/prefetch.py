@@ -7,6 +7,7 @@ from dataclasses import field
 from typing import Any
 
 from feedline.core.cursor import Context, Cursor
+from feedline.core.description import tagged
 from feedline.core.options import AUTOTUNE, Options
 from feedline.core.position import Mark, Position
 from feedline.core.scope import Scope
@@ -36,6 +37,7 @@ class ReadAhead:
         self._source.close()
 
 
+@tagged("prefetch")
 class Prefetch(Transparent):
     depth: int = field(compare=False)
 
@@ -52,10 +54,19 @@ class Prefetch(Transparent):
                 del piece  # Not held while the next is awaited.
 
 
+@tagged("with_options")
 class WithOptions(Transparent):
     options: Options = field(compare=False)
 
 
+@tagged("as_rank")
+class AsRank(Transparent):
+    """Stands in for the launcher's rank, where several processes must have the same data."""
+
+    rank: tuple[int, int]
+
+
+@tagged("assert_cardinality")
 class AssertCardinality(Transparent):
     expected: int
 
@@ -83,14 +94,20 @@ class AssertCardinality(Transparent):
         return table
 
 
+@tagged("ignore_errors")
 class IgnoreErrors(Unary):
     """The stages before it drop their failed elements themselves, so that a batch or a file loses only those."""
 
     log: bool = field(compare=False)
     limit: int | None = field(compare=False)
+    planning: Tolerance | None = field(default=None, compare=False)  # It had the errors of caches filled in advance.
+
+    def tolerance(self, ctx: Context) -> Tolerance:
+        dropped = self.planning.dropped if self.planning else 0
+        return Tolerance(ctx.meter(self.origin), self.origin, self.log, self.limit, dropped)
 
     def run(self, ctx: Context, at: Position) -> Output:
-        tolerance = Tolerance(ctx.meter(self.origin), self.log, self.limit)
+        tolerance = self.tolerance(ctx)
         with ctx.open(self.input, at, tolerance=tolerance, holes=False) as source:
             for chunk, mark in source:
                 yield chunk, mark.detail

@@ -12,6 +12,7 @@ import numpy as np
 from feedline.core import keys
 from feedline.core.chunk import Rows
 from feedline.core.cursor import Context, Cursor
+from feedline.core.description import tagged
 from feedline.core.ownership import copy_arrays
 from feedline.core.pace import Pace
 from feedline.core.position import Piece, Position
@@ -35,7 +36,8 @@ def judged(ctx: Context, stage: Stage, source: Cursor, judge: Judge) -> Iterator
     while ahead := source.peek(pace.size):
         chunk = ahead.chunk.slice(0, min(pace.size, len(ahead.chunk)))
         start = perf_counter()
-        answers, error = judge(Job(chunk, ahead.mark.first, ctx.draws), Limit(8 * pace.seconds, ctx.scope))
+        with ctx.watching():
+            answers, error = judge(Job(chunk, ahead.mark.first, ctx.draws), Limit(8 * pace.seconds, ctx.scope))
         count = len(answers)
         pace.update(count or 1, perf_counter() - start, 0)
         if count and (piece := source.read(count)):
@@ -61,8 +63,10 @@ class Calling(Unary):
         return True
 
 
+@tagged("scan")
 class Scan(Calling):
     initial: Any
+    replays = True
 
     def run(self, ctx: Context, at: Position) -> Output:
         state = copy_arrays(self.initial)
@@ -90,6 +94,7 @@ class Scan(Calling):
         return spec_of(probe(self))
 
 
+@tagged("take_while")
 class TakeWhile(Calling):
     def run(self, ctx: Context, at: Position) -> Output:
         with ctx.open(self.input, at.inner()) as source:
@@ -100,7 +105,10 @@ class TakeWhile(Calling):
                 yield chunk, mark.position
 
 
+@tagged("unique")
 class Unique(Unary):
+    replays = True
+
     def run(self, ctx: Context, at: Position) -> Output:
         seen: set[Any] = set()
 
@@ -142,12 +150,14 @@ def _hashable(node: Any) -> Any:
     return _hashable(array.tolist())
 
 
+@tagged("resample")
 class Resample(Calling):
     """Keeps each element with the chance that turns the classes' shares into `target`."""
 
     target: tuple[float, ...]
     initial: tuple[float, ...] | None  # If not known, estimated from the classes so far.
     random: Randomness
+    replays = True
 
     def run(self, ctx: Context, at: Position) -> Output:
         key, target = ctx.draws.key(self.random), np.array(self.target)

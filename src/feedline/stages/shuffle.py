@@ -11,6 +11,7 @@ from feedline._native import exchange
 from feedline.core import keys
 from feedline.core.chunk import Chunk, Columns
 from feedline.core.cursor import Context
+from feedline.core.description import tagged
 from feedline.core.pace import BULK, LARGEST_CHUNK
 from feedline.core.position import Mark, Position
 from feedline.core.ragged import Indices
@@ -94,7 +95,10 @@ class _Anchors:
         return lambda k: mark.position(offset)
 
 
+@tagged("shuffle")
 class Shuffle(Unary):
+    replays = True
+
     buffer_size: int
     random: Randomness
     reorders = True
@@ -155,6 +159,7 @@ class Shuffle(Unary):
         return self.input.size(count_files)
 
 
+@tagged("permute")
 class Permute(Unary):
     """A permutation of all its input, or the part of that between two fractions. The planner makes a lookup of it."""
 

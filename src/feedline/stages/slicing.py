@@ -11,22 +11,25 @@ import numpy as np
 from feedline.core import keys
 from feedline.core.chunk import Chunk, Columns, Rows, concatenate, merge
 from feedline.core.cursor import Context
+from feedline.core.description import tagged
+from feedline.core.failures import unskippable
 from feedline.core.pace import BULK, LARGEST_CHUNK
 from feedline.core.position import START, Detail, Mark, Position
 from feedline.core.ragged import Indices
 from feedline.core.randomness import Draws, Randomness
 from feedline.core.spec import ArraySpec
-from feedline.core.stage import INFINITE, UNKNOWN, Output, Probe, Unary
+from feedline.core.stage import INFINITE, UNKNOWN, Output, Probe, Stage, Unary
 from feedline.stages.sources import Range, read_by_index
 
 
+@tagged("take")
 class Take(Unary):
     count: int  # Below 0, all.
     reorders = True
 
     def run(self, ctx: Context, at: Position) -> Output:
         left = self.count - at.done if self.count >= 0 else 2**63
-        with ctx.open(self.input, at) as source:
+        with ctx.open(self.input, at, ordered=True) as source:
             while left > 0 and (piece := source.read(min(ctx.want, left))):
                 left -= len(piece.chunk)
                 yield piece.chunk, piece.mark.detail
@@ -44,6 +47,7 @@ class Take(Unary):
         return self.input.gather(indices, draws)
 
 
+@tagged("skip")
 class Skip(Unary):
     count: int  # Below 0, all.
     reorders = True
@@ -54,7 +58,9 @@ class Skip(Unary):
         # A user's function still sees the elements that are skipped, as it may count on that.
         reads = at == START and any(stage.calls_user for stage in self.input.walk())
         left = self.count if reads else 0
-        with ctx.open(self.input, START if reads else Position(at.done + self.count, at.detail)) as source:
+        with ctx.open(
+            self.input, START if reads else Position(at.done + self.count, at.detail), ordered=True
+        ) as source:
             while left and (piece := source.read(min(left, LARGEST_CHUNK))):
                 left -= len(piece.chunk)
             for chunk, mark in source:
@@ -71,6 +77,7 @@ class Skip(Unary):
         return self.input.gather(indices + self.count, draws)
 
 
+@tagged("shard")
 class Shard(Unary):
     shards: int
     index: int
@@ -79,7 +86,7 @@ class Shard(Unary):
     def run(self, ctx: Context, at: Position) -> Output:
         start = Position((at.done - 1) * self.shards + self.index + 1) if at.done and not at.detail else at.inner()
         draws = ctx.draws._replace(shard=keys.mix(*self.input.shares()))  # Every shard must pick from one stream.
-        with ctx.open(self.input, start, draws=draws, sharded=ctx.sharded or self.shards > 1) as source:
+        with ctx.open(self.input, start, draws=draws, ordered=ctx.ordered or self.shards > 1) as source:
             while piece := source.read(min(ctx.want * self.shards, LARGEST_CHUNK)):
                 kept = np.arange((self.index - piece.mark.first) % self.shards, len(piece.chunk), self.shards)
                 yield piece.chunk.take(kept), piece.mark.after(kept)
@@ -99,6 +106,7 @@ class Shard(Unary):
         return self.index
 
 
+@tagged("portion")
 class Portion(Unary):
     """One part of a `split` with no random access: the elements whose number hashes to between two fractions."""
 
@@ -107,14 +115,29 @@ class Portion(Unary):
     high: float
 
     def run(self, ctx: Context, at: Position) -> Output:
-        key = ctx.draws.key(self.random)
-        with ctx.open(self.input, at.inner()) as source:
+        key, length = ctx.draws.key(self.random), None
+        with ctx.open(self.input, at.inner(), ordered=True) as source:
             for chunk, mark in source.chunks(BULK):
                 draws = keys.uniform(key, np.arange(mark.first, mark.first + len(chunk)))
                 kept = np.flatnonzero((self.low <= draws) & (draws < self.high))
                 yield chunk.take(kept), mark.after(kept)
+                length = mark.first + len(chunk)
+        if length and (ctx.tolerance or any(stage.origin.kind == "ignore_errors" for stage in self.walk())):
+            self._check_length(length)
+
+    def _check_length(self, length: int) -> None:
+        """An element that fails only sometimes moves all later ones to other parts."""
+        first = self.input.origin.kept.setdefault("split length", length)
+        if length != first:
+            raise unskippable(
+                ValueError(
+                    f"{self.origin} had {first} elements and now {length}, since others were skipped, so its parts "
+                    "have leaked into each other. Split before the stage that fails, or pass key=."
+                )
+            )
 
 
+@tagged("repeat")
 class Repeat(Unary):
     count: int  # Below 0, for ever.
     reorders = True
@@ -136,8 +159,22 @@ class Repeat(Unary):
                     empty = False
                     yield chunk, numbered(index, mark)
             if empty and self.count < 0:
-                return
+                raise self._nothing_to_repeat()
             start = START
+
+    def _nothing_to_repeat(self) -> Exception:
+        return unskippable(
+            ValueError(
+                f"{self.origin} is to go on for ever, but its input is empty. Check its files and filters. If it is "
+                "sharded by file, there may be fewer files than shards: deal the records with distribute() instead."
+            )
+        )
+
+    def indexed(self, ctx: Context) -> Stage:
+        table = self.input.indexed(ctx)
+        if self.count < 0 and not table.size():
+            raise self._nothing_to_repeat()
+        return self.with_inputs((table,))
 
     def seeks(self, ctx: Context) -> bool:
         return isinstance(self.input, Range) if ctx.tolerance else self.input.size() > 0
@@ -171,6 +208,7 @@ def gather_by_part(parts: Indices, gather: Callable[[int, Indices], Chunk]) -> C
     return concatenate(chunks) if (ordered == parts).all() else merge(chunks, groups)
 
 
+@tagged("enumerate")
 class Enumerate(Unary):
     start: int
 

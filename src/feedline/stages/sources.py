@@ -3,11 +3,7 @@
 from __future__ import annotations
 
 import os
-import sys
-from collections.abc import Sequence, Sized
-from contextlib import closing
-from functools import cached_property
-from time import perf_counter
+from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -15,22 +11,18 @@ import numpy as np
 from feedline.core import keys
 from feedline.core.chunk import Chunk, Columns, Rows, split_leading_axis
 from feedline.core.cursor import Context
-from feedline.core.declared import as_declared
-from feedline.core.options import AUTOTUNE
+from feedline.core.description import tagged
 from feedline.core.origin import Origin
-from feedline.core.ownership import copy_arrays
-from feedline.core.pace import CHUNK_BYTES, LARGEST_CHUNK, Pace
+from feedline.core.pace import CHUNK_BYTES, LARGEST_CHUNK
 from feedline.core.position import Position
 from feedline.core.ragged import Indices, Ragged, VarLenArray
 from feedline.core.randomness import Draws, Randomness
-from feedline.core.sizes import size_of
-from feedline.core.spec import OBJECT, ArraySpec, as_array, as_column, spec_of, unbatched_spec
+from feedline.core.spec import ArraySpec, as_array, as_column, spec_of, unbatched_spec
 from feedline.core.stage import INFINITE, Output, Probe, Stage
-from feedline.core.structure import is_branch, leaves, located, map_across, map_leaves, rebuild
+from feedline.core.structure import leaves, located, map_across, map_leaves
 from feedline.formats.files import is_remote
-from feedline.functions.user import UserFunction
-from feedline.runtime.task import begin_functions
-from feedline.stages.prefetch import Prefetch
+
+_MOST_LISTED_FILES_CHECKED = 10_000
 
 
 def read_by_index(stage: Stage, ctx: Context, at: Position, largest_chunk: int) -> Output:
@@ -40,6 +32,16 @@ def read_by_index(stage: Stage, ctx: Context, at: Position, largest_chunk: int) 
         indices = np.arange(done, stop if size == INFINITE else min(stop, size))
         done += len(indices)
         yield stage.gather(indices, ctx.draws), None
+
+
+class Content:
+    """A source's data in its description. A cache goes by its `digest`, and a checkpoint by a glance at it."""
+
+    def __init__(self, data: Any, digest: Callable[[], str]) -> None:
+        self.data, self._digest = data, digest
+
+    def __feedline_fingerprint__(self) -> str:
+        return self._digest()
 
 
 class Table(Stage):
@@ -55,6 +57,7 @@ class Table(Stage):
         return LARGEST_CHUNK
 
 
+@tagged("range")
 class Range(Table):
     count: int
     start: float = 0
@@ -71,6 +74,7 @@ class Range(Table):
         return Columns((indices * self.step + self.start).astype(self.dtype, copy=False), len(indices))
 
 
+@tagged("indices_of")
 class IndicesOf(Table):
     """The indices of a sequence, however long it is when a pass begins."""
 
@@ -82,10 +86,15 @@ class IndicesOf(Table):
     def gather(self, indices: Indices, draws: Draws) -> Chunk:
         return Columns(indices.copy(), len(indices))
 
-    def identity(self) -> list[Any]:
-        return [len(self.sequence)]
+    def described_arguments(self) -> dict[str, Any]:
+        # A cache's key has the whole sequence, from the step that reads it.
+        return {
+            "length": len(self.sequence),
+            "elements": Content(getattr(self.sequence, "__feedline_data__", self.sequence), lambda: ""),
+        }
 
 
+@tagged("random_integers")
 class RandomIntegers(Table):
     random: Randomness
 
@@ -99,6 +108,7 @@ class RandomIntegers(Table):
         return Columns(keys.below(draws.key(self.random), indices, 2**32), len(indices))
 
 
+@tagged("slices")
 class Slices(Table):
     """Elements held in memory. Reading copies their arrays."""
 
@@ -112,7 +122,7 @@ class Slices(Table):
     @classmethod
     def of_element(cls, origin: Origin, tensors: Any) -> Slices:
         def convert(leaf: Any) -> Any:
-            return leaf if isinstance(leaf, (Ragged, VarLenArray)) else _unwrapped(as_array(leaf))
+            return leaf if isinstance(leaf, (Ragged, VarLenArray)) else unwrapped(as_array(leaf))
 
         return cls(origin, Rows([map_leaves(convert, tensors)]))
 
@@ -130,13 +140,32 @@ class Slices(Table):
     def gather(self, indices: Indices, draws: Draws) -> Chunk:
         return self.chunk.copy_at(indices)
 
-    def identity(self) -> list[Any]:
-        from feedline.core.fingerprint import fingerprint
+    def described_arguments(self) -> dict[str, Any]:
+        data = self.chunk.tree if isinstance(self.chunk, Columns) else self.chunk.rows()
+        return {"elements": Content(data, self._digest)}
 
-        # Hashed once, since that may take longer than a pass does. The windows of `window` share one origin.
-        if "digest" not in self.origin.kept or self.origin.kept["digest"][0] is not self.chunk:
-            self.origin.kept["digest"] = self.chunk, fingerprint(self.chunk)
-        return [self.origin.kept["digest"][1].digest]
+    def arrays(self) -> Sequence[Any]:
+        found = leaves(self.chunk.tree if isinstance(self.chunk, Columns) else tuple(self.chunk.rows()))
+        while any(isinstance(leaf, Ragged) for leaf in found):
+            found = leaves(
+                tuple((leaf.values, leaf.row_splits) if isinstance(leaf, Ragged) else leaf for leaf in found)
+            )
+        return [leaf for leaf in found if isinstance(leaf, np.ndarray)]
+
+    def _digest(self) -> str:
+        """Hashing may take longer than a pass does, so it is done again only if a quick checksum has changed."""
+        from feedline.core.fingerprint import fingerprint
+        from feedline.functions.watch import checksum, same
+
+        checksums, kept = list(map(checksum, self.arrays())), self.origin.kept.get("digest")
+        is_known = kept and kept[0] is self.chunk and isinstance(self.chunk, Columns)  # Windows share one origin.
+        if not (kept and is_known and all(map(same, kept[1], checksums))):
+            kept = self.origin.kept["digest"] = self.chunk, checksums, fingerprint(self.chunk).digest
+        return str(kept[2])
+
+    @property
+    def holds_only_paths(self) -> bool:
+        return any(_names_file(row, self.origin) for row in self.chunk.slice(0, min(1, len(self.chunk))).rows())
 
     def files(self) -> Sequence[str]:
         """Columns of paths, which a later stage is almost sure to read."""
@@ -145,6 +174,12 @@ class Slices(Table):
         rows = map(leaves, self.chunk.rows()) if places else ()
         paths = (row[place] for row in rows for place in places if place < len(row))
         return [os.fsdecode(path) for path in paths if _names_file(path, self.origin)]
+
+
+def checked_files(stage: Stage) -> Sequence[str]:
+    """Those whose sizes a checkpoint holds. A column of paths may be too long to ask about them all."""
+    listed = stage.origin.kind == "list_files" and stage.size() <= _MOST_LISTED_FILES_CHECKED
+    return stage.files() if listed or not isinstance(stage, Slices) else ()
 
 
 def _names_file(value: Any, origin: Origin) -> bool:
@@ -169,99 +204,5 @@ def leading_length(tree: Any, needed_by: str) -> int:
     return lengths.popitem()[1]
 
 
-def _unwrapped(array: Any) -> Any:
+def unwrapped(array: Any) -> Any:
     return array if array.ndim else array[()]
-
-
-class Generator(Stage):
-    """Resumes by replay, as nothing else can tell a generator where to start."""
-
-    function: UserFunction
-    arguments: tuple[Any, ...]
-    signature: Any
-
-    def run(self, ctx: Context, at: Position) -> Output:
-        return self._on_one_thread.run(ctx, at) if ctx.roaming else self._in_turns(ctx)
-
-    @cached_property
-    def _on_one_thread(self) -> Stage:
-        """A generator may hold what belongs to one thread, such as a database connection."""
-        return Prefetch(self.origin, self, AUTOTUNE)
-
-    def _in_turns(self, ctx: Context) -> Output:
-        begin_functions(ctx, self)
-        with closing(self._iterate(ctx)) as chunks:
-            while True:
-                with self.function.turn():
-                    output = next(chunks, None)
-                if output is None:
-                    return
-                yield output
-                del output  # Not held while the next is made.
-
-    def _iterate(self, ctx: Context) -> Output:
-        pace = Pace()
-        rows: list[Any] = []
-        items, unshared = iter(self.function.current()(*self.arguments)), object()
-        # A generator that something else refers to is not ours to close: the next pass goes on with it.
-        ours = hasattr(items, "gi_frame") and sys.getrefcount(items) == sys.getrefcount(unshared)
-        try:
-            start = perf_counter()
-            for item in items:
-                try:
-                    rows.append(copy_arrays(item) if self.signature is None else conform(item, self.signature))
-                except (TypeError, ValueError, OverflowError) as error:
-                    yield Rows(rows), None
-                    rows = []
-                    ctx.fail(error)
-                    continue
-                count, seconds = len(rows), perf_counter() - start
-                grown = not count % 32 and size_of(rows[-1]) * count > CHUNK_BYTES
-                if count >= pace.size or count >= ctx.want or seconds > pace.seconds or grown:
-                    chunk, rows = Rows(rows), []
-                    pace.update(count, seconds, chunk.nbytes())
-                    yield chunk, None
-                    start = perf_counter()
-        except Exception as error:
-            yield Rows(rows), None
-            ctx.fail(error)  # A generator that raised is finished, even if its error is ignored.
-        else:
-            yield Rows(rows), None
-        finally:
-            if ours:
-                items.close()
-
-    def spec(self, probe: Probe) -> Any:
-        return spec_of(probe(self)) if self.signature is None else self.signature
-
-    @property
-    def calls_user(self) -> bool:
-        return True
-
-    @property
-    def passes_holes(self) -> bool:
-        return False
-
-
-def conform(value: Any, signature: Any, path: str = "") -> Any:
-    """A copy of an element in the declared dtypes."""
-    if is_branch(signature):
-        named = isinstance(signature, dict)
-        fits = (
-            isinstance(value, dict) and value.keys() == signature.keys() if named else isinstance(value, (tuple, list))
-        )
-        if not fits or len(value) != len(signature):
-            raise TypeError(
-                f"The generator yielded a {type(value).__name__}{located(path)} that is not like {signature}."
-            )
-        places = signature if named else range(len(signature))
-        return rebuild(signature, [conform(value[key], signature[key], f"{path}[{key!r}]") for key in places])
-    if isinstance(value, Ragged):
-        return value.copy()
-    if signature.dtype == OBJECT:
-        array = np.array(value, OBJECT)
-    else:
-        array = as_declared(value, signature.dtype, "The generator yielded", path)
-    if not signature.admits(array.shape):
-        raise TypeError(f"The generator yielded shape {array.shape}{located(path)}, but {signature.shape} is declared.")
-    return array.view(VarLenArray) if signature.ragged else _unwrapped(array)

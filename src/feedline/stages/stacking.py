@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core.chunk import Chunk, Columns
+from feedline.core.description import tagged
 from feedline.core.exact import LossError, cast, common_dtype, is_python
 from feedline.core.ragged import Array, Ragged, VarLenArray, padding, splits_of
 from feedline.core.scalars import stack_scalar_dicts, stack_scalars
@@ -98,6 +99,7 @@ def as_ragged(column: Any) -> Ragged:
     return Ragged.unchecked(column.reshape(rows * width, *column.shape[2:]), np.arange(rows + 1) * width)
 
 
+@tagged("stacked")
 @dataclass(frozen=True)
 class Stacked:
     """Leaves must agree in shape, but for variable-length features."""
@@ -113,6 +115,7 @@ class Stacked:
         return spec
 
 
+@tagged("jagged")
 @dataclass(frozen=True)
 class Jagged(Stacked):
     """Every leaf with an axis becomes ragged, unless `declared`, the input's spec, fixes its shape."""
@@ -144,6 +147,7 @@ class Jagged(Stacked):
         return map_leaves(loosen, spec)
 
 
+@tagged("padded")
 @dataclass(frozen=True)
 class Padded(Stacked):
     """`shapes` and `values` have the elements' structure, and one value may stand for a whole branch."""

@@ -10,6 +10,7 @@ import numpy as np
 from feedline.core import keys
 from feedline.core.chunk import Chunk, Columns, Rows, Spans
 from feedline.core.declared import converter
+from feedline.core.description import tagged
 from feedline.core.ragged import Indices
 from feedline.core.randomness import Draws, Randomness
 from feedline.core.spec import ArraySpec
@@ -33,6 +34,7 @@ class Call(Step):
         return True
 
 
+@tagged("map")
 class Map(Call):
     signature: Any = None
 
@@ -57,12 +59,14 @@ class Map(Call):
         return self.signature
 
 
+@tagged("random_map")
 class RandomMap(Map):
     def bound(self, function: Callable[..., Any], numbers: Indices, draws: Draws) -> Callable[..., Any]:
         generators = keys.generators(draws.key(self.random), numbers)
         return lambda *arguments: function(*arguments, next(generators))
 
 
+@tagged("item")
 class Item(Map):
     """Reads a sequence, which stands in place of the function."""
 
@@ -87,6 +91,7 @@ def truth(value: Any) -> bool:
     return bool(value)
 
 
+@tagged("filter")
 class Filter(Call):
     one_to_one = False
 
@@ -99,6 +104,7 @@ class Filter(Call):
         return input.spec(probe)
 
 
+@tagged("parse")
 class Parse(Step):
     """Parses records, or batches of them."""
 
@@ -112,7 +118,7 @@ class Parse(Step):
         rows = chunk.rows()
         if set(map(type, rows)) == {bytes}:
             return apply_at_once(self._parse_records, chunk)
-        results, error = call_each(self._parse_element, [(row,) for row in rows], limit)
+        results, error = call_each(self.parse_element, [(row,) for row in rows], limit)
         return Progress(Rows(results), len(results), error)
 
     def _parse_records(self, chunk: Chunk) -> Chunk:
@@ -120,7 +126,7 @@ class Parse(Step):
             return self.parser.parse_chunk(chunk)
         return self.parser.parse_chunk(chunk.tree if isinstance(chunk, Columns) else chunk.rows())
 
-    def _parse_element(self, element: Any) -> Any:
+    def parse_element(self, element: Any) -> Any:
         batched = isinstance(element, (list, Spans)) or getattr(element, "ndim", 0) > 0
         return self.parser.parse_batch(element) if batched else self.parser.parse_one(element)
 
@@ -136,6 +142,7 @@ class Parse(Step):
         return True
 
 
+@tagged("encode")
 class Encode(Step):
     """Turns elements into records."""
 

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
+from contextlib import nullcontext
 from dataclasses import field
 from time import perf_counter
 from typing import Any
 
 from feedline.core.chunk import Chunk, Rows
 from feedline.core.cursor import Context, join
+from feedline.core.description import tagged
 from feedline.core.options import AUTOTUNE, Options
 from feedline.core.pace import CHUNK_BYTES
 from feedline.core.position import Mark, Piece, Position
 from feedline.core.ragged import Indices
 from feedline.core.randomness import Draws, Randomness
 from feedline.core.scope import Scope
+from feedline.core.skips import SkippedBefore
 from feedline.core.spec import ArraySpec, spec_of
 from feedline.core.stage import UNKNOWN, Output, Probe, Stage, Unary
 from feedline.core.structure import leaves, map_leaves
@@ -28,6 +31,7 @@ from feedline.runtime.tuner import Tuner, tuning
 from feedline.runtime.window import Window
 
 
+@tagged("transform")
 class Transform(Unary):
     """Only the last step may drop elements. While none does, the positions are the input's, so fusion never shows."""
 
@@ -60,7 +64,13 @@ class Transform(Unary):
         leader = self.leader
         ordered = leader.parallel is None or not leader.calls_user or ctx.keeps_order(leader.deterministic)
         with tuning(ctx, self, lambda: self._tuner(ctx)) as tuner:
-            feed = _Feed(self, ctx, at if exact else at.inner(), tuner)
+            number = ctx.run.numbers.get(self.origin) if ctx.tolerance and (ctx.holes or not exact) else None
+            site = None if number is None else (number, ctx.draws.salt >> 16)
+            start, given, again = at if exact else at.inner(), at.done, []
+            if site and ctx.run.skips:
+                ctx.run.skips.begin(site, start.done)
+                again = ctx.run.skips.again(site)
+            feed = _Feed(self, ctx, start, tuner, again)
             with Window(ctx, leader.origin, feed, tuner, ordered=ordered) as window:
                 while result := window.get():
                     outcome, mark = result
@@ -68,12 +78,18 @@ class Transform(Unary):
                     if exact and ordered and not (outcome.error or ctx.holes) and isinstance(piece.chunk, Rows):
                         # A slow function makes tiny chunks, which would cost every later stage a hand-over each.
                         piece = join([piece, *window.finished_rows(ctx.want - len(piece.chunk), CHUNK_BYTES // 4)])
+                    if site and ctx.run.skips:
+                        ctx.run.skips.reach(site, outcome.first + outcome.consumed)
+                    given += len(piece.chunk)
                     yield piece.chunk, piece.mark.detail if exact else mark.after(outcome.kept)
                     if outcome.error:
                         if outcome.fatal or (exact and not ctx.holes):
                             raise outcome.error
                         ctx.fail(outcome.error)
+                        if site and ctx.run.skips and isinstance(outcome.error, Exception):
+                            ctx.run.skips.note(site, outcome.first + outcome.consumed, outcome.error, given)
                         if ctx.holes:
+                            given += 1
                             yield Rows([HOLE]), mark.shift(outcome.consumed).detail
                     del result, outcome, piece  # Not held while the next is awaited.
 
@@ -145,12 +161,15 @@ def _widened(spec: Any, input: Stage, probe: Probe) -> Any:
 
 
 class _Feed:
-    def __init__(self, stage: Transform, ctx: Context, at: Position, tuner: Tuner) -> None:
+    def __init__(self, stage: Transform, ctx: Context, at: Position, tuner: Tuner, again: list[int]) -> None:
+        """`again` are the numbers of the elements to skip once more."""
+        self._again = [number for number in reversed(again) if number >= at.done]
         assert tuner.executors
         self.scope = Scope(ctx.scope)
         self._ctx, self._steps, self._executors = ctx, stage.steps, tuner.executors
         self._origins = [step.origin for step in stage.steps] + ([stage.stacker.origin] if stage.stacker else [])
         self._tallies = [] if ctx.owner else [ctx.meter(step.origin).tally(step) for step in stage.steps[:-1]]
+        self._calls_user = stage.calls_user
         self._batch = stage.stacker.size if stage.stacker else 1
         self._next, self._total, self._tuner = at.done, stage.input.size(), tuner
         roaming = ctx.roaming or stage.leader.parallel is not None
@@ -163,9 +182,16 @@ class _Feed:
             size = self._for_a_process(size)
         if size >= batch or far:  # End on a batch's edge, so that the task can stack it too.
             size = -self._next % batch or max(size - size % batch, batch)
+        if self._again:
+            size = min(size, self._again[-1] - self._next)
+            if not size:
+                self._next = self._again.pop() + 1
+                skipped = source.read(1)
+                return skipped and (Outcome(Rows([]), skipped.mark.first, 0, SkippedBefore()), skipped.mark)
         if self._ctx.holes and (ahead := source.peek(size)) and isinstance(ahead.chunk, Rows):
             size = next((index for index, row in enumerate(ahead.chunk.items[:size]) if row is HOLE), size)
             if not size and (hole := source.read(1)):
+                self._next += 1
                 return Outcome(hole.chunk, hole.mark.first, 1), hole.mark
         # Indices are never slow to come, so they are worth waiting for.
         whole = batch > 1 and (far or self._steps[0].looks_up)
@@ -184,7 +210,10 @@ class _Feed:
 
     def run(self, job: Job) -> Outcome:
         start = perf_counter()
-        outcome = self._executors.run(job, self.scope)
+        with self._ctx.watching() if self._calls_user else nullcontext():
+            outcome = self._executors.run(job, self.scope)
+        if self._ctx.witness:
+            self._ctx.witness.learn(outcome.reads)
         if outcome.moved:
             meter = self._ctx.meter(self._steps[-1].origin)
             meter.add("bytes_moved", outcome.moved)

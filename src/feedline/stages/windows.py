@@ -11,6 +11,7 @@ import numpy as np
 
 from feedline.core.chunk import Chunk, Columns, Rows
 from feedline.core.cursor import Context, join
+from feedline.core.description import tagged
 from feedline.core.pace import BULK
 from feedline.core.position import Piece, Position
 from feedline.core.spec import spec_of
@@ -19,8 +20,11 @@ from feedline.core.structure import map_across, map_leaves
 from feedline.stages.sources import Slices
 
 
+@tagged("windows")
 class Windows(Unary):
     """Window i begins at element `i * shift`. The detail is a position of the input no later than the next window."""
+
+    replays = True
 
     length: int
     shift: int

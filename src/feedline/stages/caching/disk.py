@@ -4,41 +4,84 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import json
 import os
-import re
 import warnings
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from time import monotonic
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from feedline.core.origin import Origin
 from feedline.core.position import Piece
 from feedline.formats.segment import SegmentError, encode_segment
 from feedline.formats.segment_folder import MANIFEST, Extent, Manifest, SegmentFolder
 from feedline.stages.caching.key import Key
+from feedline.stages.caching.lock import Busy, Lock
 from feedline.stages.caching.store import SEGMENT_BYTES, CannotStore, Filed, Held, Part, Store, log
+from feedline.stages.caching.superseding import entries, note_use, remove_superseded
+from feedline.stages.caching.witness import History
 
-_LOCK = "feedline.lock"
 # Segments are cut by time too, so that a kill loses little of a slow pass. Each may take a little longer than the last.
 _FIRST_SECONDS, _LONGEST_SECONDS, _SLOWING = 0.2, 30.0, 1.3
 
 
-def _lock(folder: str) -> Any:
-    return FileLock(os.path.join(folder, _LOCK), timeout=0, thread_local=False)
-
-
 class DiskStore(Store):
-    def __init__(self, origin: Origin, root: str, key: Key) -> None:
+    def __init__(self, origin: Origin, root: str, key: Key, lineage: str) -> None:
         super().__init__(origin)
-        self.key = key
+        self.key, self._lineage = key, lineage
         self._root = root
         self._folder = SegmentFolder(os.path.join(root, f"{key.slot}-{key.digest}"))
         self._manifest: Manifest | None = None
-        self._lock: Any = None
+        self._lock: Lock | None = None
+        self._histories: set[str] = set()  # The files that are in `history`.
+        self._unwritten = History()
+        self._stale: tuple[str, str] | None = None  # A run that is out of date, and why.
         self._damaged: set[str] = set()
         self._seconds, self._deadline = _FIRST_SECONDS, 0.0
+
+    def find_version_1(self, path_then: Callable[[], str]) -> None:
+        """Takes over the entry that version 1 made of this pipeline, or reads it in place if it cannot be moved."""
+        olds = {
+            old.path: kept for old, kept in entries(self._root, self.key.slot) if kept and "lineage" not in kept.about
+        }
+        if olds and not os.path.exists(self._folder.path) and (path := path_then()) in olds:
+            try:
+                lock = Lock(path)
+                try:
+                    os.rename(path, self._folder.path)
+                    self._folder.write_manifest(olds[path]._replace(about=olds[path].about | self._about()))
+                finally:
+                    lock.release()
+            except OSError:
+                self._folder = SegmentFolder(path) if os.path.exists(path) else self._folder
+
+    def _about(self) -> dict[str, Any]:
+        return {"key": self.key.parts, "lineage": self._lineage}
+
+    def begin_pass(self) -> None:
+        """Checks again all that the filling read."""
+        note_use(self.origin, self._folder.path)
+        self._histories, self.history, self._stale = set(), History(), None
+        self.refresh()
+
+    def _is_current(self, manifest: Manifest) -> bool:
+        if self._stale and self._stale[0] == manifest.run:
+            return False
+        paths, news = self._folder.histories(manifest.run), History()
+        try:
+            for path in set(paths) - self._histories:
+                news.add(History.from_json(json.loads(Path(path).read_bytes())))
+            lost = len(paths) < manifest.about.get("histories", 0)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            lost = True
+        if reason := "its list of the files that it read is damaged" if lost else news.change():
+            self._stale = manifest.run, reason
+            return False
+        self._histories.update(paths)
+        self.history.add(news)
+        return True
 
     def refresh(self) -> None:
         """Finds what other processes have added or removed."""
@@ -47,7 +90,9 @@ class DiskStore(Store):
         except SegmentError as error:
             self._complain(f"{error}. The cache is built again.", once="manifest")
             manifest = None
-        self._manifest = manifest
+        if manifest and self._manifest and manifest.run != self._manifest.run:
+            self.history = History()
+        self._manifest = manifest = manifest if manifest and self._is_current(manifest) else None
         if manifest is None:
             super().forget()
             return
@@ -71,13 +116,14 @@ class DiskStore(Store):
         served = self._manifest
         try:
             os.makedirs(self._folder.path, exist_ok=True)
-            self._lock = _lock(self._folder.path)
-            self._lock.acquire()
+            self._lock = Lock(self._folder.path)
             self.refresh()
             if self._manifest is None:
-                self._remove_superseded()
+                reason = remove_superseded(self._root, self._folder.path, self.key, self._lineage, self.origin)
+                if reason := self._stale[1] if self._stale else reason:
+                    log.warning("feedline: rebuilding the cache at %s, because %s.", self._root, reason)
                 seeds = served.about["seeds"] if served else seeds
-                self._folder.write_manifest(Manifest.new({"key": self.key.parts, "seeds": seeds}))
+                self._folder.write_manifest(Manifest.new({**self._about(), "seeds": seeds}))
                 self.refresh()
             assert self._manifest
             while self._damaged:
@@ -85,7 +131,7 @@ class DiskStore(Store):
             self._folder.remove_segments(keep=self._manifest.run)
         except OSError as error:
             self._unlock()
-            if isinstance(error, Timeout):
+            if isinstance(error, Busy):
                 return False
             if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR) and served is None:
                 raise OSError(
@@ -103,11 +149,16 @@ class DiskStore(Store):
         if tail.nbytes >= min(SEGMENT_BYTES, ram_budget // 16) or monotonic() > self._deadline:
             self._flush()
 
+    def note(self, news: History) -> None:
+        super().note(news)
+        self._unwritten.add(news)
+
     def finish(self, total: int) -> None:
         self._flush()
         if self._manifest and self.covers(total):
             try:
-                self._folder.write_manifest(self._manifest._replace(total=total))
+                about = self._manifest.about | {"histories": len(self._folder.histories(self._manifest.run))}
+                self._folder.write_manifest(self._manifest._replace(total=total, about=about))
             except OSError as error:
                 raise self._give_up(error) from error
             self.total = total
@@ -122,7 +173,7 @@ class DiskStore(Store):
     def forget(self) -> None:
         self._folder.remove(os.path.join(self._folder.path, MANIFEST))
         self._folder.remove_segments()
-        self._manifest = None
+        self._manifest, self._unwritten = None, History()
         super().forget()
 
     def figures(self) -> dict[str, float]:
@@ -145,11 +196,20 @@ class DiskStore(Store):
             return self._filed(self._folder.write(self._manifest.run, tail.first, [chunk], tail.following()))
 
         try:
+            self._write_history()
             self._file_tail(write)
         except OSError as error:
+            self._drop_tail()
             raise self._give_up(error) from error
         self._seconds = min(self._seconds * _SLOWING, _LONGEST_SECONDS)
         self._deadline = monotonic() + self._seconds
+
+    def _write_history(self) -> None:
+        if self._lock:
+            self._lock.check()
+        if self._unwritten and self._manifest:
+            news, self._unwritten = self._unwritten, History()
+            self._histories.add(self._folder.write_history(self._manifest.run, news.to_json()))
 
     def _unlock(self) -> None:
         if self._lock:
@@ -157,7 +217,8 @@ class DiskStore(Store):
         self._lock = None
 
     def _give_up(self, error: OSError) -> CannotStore:
-        self._complain(f"The cache at {self._root} cannot be written, so this pass goes on uncached: {error}")
+        if not isinstance(error, Busy):
+            self._complain(f"The cache at {self._root} cannot be written, so this pass goes on uncached: {error}")
         return CannotStore()
 
     def _complain(self, message: str, once: str | None = None) -> None:
@@ -165,22 +226,3 @@ class DiskStore(Store):
             self.origin.warn(once, message, RuntimeWarning)
         else:
             warnings.warn_explicit(message, RuntimeWarning, self.origin.file, self.origin.line)
-
-    def _remove_superseded(self) -> None:
-        """Removes the entries that this one replaces, unless one is being written."""
-        reason = None
-        for name in sorted(os.listdir(self._root)):
-            old = SegmentFolder(os.path.join(self._root, name))
-            if old.path == self._folder.path or not re.fullmatch(rf"{self.key.slot}-[0-9a-f]{{16}}", name):
-                continue
-            with contextlib.suppress(OSError):
-                with _lock(old.path):
-                    with contextlib.suppress(SegmentError):
-                        manifest = old.read_manifest()
-                        reason = self.key.difference(manifest.about["key"]) if manifest else reason
-                    old.remove(os.path.join(old.path, MANIFEST))
-                    old.remove_segments()
-                    old.remove(os.path.join(old.path, _LOCK))
-                os.rmdir(old.path)  # This fails, as it should, if the folder holds a file of someone else's.
-        if reason:
-            log.warning("feedline: rebuilding the cache at %s, because %s.", self._root, reason)

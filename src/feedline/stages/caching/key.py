@@ -3,21 +3,33 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import Any, NamedTuple
 
-from feedline.core.fingerprint import fingerprint
+from feedline.core.fingerprint import Current, fingerprint
+from feedline.core.provenance import installed_code
 from feedline.core.stage import Stage, Transparent
 from feedline.formats.files import is_remote, stat_all
+from feedline.functions.analysis import Analysis
+from feedline.stages.caching.witness import strings_in
+
+_VARIABLE = re.compile(r"[A-Za-z_]\w*")
+_WHOLE_CACHE = {
+    "cache": "version= changed",
+    "environment": "an environment variable changed",
+    "run": "it has no version=",
+}
 
 
 class Key(NamedTuple):
     parts: list[list[str]]  # For each stage: its kind, a digest of its arguments and functions, and one of its files.
-    slot: str  # Equal for pipelines that replace each other, and different for the ranks of one job.
+    slot: str  # Different for the ranks of one job, and for the parts of a split.
     unknown: list[str]
+    variables: dict[str, str | None]  # Those of the environment that the functions name.
 
     @property
     def digest(self) -> str:
-        return fingerprint(self.parts).digest[:16]
+        return _digest(self.parts)
 
     def difference(self, other: Any) -> str:
         """Why an entry with these other parts cannot be used."""
@@ -25,23 +37,46 @@ class Key(NamedTuple):
             return "the stages before it changed"
         for (kind, code, files), (_, old_code, old_files) in zip(self.parts, other):
             if code != old_code:
-                return "version= changed" if kind == "cache" else f"the arguments or function of {kind} changed"
+                return _WHOLE_CACHE.get(kind, f"the arguments or function of {kind} changed")
             if files != old_files:
-                return f"the files of {kind} changed"
+                return "a package was reinstalled" if kind == "environment" else f"the files of {kind} changed"
         return "its entry was not finished"
 
 
+def _digest(value: Any) -> str:
+    return fingerprint(value).digest[:16]
+
+
+def files_part(stage: Stage) -> str:
+    paths = [path if is_remote(path) else os.path.abspath(path) for path in stage.files()]
+    return _digest(list(zip(paths, map(tuple, stat_all(paths))))) if paths else ""
+
+
 def key_of(input: Stage, version: Any = None, lenient: bool = False) -> Key:
-    parts, unknown, slot = [], list[str](), list[Any]()
+    parts, unknown, slot, rules = [], list[str](), list[Any](), Current()
+    variables: set[str] = set()
     for stage in input.walk():
         if isinstance(stage, Transparent):
             continue
-        code = fingerprint((stage.identity(), len(stage.inputs)))
-        paths = [path if is_remote(path) else os.path.abspath(path) for path in stage.files()]
-        files = fingerprint(list(zip(paths, map(tuple, stat_all(paths))))).digest[:16] if paths else ""
-        parts.append([stage.origin.kind, code.digest[:16], files])
-        unknown += code.unknown
+        code = fingerprint((stage, len(stage.inputs)), rules=rules)
+        parts.append([stage.origin.kind, code.digest[:16], files_part(stage)])
+        if any("environment variables" in text for text in code.unknown):
+            texts = (text for function in stage.functions for text in strings_in(Analysis(function.current())))
+            variables.update(text for text in texts if isinstance(text, str) and _VARIABLE.fullmatch(text))
+        unknown += [text for text in code.unknown if "environment variables" not in text]
         slot += [] if stage.share is None else [stage.share]
         slot += [stage.origin.arguments["part"]] if stage.origin.kind == "split" else []
-    parts.append(["cache", fingerprint((version, lenient)).digest[:16], ""])
-    return Key(parts, "_".join(map(str, slot)) or "all", unknown)
+    environment = [(name, os.environ.get(name)) for name in sorted(variables)]
+    parts.append(["environment", _digest(environment), _digest(list(map(installed_code, sorted(rules.packages))))])
+    parts.append(["cache", _digest((version, lenient)), ""])
+    return Key(parts, "_".join(map(str, slot)) or "all", unknown, dict(environment))
+
+
+def lineage_of(input: Stage, file: str, function: str) -> str:
+    """Equal for a pipeline and its later edits: where it is cached, what it reads, and which elements it picks."""
+    picks = []
+    for stage in input.walk():
+        if not stage.inputs or (stage.reorders and stage.origin.kind != "shuffle") or stage.origin.kind == "split":
+            arguments = {name: value for name, value in stage.origin.arguments.items() if name != "files"}
+            picks.append((stage.origin.kind, repr(arguments), [os.path.abspath(path) for path in stage.files()[:1]]))
+    return _digest((os.path.basename(file), function, picks))

@@ -22,6 +22,7 @@ from feedline.core.ragged import Indices
 from feedline.core.structure import Json
 from feedline.formats.segment import Segment, UnstorableError, encode_segment
 from feedline.runtime import budget
+from feedline.stages.caching.witness import History
 from feedline.stages.pool import Pool
 
 SEGMENT_BYTES = 32 << 20
@@ -108,6 +109,8 @@ class Store:
         self.seeds: list[int] | None = None  # Of the random stages before the cache, when it was begun.
         self.filling = threading.Lock()
         self.filler: Any = None
+        self.history = History()
+        self.is_for_one_pass = False  # It may lack elements that another pass would have.
         self.computed = False  # The input has run since this was last reset.
         self._tail: Held | None = None  # The part that is growing, and is to become a segment.
 
@@ -158,6 +161,10 @@ class Store:
     def append(self, piece: Piece, ram_budget: int) -> None:
         raise NotImplementedError
 
+    def note(self, news: History) -> None:
+        """Comes before the elements that it is about."""
+        self.history.add(news)
+
     def release(self) -> None:
         """Keeps what was appended."""
 
@@ -167,6 +174,7 @@ class Store:
 
     def forget(self) -> None:
         self.parts, self.total, self.seeds, self._tail = [], None, None, None
+        self.history = History()
 
     def _grow_tail(self, piece: Piece) -> Held:
         tail = self._tail or Held(piece.mark.first)
@@ -174,6 +182,10 @@ class Store:
         if tail is not self._tail:
             self._tail, self.parts = tail, sorted([*self.parts, tail], key=lambda part: part.first)
         return tail
+
+    def _drop_tail(self) -> None:
+        tail, self._tail = self._tail, None
+        self.parts = [part for part in self.parts if part is not tail]
 
     def _file_tail(self, write: Callable[[Held], Filed]) -> None:
         """Replaces the tail with a segment, or drops it if that fails."""

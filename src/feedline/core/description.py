@@ -1,0 +1,49 @@
+"""How a stage, a step or a format describes itself, to caches and checkpoints alike."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+_Class = TypeVar("_Class", bound=type)
+_STRUCTURAL = ("origin", "input", "sources")
+
+
+class Description(NamedTuple):
+    """`tag` and the names of the `arguments` never change. `version` is raised when the output does."""
+
+    tag: str
+    version: int
+    arguments: dict[str, Any]  # All that shapes the output, apart from inputs and files.
+
+
+def tagged(tag: str, version: int = 1) -> Callable[[_Class], _Class]:
+    """Gives a class the name that it is stored under, so that it may be renamed or moved."""
+
+    def mark(kind: _Class) -> _Class:
+        kind.__feedline_tag__ = tag, version  # type: ignore[attr-defined]
+        return kind
+
+    return mark
+
+
+def tag_of(kind: type) -> str | None:
+    """A subclass needs a tag of its own."""
+    tag: str | None = vars(kind).get("__feedline_tag__", (None,))[0]
+    return tag
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    """Those of a named tuple, or those of a dataclass that do not have `compare=False`."""
+    if isinstance(value, tuple):
+        return dict(value._asdict())  # type: ignore[attr-defined]
+    names = (each.name for each in dataclasses.fields(value) if each.compare and each.name not in _STRUCTURAL)
+    return {name: getattr(value, name) for name in names}
+
+
+def describe(value: Any) -> Description:
+    """For an instance of a tagged class. Its arguments are its fields, unless it has `described_arguments`."""
+    tag, version = vars(type(value))["__feedline_tag__"]
+    own = getattr(type(value), "described_arguments", None)
+    return Description(tag, version, own(value) if own else fields_of(value))

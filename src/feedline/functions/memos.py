@@ -1,0 +1,22 @@
+"""Pickling a function under `functools.cache`, which would otherwise be a reference to the original."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from feedline.functions.kinds import singleton_of
+
+
+def reduce_memo(memo: Any) -> Any:
+    """The copy starts empty, except that it keeps a singleton."""
+    return _memoized, (memo.__wrapped__, memo.cache_parameters(), singleton_of(memo))
+
+
+def _memoized(function: Any, parameters: dict[str, Any], singleton: list[Any]) -> Any:
+    if not singleton:
+        return functools.lru_cache(**parameters)(function)
+    waiting = list(singleton)
+    memo: Any = functools.lru_cache(**parameters)(lambda: waiting.pop() if waiting else function())
+    memo()
+    return functools.update_wrapper(memo, function)

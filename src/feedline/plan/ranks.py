@@ -1,0 +1,22 @@
+"""Which rank a pass runs as."""
+
+from __future__ import annotations
+
+from feedline.core import keys
+from feedline.core.launchers import known_rank
+from feedline.core.randomness import Draws
+from feedline.core.stage import Stage
+from feedline.functions import turns
+from feedline.stages.distribute import settled
+from feedline.stages.prefetch import AsRank
+
+
+def job_rank(root: Stage) -> tuple[int, int] | None:
+    return next((stage.rank for stage in root.walk() if isinstance(stage, AsRank)), None) or known_rank()
+
+
+def with_rank(draws: Draws, root: Stage) -> Draws:
+    """Also keeps the global draws of ranks apart, and those of a pipeline that a seeded function runs."""
+    rank = job_rank(root)
+    shares = settled(root, rank).shares() or ([rank[0]] if rank and rank[0] else [])
+    return draws._replace(rank=rank, shard=keys.mix(*shares, *filter(None, [turns.thread.seed])))

@@ -1,0 +1,92 @@
+"""What a checkpoint knows of a recipe: a line for each call, with a digest of all that shapes its output.
+
+Functions, speed settings and the folder that the data lies in are left out, so that those may change.
+"""
+
+from __future__ import annotations
+
+import os
+import zlib
+from typing import Any
+
+import numpy as np
+
+from feedline.core.anatomy import Parts, unnamed
+from feedline.core.description import tag_of
+from feedline.core.fingerprint import Current, fingerprint
+from feedline.core.glance import files_named_in, glance_at_data, shared_folder, spread
+from feedline.core.origin import Origin
+from feedline.core.randomness import Randomness
+from feedline.core.stage import Stage, Transparent
+from feedline.formats import remote
+from feedline.formats.files import is_remote, open_binary, stat_all
+from feedline.stages.sources import Content, checked_files
+
+# They belong to a function, or only limit what is accepted.
+_LEFT_OUT = frozenset({"arguments", "signature", "max_record_bytes", "ranks"})
+_WHOLE_BYTES, _SAMPLED_FILES, _SAMPLE_BYTES = 16 << 20, 128, 4096
+
+
+class _ForCheckpoints(Current):
+    def argument(self, name: str, value: Any) -> Any:
+        return None if name in _LEFT_OUT else value
+
+    def stand_in(self, value: Any) -> Parts | None:
+        if isinstance(value, Content):
+            return unnamed(glance_at_data(value.data))
+        if isinstance(value, Randomness):
+            return unnamed(value.seed if value.seeded else None, value.fresh)
+        if tag_of(type(value)) or isinstance(value, np.ndarray):
+            return super().stand_in(value)
+        if isinstance(value, tuple):
+            return unnamed(*value)
+        # Any other object is the user's, and its digest would change with their code and their libraries' versions.
+        return None if hasattr(type(value), "__feedline_fingerprint__") else []
+
+
+def _sample(path: str, size: int, whole: bool) -> int:
+    if not size:
+        return 0
+    with open_binary(path) as file:
+        if whole or size <= 3 * _SAMPLE_BYTES:
+            return zlib.crc32(file.read(size))
+        checksum = 0
+        for start in 0, size // 2, size - _SAMPLE_BYTES:
+            file.seek(start)
+            checksum = zlib.crc32(file.read(_SAMPLE_BYTES), checksum)
+        return checksum
+
+
+def _named_files(stage: Stage) -> list[str]:
+    """Some of those in a column or sequence of paths, which a later stage is almost sure to read."""
+    held = (value.data for value in stage.describe().arguments.values() if isinstance(value, Content))
+    return [path for data in held for path in files_named_in(data, _SAMPLED_FILES) if os.access(path, os.R_OK)]
+
+
+def _files(stage: Stage, contents: bool) -> Any:
+    paths = checked_files(stage) or (_named_files(stage) if contents and not stage.inputs else ())
+    stats = stat_all(paths)
+    names = [path.partition("?")[0] if is_remote(path) else path for path in paths]
+    folder, sizes = shared_folder(names), [status.size for status in stats]
+    known = [name.removeprefix(folder) for name in names], sizes
+    if not (contents and paths):
+        return known
+    if stage.origin.kept.get("samples", (None,))[0] != stats:
+        chosen = spread(list(zip(paths, sizes)), _SAMPLED_FILES)
+        whole = sum(sizes) <= _WHOLE_BYTES
+        samples = remote.map_requests(lambda file: _sample(file[0], file[1], whole), chosen, any(map(is_remote, paths)))
+        stage.origin.kept["samples"] = stats, samples
+    return known, stage.origin.kept["samples"][1]
+
+
+def lines_of(root: Stage, contents: bool = True) -> list[str]:
+    """Each is a digest, and then the call as messages show it. Without `contents`, no file is read."""
+    calls: dict[Origin, list[Stage]] = {}
+    for stage in dict.fromkeys(root.walk()):
+        if not isinstance(stage, Transparent):
+            calls.setdefault(stage.origin, []).append(stage)
+    described = {origin: [(stage, _files(stage, contents)) for stage in stages] for origin, stages in calls.items()}
+    return [
+        f"{fingerprint(parts, rules=_ForCheckpoints()).digest[:8]} {origin.call()}"
+        for origin, parts in described.items()
+    ]

@@ -1,0 +1,176 @@
+"""A user's generator as a source."""
+
+from __future__ import annotations
+
+import collections.abc
+import sys
+from bisect import bisect_left
+from contextlib import closing
+from functools import cached_property
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from feedline.core.chunk import Rows
+from feedline.core.cursor import Context
+from feedline.core.declared import as_declared
+from feedline.core.description import tagged
+from feedline.core.errors import CheckpointError
+from feedline.core.failures import unskippable
+from feedline.core.glance import glance
+from feedline.core.options import AUTOTUNE
+from feedline.core.ownership import copy_arrays
+from feedline.core.pace import CHUNK_BYTES, Pace
+from feedline.core.position import Detail, Position
+from feedline.core.ragged import Ragged, VarLenArray
+from feedline.core.sizes import size_of
+from feedline.core.spec import OBJECT, spec_of
+from feedline.core.stage import Output, Probe, Stage
+from feedline.core.structure import is_branch, located, rebuild
+from feedline.functions.user import UserFunction
+from feedline.runtime.task import begin_functions
+from feedline.stages.prefetch import Prefetch
+from feedline.stages.sources import unwrapped
+
+# A checksum takes in each of the first elements, and then one in so many. One that comes or goes shifts them all.
+_ALL_CHECKED, _STRIDE = 1024, 64
+
+
+@tagged("generator")
+class Generator(Stage):
+    """Resumes by replay, as a generator cannot be told where to start. The detail is a checksum of its output."""
+
+    function: UserFunction
+    arguments: tuple[Any, ...]
+    signature: Any
+
+    def run(self, ctx: Context, at: Position) -> Output:
+        return self._on_one_thread.run(ctx, at) if ctx.roaming else self._checked(ctx, at)
+
+    def seeks(self, ctx: Context) -> bool:
+        return True
+
+    @cached_property
+    def _on_one_thread(self) -> Stage:
+        """A generator may hold what belongs to one thread, such as a database connection."""
+        return Prefetch(self.origin, self, AUTOTUNE)
+
+    def _checked(self, ctx: Context, at: Position) -> Output:
+        begin_functions(ctx, self)
+        done, checksum, replaying = 0, 0, at.done > 0 or at.detail is not None
+        with closing(self._iterate(ctx)) as chunks:
+            while True:
+                with ctx.watching(), self.function.turn():
+                    rows = next(chunks, None)
+                if rows is None:
+                    break
+                places, checksums = [], [checksum]
+                for place in range(len(rows)) if done < _ALL_CHECKED else range(-done % _STRIDE, len(rows), _STRIDE):
+                    if done + place < _ALL_CHECKED or not (done + place) % _STRIDE:
+                        places.append(place)
+                        checksums.append(checksum := glance(rows[place], checksum))
+                skipped = max(at.done - done, 0)
+                detail = _checksums(places, checksums, skipped, opening=not done)
+                done += len(rows)
+                if replaying and done >= max(at.done, 1):
+                    replaying = False
+                    if at.detail not in (None, detail(0)):
+                        raise self._not_repeated()
+                if not replaying:
+                    yield Rows(rows[skipped:]), detail
+                ctx.scope.check()
+                del rows  # Not held while the next are made.
+        if replaying and at.detail is not None:
+            raise self._not_repeated()
+
+    def _not_repeated(self) -> CheckpointError:
+        return CheckpointError(
+            f"{self.origin} gives other elements than when the state was saved, so it cannot go on from there. "
+            "Make the generator repeat itself: shuffle and augment with stages after it."
+        )
+
+    def _iterate(self, ctx: Context) -> collections.abc.Generator[list[Any], None, None]:
+        pace = Pace()
+        rows: list[Any] = []
+        items, unshared = iter(self.function.current()(*self.arguments)), object()
+        # A generator that something else refers to is not ours to close: the next pass goes on with it.
+        ours = hasattr(items, "gi_frame") and sys.getrefcount(items) == sys.getrefcount(unshared)
+        if not ours and getattr(items, "gi_frame", True) is None:
+            raise unskippable(
+                ValueError(
+                    f"The generator of {self.origin} is used up, so this pass would be empty. Pass the function that "
+                    "makes a generator, and not one that returns the same generator each time."
+                )
+            )
+        try:
+            start = perf_counter()
+            for item in items:
+                try:
+                    rows.append(copy_arrays(item) if self.signature is None else conform(item, self.signature))
+                except (TypeError, ValueError, OverflowError) as error:
+                    yield rows
+                    rows = []
+                    ctx.fail(error)
+                    continue
+                count, seconds = len(rows), perf_counter() - start
+                grown = not count % 32 and size_of(rows[-1]) * count > CHUNK_BYTES
+                if count >= pace.size or count >= ctx.want or seconds > pace.seconds or grown:
+                    pace.update(count, seconds, Rows(rows).nbytes())
+                    full, rows = rows, []
+                    yield full
+                    del full
+                    start = perf_counter()
+        except Exception as error:
+            yield rows
+            # A generator that raised is finished. Only where it stands for one element is that a bad element.
+            if ctx.tolerance and not ctx.owner:
+                error.add_note("feedline: ignore_errors cannot go on with a generator that raised. Catch this in it.")
+                unskippable(error)
+                raise
+            ctx.fail(error)
+        else:
+            yield rows
+        finally:
+            if ours:
+                items.close()
+
+    def spec(self, probe: Probe) -> Any:
+        return spec_of(probe(self)) if self.signature is None else self.signature
+
+    @property
+    def calls_user(self) -> bool:
+        return True
+
+    @property
+    def passes_holes(self) -> bool:
+        return False
+
+
+def _checksums(places: list[int], checksums: list[int], skipped: int, opening: bool) -> Detail:
+    """The start vouches for the first element, since a shuffle buffer resumes from there for a long time."""
+    return lambda k: checksums[bisect_left(places, max(skipped + k, opening))]
+
+
+def conform(value: Any, signature: Any, path: str = "") -> Any:
+    """A copy of an element in the declared dtypes."""
+    if is_branch(signature):
+        named = isinstance(signature, dict)
+        fits = (
+            isinstance(value, dict) and value.keys() == signature.keys() if named else isinstance(value, (tuple, list))
+        )
+        if not fits or len(value) != len(signature):
+            raise TypeError(
+                f"The generator yielded a {type(value).__name__}{located(path)} that is not like {signature}."
+            )
+        places = signature if named else range(len(signature))
+        return rebuild(signature, [conform(value[key], signature[key], f"{path}[{key!r}]") for key in places])
+    if isinstance(value, Ragged):
+        return value.copy()
+    if signature.dtype == OBJECT:
+        array = np.array(value, OBJECT)
+    else:
+        array = as_declared(value, signature.dtype, "The generator yielded", path)
+    if not signature.admits(array.shape):
+        raise TypeError(f"The generator yielded shape {array.shape}{located(path)}, but {signature.shape} is declared.")
+    return array.view(VarLenArray) if signature.ragged else unwrapped(array)

@@ -1,0 +1,69 @@
+"""One part of a split by key."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from feedline.core import keys
+from feedline.core.chunk import Chunk
+from feedline.core.description import tagged
+from feedline.core.failures import unskippable
+from feedline.core.ragged import Indices
+from feedline.core.randomness import Draws, Randomness
+from feedline.core.stage import Probe, Stage
+from feedline.functions.user import UserFunction
+from feedline.runtime.task import Limit, Progress, Step, call_each, call_user
+
+
+def _canonical(key: Any) -> bytes:
+    """Equal for keys that readers give as different types: text and its bytes, and a number in any dtype."""
+    if hasattr(key, "tolist"):
+        key = key.tolist()
+    if isinstance(key, (tuple, list)):
+        parts = list(map(_canonical, key))
+        return parts[0] if len(parts) == 1 else b"".join(b"%d:%b" % (len(part), part) for part in parts)
+    if isinstance(key, float):
+        key = int(key) if key.is_integer() else repr(key)
+    if isinstance(key, int):
+        return b"%d" % key
+    if isinstance(key, (bytes, str, os.PathLike)):
+        name = os.fspath(key)
+        return name if isinstance(name, bytes) else name.encode(errors="surrogateescape")
+    raise unskippable(TypeError(f"A split's key must be text, bytes, a number or a tuple of those, not {key!r:.80}."))
+
+
+def _hash(key: Any) -> int:
+    """Users' splits rest on this value. It must never change."""
+    return int.from_bytes(hashlib.blake2b(_canonical(key), digest_size=8).digest(), "little", signed=True)
+
+
+@tagged("keyed_part")
+class KeyedPart(Step):
+    """Keeps the elements whose key hashes to between two fractions. `key` is a function, or the name of a leaf."""
+
+    key: Any
+    random: Randomness
+    low: float
+    high: float
+    one_to_one = False
+
+    def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
+        if isinstance(self.key, UserFunction):
+            hashes, error = call_user(self.key, chunk.rows(), numbers, draws, limit, _hash)
+        else:
+            hashes, error = call_each(itemgetter(self.key), [(row,) for row in chunk.rows()], limit, _hash)
+        places = keys.uniform(draws.key(self.random), np.array(hashes, np.int64))
+        kept = np.flatnonzero((self.low <= places) & (places < self.high))
+        return Progress(chunk.take(kept), len(hashes), error, kept)
+
+    def spec(self, input: Stage, probe: Probe) -> Any:
+        return input.spec(probe)
+
+    @property
+    def calls_user(self) -> bool:
+        return isinstance(self.key, UserFunction)
