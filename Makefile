@@ -20,7 +20,7 @@ test: $(VENV)/.built $(VENV)/.group-test
 	$(PYTEST) -m "not interop"
 
 test-interop: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-interop
-	$(PYTEST) -m interop
+	$(PYTEST) --dist loadgroup -m interop
 
 test-sanitized: $(VENV)/.built $(VENV)/.group-test
 	fuzz/sanitized-tests $(BIN)/python

@@ -234,6 +234,7 @@ def test_two_torch_ranks(tmp_path):
     assert first["extra_pass"] is None
     assert "rank 1: pass 0\n  rank 0: pass 1" in second["extra_pass"]
     assert second["gone"] is None
+    assert first["lengths"] is None and "40 elements on rank 1, and 39 on rank 0" in second["lengths"]
 
 
 @pytest.mark.interop

@@ -2,12 +2,14 @@
 
 import errno
 import fcntl
+import functools
 import glob
 import itertools
 import os
 import signal
 import sqlite3
 import subprocess
+import sys
 import tempfile
 import urllib.request
 from contextlib import closing
@@ -15,6 +17,8 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import feedline as fl
@@ -530,3 +534,70 @@ def test_without_flock_two_living_runs_both_get_everything(without_flock):
         one, other = ints(islice(first, 5)), ints(islice(second, 30_000))
         assert one + ints(first) == other + ints(second) == list(range(50_000))
     assert read(build()) == (list(range(50_000)), False)
+
+
+def test_the_command_line_counts_if_the_function_reads_it(monkeypatch):
+    def build():
+        return Dataset.range(2).map(lambda x: x * int(sys.argv[1])).cache("cache")
+
+    for argument, expected in ("1", ([0, 1], True)), ("1", ([0, 1], False)), ("7", ([0, 7], True)):
+        monkeypatch.setattr(sys, "argv", ["train.py", argument])
+        assert read(build()) == expected
+
+
+def test_a_cached_singleton_counts():
+    @functools.cache
+    def settings():
+        return {"scale": 1}
+
+    ds = Dataset.range(2).map(lambda x: x * settings()["scale"]).cache("cache")
+    assert [read(ds), read(ds)] == [([0, 1], True), ([0, 1], False)]
+    settings()["scale"] = 5
+    assert read(ds) == ([0, 5], True)
+
+
+def test_a_variable_in_an_expanded_text_counts(monkeypatch):
+    ds = Dataset.range(1).map(lambda _: int(os.path.expandvars("${FEEDLINE_TEST_SIZE}0"))).cache("cache")
+    for size in 1, 2:
+        monkeypatch.setenv("FEEDLINE_TEST_SIZE", str(size))
+        assert read(ds) == ([10 * size], True)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda: Dataset.range(1).map(lambda _: pq.read_table("data")["a"][0].as_py()),
+        lambda: Dataset.range(1).map(lambda x: pq.read_table(f"data/part-{x}.parquet")["a"][0].as_py()),
+        lambda: Dataset.from_sequence(["data"]).map(lambda folder: pq.read_table(folder)["a"][0].as_py()),
+    ],
+    ids=["held", "put together", "an element"],
+)
+def test_tables_in_a_folder_that_compiled_code_reads_count(source):
+    for value in 1, 2:
+        pq.write_table(pa.table({"a": [value] * value}), "data/part-0.parquet")
+        assert read(source().cache("cache")) == ([value], True)
+    write("data/_log.txt", "unrelated")
+    assert read(source().cache("cache")) == ([2], False)
+
+
+def test_a_function_may_hold_an_open_archive():
+    np.savez("data/arrays.npz", a=np.arange(3))
+    with np.load("data/arrays.npz") as arrays:
+        assert ints(Dataset.range(3).map(lambda x: arrays["a"][x]).cache("cache", version=1)) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("mended", [False, True])
+def test_a_resume_fills_a_cache_past_a_bad_element_or_is_refused_if_that_is_mended(mended):
+    def build(folder, parse=int):
+        texts = Dataset.from_sequence(["x" if x == 3 else str(x) for x in range(500)])
+        return texts.map(parse).ignore_errors().cache(folder).shuffle(20, seed=0)
+
+    with iter(build("lost")) as elements:
+        list(islice(elements, 10))
+        state, rest = elements.state_dict(), list(elements)
+    if mended:
+        with pytest.raises(fl.CheckpointError, match="Other elements fail"):
+            list(build("cache", lambda text: int(text.replace("x", "3"))).iterate(state=state))
+    else:
+        assert list(build("cache").iterate(state=state)) == rest
+        assert not read(build("cache"))[1]

@@ -18,7 +18,7 @@ from tests.frameworks.rank_jobs import BATCH, EPOCHS, SAVED_EPOCH, SAVED_STEPS, 
 from tests.runtime.test_cluster import isolation
 from tests.support import eventually, ints
 
-pytestmark = pytest.mark.interop
+pytestmark = [pytest.mark.interop, pytest.mark.xdist_group("ranks")]
 
 LAUNCHERS = "torchrun", "lightning", "jax", "ray"
 PHASES = "first", "resumed"

@@ -29,9 +29,9 @@ def converted(element, **options):
 
 def test_tensors_share_the_memory_of_the_batch():
     made = []
-    ds = fl.Dataset.range(4).batch(4).map(lambda x: made.append(x * 2) or made[-1])
+    ds = fl.Dataset.range(4).batch(4).map(lambda x: made.append((doubled := x * 2).ctypes.data) or doubled)
     (tensor,) = ds.to_torch()
-    assert tensor.tolist() == [0, 2, 4, 6] and np.shares_memory(tensor.numpy(), made[-1])
+    assert tensor.tolist() == [0, 2, 4, 6] and tensor.data_ptr() == made[-1]
 
 
 def test_every_kind_of_number_becomes_a_tensor(torch):
@@ -148,6 +148,6 @@ def test_cuda_pinning_alone_leaves_batches_on_the_host(cuda):
     assert tensor.is_pinned() and tensor.tolist() == [0, 1, 2]
 
 
-def test_a_dataloader_that_indexes_a_shuffled_dataset_is_warned(torch):
-    with pytest.warns(fl.PipelineWarning, match="same in every"):
+def test_a_dataloader_that_indexes_a_shuffled_dataset_raises(torch):
+    with pytest.raises(TypeError, match="same in every"):
         list(torch.utils.data.DataLoader(fl.Dataset.range(4).shuffle(seed=0)))

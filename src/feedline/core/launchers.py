@@ -64,10 +64,10 @@ def known_rank() -> tuple[int, int] | None:
 def ranks_on_host() -> int:
     """How many ranks share this host. It is an estimate where no launcher says, since asking would be a collective."""
     # Every stage asks as it opens, and decoding the variables again would double that time.
-    now, (then, count) = (vars(os.environ)["_data"], _group_rank()), _counted[0]
+    now, (then, count) = (vars(os.environ)["_data"], _group_rank(), _gpus()), _counted[0]
     if now != then:
         count = _count_ranks_on_host()
-        _counted[0] = (now[0].copy(), now[1]), count
+        _counted[0] = (now[0].copy(), *now[1:]), count
     return count
 
 

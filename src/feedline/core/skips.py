@@ -20,6 +20,13 @@ class SkippedBefore(Exception):
     """The run that saved the state skipped this element."""
 
 
+def others_fail() -> CheckpointError:
+    return CheckpointError(
+        "Other elements fail now than in the run that saved the state, so the stages after them cannot be restored. "
+        "Start the pass afresh."
+    )
+
+
 class Skips:
     def __init__(self, saved: Json = None) -> None:
         kinds: Json
@@ -31,8 +38,8 @@ class Skips:
         self._since_before = {(stage, salt): since for stage, salt, _, since in reached}
         self._since = dict(self._since_before)
 
-    def again(self, site: Site) -> list[int]:
-        return sorted({number for skips in self._before for *where, number, _ in skips if tuple(where) == site})
+    def again(self, site: Site, lasting: bool) -> set[int]:
+        return {number for *where, number, _ in self._before[lasting] if tuple(where) == site}
 
     def begin(self, site: Site, number: int) -> None:
         """A cache that is partly full has its input start further on, so what fails before that is never seen."""
@@ -45,12 +52,9 @@ class Skips:
 
     def note(self, site: Site, number: int, error: Exception, given: int) -> None:
         """Raises if the earlier run delivered this element, or another number than `given` before it."""
-        if isinstance(error, SkippedBefore):
+        if isinstance(error, SkippedBefore) or number in self.again(site, lasting=True):
             if not any((*site, number, given) in skips for skips in self._before):
-                raise CheckpointError(
-                    "Other elements fail now than in the run that saved the state, so the stages after them cannot "
-                    "be restored. Start the pass afresh."
-                )
+                raise others_fail()
             return
         kind = int(is_lasting(error))
         known = self._before[kind]

@@ -25,7 +25,8 @@ _NOT_DATA = re.compile(
     # These are feedline's own. Users' files have the same suffixes.
     r"|/[0-9a-f]{12}-[-0-9a-f]+\.(seg|reads)$|/[0-9a-f]{64}\.index$|/feedline\.lock$|\.[0-9a-f]+\.partial$"
 )
-_LONGEST_PATH = 4096
+_LONGEST_PATH, _MOST_ENTRIES = 4096, 20_000
+_TABLES = (".parquet", ".pq", ".arrow", ".feather", ".orc", "tokenizer.json")
 # These functions list a folder for an import, or for a pattern that is noted by itself.
 _LISTERS = re.compile(r"((_frozen_)?importlib\S*|glob|feedline\.formats\.\w+) .*|pathlib\S* _scandir|os _?walk")
 
@@ -45,7 +46,20 @@ def digest_of_names(names: Iterable[str]) -> int:
     return zlib.crc32(os.fsencode("\0".join(sorted(names))))
 
 
+def _tables_in(folder: str) -> Json:
+    """The files below a folder that compiled code would open. Others, such as logs, may come and go."""
+    found, pending, left = [], [folder], _MOST_ENTRIES
+    while pending and left > 0:
+        with os.scandir(pending.pop(0)) as entries:
+            listed = sorted(entries, key=lambda entry: entry.name)
+        left -= len(listed)
+        pending += [entry.path for entry in listed if entry.is_dir(follow_symlinks=False)]
+        found += [f"{entry.path} {_local_file(entry.path)}" for entry in listed if entry.name.endswith(_TABLES)]
+    return digest_of_names(found)
+
+
 STATES["file"] = _local_file
+STATES["tables"] = _tables_in
 STATES["folder"] = lambda path: digest_of_names(os.listdir(path)) if os.path.isdir(path) else None
 STATES["glob"] = lambda pattern: digest_of_names(glob.glob(pattern, recursive=True))
 
@@ -74,6 +88,10 @@ class Reads:
         elif not _NOT_DATA.search(name) and not name.startswith(os.path.dirname(os.__file__)):
             self.note("file", name)
 
+    def note_folder(self, name: str) -> None:
+        if _is_folder(name):
+            self.note("tables", name)
+
     def note_elements(self, rows: Sequence[Any], online: bool) -> None:
         """Paths among the elements, which compiled code opens unseen. Web addresses count if the call went `online`."""
         for row in spread(rows, 4):
@@ -84,6 +102,8 @@ class Reads:
             for name in (name for place in tuple(self._places) if place < len(parts) for name in _names(parts[place])):
                 if online or not name.startswith(("http://", "https://")):
                     self.note_path(name)
+                    if self.found.get(f"file {name}") == "folder":
+                        self.note_folder(name)
 
 
 def _names(leaf: Any) -> list[str]:
@@ -96,7 +116,12 @@ def _names(leaf: Any) -> list[str]:
 
 
 def _is_input(name: str) -> bool:
-    return bool(_URL.match(name)) or os.path.isfile(name)
+    return bool(_URL.match(name)) or os.path.isfile(name) or _is_folder(name)
+
+
+def _is_folder(name: str) -> bool:
+    """A dot or a slash alone is far more often text."""
+    return bool(name.strip("./")) and os.path.isdir(name)
 
 
 class _Thread(threading.local):

@@ -17,7 +17,7 @@ from feedline.core.position import Mark, Piece, Position
 from feedline.core.ragged import Indices
 from feedline.core.randomness import Draws, Randomness
 from feedline.core.scope import Scope
-from feedline.core.skips import SkippedBefore
+from feedline.core.skips import SkippedBefore, others_fail
 from feedline.core.spec import ArraySpec, spec_of
 from feedline.core.stage import UNKNOWN, Output, Probe, Stage, Unary
 from feedline.core.structure import leaves, map_leaves
@@ -66,11 +66,13 @@ class Transform(Unary):
         with tuning(ctx, self, lambda: self._tuner(ctx)) as tuner:
             number = ctx.run.numbers.get(self.origin) if ctx.tolerance and (ctx.holes or not exact) else None
             site = None if number is None else (number, ctx.draws.salt >> 16)
-            start, given, again = at if exact else at.inner(), at.done, []
+            start, given, again, due = at if exact else at.inner(), at.done, set[int](), set[int]()
             if site and ctx.run.skips:
                 ctx.run.skips.begin(site, start.done)
-                again = ctx.run.skips.again(site)
-            feed = _Feed(self, ctx, start, tuner, again)
+                again, lasting = ctx.run.skips.again(site, lasting=False), ctx.run.skips.again(site, lasting=True)
+                # A cache keeps a gap only if it has seen the failure itself.
+                (due if ctx.witness else again).update(number for number in lasting if number >= start.done)
+            feed = _Feed(self, ctx, start, tuner, sorted(again))
             with Window(ctx, leader.origin, feed, tuner, ordered=ordered) as window:
                 while result := window.get():
                     outcome, mark = result
@@ -80,6 +82,8 @@ class Transform(Unary):
                         piece = join([piece, *window.finished_rows(ctx.want - len(piece.chunk), CHUNK_BYTES // 4)])
                     if site and ctx.run.skips:
                         ctx.run.skips.reach(site, outcome.first + outcome.consumed)
+                        if not due.isdisjoint(range(outcome.first, outcome.first + outcome.consumed) if due else ()):
+                            raise others_fail()
                     given += len(piece.chunk)
                     yield piece.chunk, piece.mark.detail if exact else mark.after(outcome.kept)
                     if outcome.error:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+import sys
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from feedline.core.fingerprint import Current, fingerprint
@@ -11,9 +13,11 @@ from feedline.core.provenance import installed_code
 from feedline.core.stage import Stage, Transparent
 from feedline.formats.files import is_remote, stat_all
 from feedline.functions.analysis import Analysis
+from feedline.functions.kinds import Kind, singleton_of
 from feedline.stages.caching.witness import strings_in
 
 _VARIABLE = re.compile(r"[A-Za-z_]\w*")
+_COMMAND_LINE = frozenset({"argv", "parse_args", "parse_known_args"})
 _WHOLE_CACHE = {
     "cache": "version= changed",
     "environment": "an environment variable changed",
@@ -52,6 +56,22 @@ def files_part(stage: Stage) -> str:
     return _digest(list(zip(paths, map(tuple, stat_all(paths))))) if paths else ""
 
 
+def _settings_of(analysis: Analysis) -> Iterator[Any]:
+    """What a function gets at without holding it: the command line, and what cached functions have made."""
+    if not _COMMAND_LINE.isdisjoint(analysis.reach.names):
+        yield sys.argv[1:]
+    for node in analysis.reach.of(Kind.MEMO):
+        yield from singleton_of(node.value)
+
+
+def _variables_named(analysis: Analysis, reads_environment: bool) -> Iterator[str]:
+    expands = "expandvars" in analysis.reach.names
+    for text in strings_in(analysis) if reads_environment or expands else ():
+        if isinstance(text, str):
+            yield from [text] if reads_environment and _VARIABLE.fullmatch(text) else []
+            yield from re.findall(r"\$\{?(\w+)", text) if expands else []
+
+
 def key_of(input: Stage, version: Any = None, lenient: bool = False) -> Key:
     parts, unknown, slot, rules = [], list[str](), list[Any](), Current()
     variables: set[str] = set()
@@ -59,10 +79,13 @@ def key_of(input: Stage, version: Any = None, lenient: bool = False) -> Key:
         if isinstance(stage, Transparent):
             continue
         code = fingerprint((stage, len(stage.inputs)), rules=rules)
-        parts.append([stage.origin.kind, code.digest[:16], files_part(stage)])
-        if any("environment variables" in text for text in code.unknown):
-            texts = (text for function in stage.functions for text in strings_in(Analysis(function.current())))
-            variables.update(text for text in texts if isinstance(text, str) and _VARIABLE.fullmatch(text))
+        analyses = [Analysis(function.current()) for function in stage.functions]
+        settings = [setting for analysis in analyses for setting in _settings_of(analysis)]
+        digest = _digest((code.digest, settings)) if settings else code.digest[:16]
+        parts.append([stage.origin.kind, digest, files_part(stage)])
+        reads_environment = any("environment variables" in text for text in code.unknown)
+        for analysis in analyses:
+            variables.update(_variables_named(analysis, reads_environment))
         unknown += [text for text in code.unknown if "environment variables" not in text]
         slot += [] if stage.share is None else [stage.share]
         slot += [stage.origin.arguments["part"]] if stage.origin.kind == "split" else []

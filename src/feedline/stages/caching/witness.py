@@ -27,6 +27,10 @@ from feedline.stages.prefetch import IgnoreErrors
 
 AFTER = "after"  # Stands for an `ignore_errors` that follows the cache.
 _TEMPORARY = re.compile(r"(.*/)?tmp\w{8}[^/]*")
+_COMPILED_READERS = frozenset({
+    "read_parquet", "scan_parquet", "read_table", "ParquetFile", "ParquetDataset", "dataset", "read_feather",
+    "read_orc", "load_from_disk", "from_file",
+})  # fmt: skip
 
 
 @dataclass
@@ -86,7 +90,7 @@ def strings_in(analysis: Analysis) -> Iterator[Any]:
             held = list(node.value)
         else:
             held = [] if node.internal else members(node, reach)
-        yield from (value for value in held if isinstance(value, (str, os.PathLike)))
+        yield from (value for value in held if issubclass(type(value), (str, os.PathLike)))
 
 
 class Witness:
@@ -123,6 +127,9 @@ class Witness:
         for text in strings_in(analysis):
             if os.path.isfile(text):
                 self.reads.note_path(text)
+            elif not _COMPILED_READERS.isdisjoint(analysis.reach.names):
+                name = os.fsdecode(text)
+                self.reads.note_folder(name if os.path.isdir(name) else os.path.dirname(name))
 
     @contextmanager
     def watching(self) -> Iterator[None]:
