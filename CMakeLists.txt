@@ -14,8 +14,10 @@ if(FEEDLINE_SANITIZE)
   add_link_options(${sanitizers})
 endif()
 
-file(GLOB kernels CONFIGURE_DEPENDS native/*.cpp)
+file(GLOB kernels CONFIGURE_DEPENDS native/*.cpp native/elements/*.cpp native/example/*.cpp native/framing/*.cpp
+     native/memory/*.cpp)
 nanobind_add_module(_native NOMINSIZE ${kernels})
+target_include_directories(_native PRIVATE native)
 target_compile_options(_native PRIVATE -Wall -Wextra)
 install(TARGETS _native LIBRARY DESTINATION feedline)
 
@@ -23,6 +25,7 @@ file(GLOB image_kernels CONFIGURE_DEPENDS native/image/*.cpp)
 list(FILTER image_kernels EXCLUDE REGEX "/jpeg\\.cpp$")
 nanobind_add_module(_image NOMINSIZE ${image_kernels})
 # Fused multiply-adds would round filter weights differently from one processor to the next.
+target_include_directories(_image PRIVATE native)
 target_compile_options(_image PRIVATE -Wall -Wextra -ffp-contract=off -fno-math-errno)
 install(TARGETS _image LIBRARY DESTINATION feedline)
 

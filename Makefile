@@ -4,8 +4,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --no-compile
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8
-CONCURRENT := tests/runtime tests/stages/test_cache.py tests/stages/test_files.py tests/faults/test_processes.py \
-	tests/conformance --deselect tests/runtime/test_policy.py -k "not conformance or closing_early or error_keeps"
+CONCURRENT := tests/workers tests/stages/test_cache.py tests/stages/test_files.py tests/faults/test_processes.py \
+	tests/conformance --deselect tests/workers/test_policy.py -k "not conformance or closing_early or error_keeps"
 NATIVE := $(shell find native -name '*.cpp' -o -name '*.h')
 
 # Packages are installed without bytecode, which is quicker. Tests start many interpreters, so the first must write it.

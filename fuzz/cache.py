@@ -15,9 +15,12 @@ import atheris
 from instrumenting import instrument
 
 from feedline._native.framing import crc32c
-from feedline.formats import segment, segment_dtypes, segment_folder, segment_nodes
-from feedline.formats.segment import SegmentError
-from feedline.formats.segment_folder import MANIFEST, SegmentFolder, _checksum
+from feedline.persist.segments import dtypes as segment_dtypes
+from feedline.persist.segments import file as segment
+from feedline.persist.segments import folder as segment_folder
+from feedline.persist.segments import nodes as segment_nodes
+from feedline.persist.segments.file import SegmentError
+from feedline.persist.segments.folder import MANIFEST, SegmentFolder, _checksum
 
 EXTREMES = [None, True, -1, 0, 1, 3, 64, 2**31, 2**40, 2**63, 2**80, 0.5, 1e999, "", "|O8", "<U1", "|V1", [], [0], {}]
 

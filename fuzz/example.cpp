@@ -1,5 +1,5 @@
 // Example and SequenceExample parsing. The shortcuts must agree with the plain way of reading the same bytes.
-#include "example_parser.h"
+#include "example/parser.h"
 #include "harness.h"
 
 using namespace feedline;

@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "framing_gather.h"
+#include "framing/gather.h"
 #include "harness.h"
 
 using namespace feedline;

@@ -11,10 +11,10 @@ import numpy as np
 from PIL import Image
 
 import feedline as fl
-from feedline.core.chunk import Rows
-from feedline.formats.segment import encode_segment
-from feedline.formats.tensor import _TYPES
-from feedline.formats.wire import message_field, number_field
+from feedline.elements.chunk import Rows
+from feedline.formats.example.tensor import _TYPES
+from feedline.formats.example.wire import message_field, number_field
+from feedline.persist.segments.file import encode_segment
 
 RNG = np.random.default_rng(0)
 CHOICES = 32  # The bytes in front of the data that the Example and JPEG harnesses draw their choices from.

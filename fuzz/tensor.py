@@ -6,7 +6,7 @@ import atheris
 import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
 from instrumenting import instrument
 
-from feedline.formats import tensor
+from feedline.formats.example import tensor
 
 DTYPES = list(tensor._TYPES)
 tensor._LARGEST_FILL = 2**14  # Filling 2 GiB is allowed, and would take up the whole run.

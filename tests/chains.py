@@ -11,7 +11,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import feedline as fl
-from feedline.core.structure import leaves
+from feedline.elements.structure import leaves
 from tests.support import until_error
 
 # Every leaf is int64. The forms: a Scalar, a Tree of scalars, a Vector of any length, Batches that can be split, and

@@ -5,8 +5,8 @@ import struct
 import numpy as np
 from hypothesis import strategies as st
 
-from feedline.core.ragged import Ragged
-from feedline.formats.wire import message_field, varint
+from feedline.elements.ragged import Ragged
+from feedline.formats.example.wire import message_field, varint
 
 DTYPES = {"bytes": object, "float": np.float32, "int64": np.int64}
 VALUES = {

@@ -18,7 +18,7 @@ import numpy as np
 import psutil
 
 import feedline as fl
-from feedline.runtime.budget import ledger
+from feedline.workers.budget import ledger
 
 COUNT = 6000
 SPEC = {"id": fl.io.FixedLenFeature([], "int64")}

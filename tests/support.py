@@ -36,7 +36,7 @@ def until_error(iterator):
 
 def holdings():
     threads = [thread.name for thread in threading.enumerate() if thread.name.startswith("feedline")]
-    workers = [child.pid for child in psutil.Process().children() if "feedline.runtime.worker" in _command(child)]
+    workers = [child.pid for child in psutil.Process().children() if "feedline.workers.worker" in _command(child)]
     return threads, workers, len(os.listdir("/proc/self/fd"))
 
 
@@ -49,7 +49,7 @@ def _command(process):
 
 @contextmanager
 def nothing_left_behind():
-    from feedline.runtime.budget import ledger
+    from feedline.workers.budget import ledger
 
     before = holdings()
     if before[0] or before[1]:

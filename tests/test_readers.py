@@ -13,8 +13,8 @@ import pytest
 
 import feedline as fl
 from feedline._native.framing import frame
-from tests.formats.test_remote import bucket, no_pauses, put, s3_endpoint  # noqa: F401
 from tests.http_server import serve
+from tests.storage.test_remote import bucket, no_pauses, put, s3_endpoint  # noqa: F401
 
 SHARDS, ROWS = 12, 50
 EVERYTHING = list(range(SHARDS * ROWS))

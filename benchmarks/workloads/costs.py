@@ -77,7 +77,7 @@ def statistics_share(build):
 
     It is too small to show as the difference of two runs, so one run's recording calls are logged and timed alone.
     """
-    from feedline.core import cursor, statistics
+    from feedline.engine import cursor, statistics
 
     dataset = build().prefetch()
     recorders = [(cursor.Context, "record"), (statistics.Statistics, "note_progress"), (cursor, "perf_counter")]

@@ -5,15 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from feedline.core.errors import CheckpointError, DataLossError, NoRandomAccessError, PipelineWarning, WorkerError
-from feedline.core.options import AUTOTUNE, Options
-from feedline.core.ragged import Ragged
-from feedline.core.spec import ArraySpec
-from feedline.core.stage import INFINITE as INFINITE_CARDINALITY
-from feedline.core.stage import UNKNOWN as UNKNOWN_CARDINALITY
 from feedline.dataset import Dataset
-from feedline.iterator import Iterator
-from feedline.readers import (
+from feedline.dataset.readers import (
     CsvDataset,
     FixedLengthRecordDataset,
     ParquetDataset,
@@ -21,6 +14,15 @@ from feedline.readers import (
     TextLineDataset,
     TFRecordDataset,
 )
+from feedline.elements.ragged import Ragged
+from feedline.elements.spec import ArraySpec
+from feedline.engine.options import AUTOTUNE, Options
+from feedline.engine.stage import INFINITE as INFINITE_CARDINALITY
+from feedline.engine.stage import UNKNOWN as UNKNOWN_CARDINALITY
+from feedline.errors import CheckpointError, DataLossError, NoRandomAccessError, PipelineWarning, WorkerError
+from feedline.formats.protocol import Block, Format
+from feedline.iterator import Iterator
+from feedline.storage.file import File
 
 if TYPE_CHECKING:
     from feedline import image, io, testing
@@ -32,11 +34,14 @@ __all__ = [
     "INFINITE_CARDINALITY",
     "UNKNOWN_CARDINALITY",
     "ArraySpec",
+    "Block",
     "CheckpointError",
     "CsvDataset",
     "DataLossError",
     "Dataset",
+    "File",
     "FixedLengthRecordDataset",
+    "Format",
     "Iterator",
     "NoRandomAccessError",
     "Options",

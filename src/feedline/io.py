@@ -6,29 +6,36 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from feedline.core import passes
-from feedline.core.options import AUTOTUNE
-from feedline.core.origin import Origin
 from feedline.dataset import Dataset
 from feedline.dataset import arguments as check
-from feedline.formats.example import (
+from feedline.dataset.readers import TFRecordDataset
+from feedline.engine import passes
+from feedline.engine.options import AUTOTUNE
+from feedline.engine.origin import Origin
+from feedline.formats.example.encoding import encode_example, encode_sequence_example
+from feedline.formats.example.features import (
+    FixedLenFeature,
+    FixedLenSequenceFeature,
+    RaggedFeature,
+    Spec,
+    VarLenFeature,
+)
+from feedline.formats.example.parsing import (
     ParseError,
     parse_example,
     parse_sequence_example,
     parse_single_example,
     parse_single_sequence_example,
 )
-from feedline.formats.example_encoding import encode_example, encode_sequence_example
-from feedline.formats.features import FixedLenFeature, FixedLenSequenceFeature, RaggedFeature, Spec, VarLenFeature
-from feedline.formats.files import expand, read_file
-from feedline.formats.schema import infer_spec
-from feedline.formats.tensor import decode_raw, parse_tensor, serialize_tensor
-from feedline.formats.tfrecord_shard import TFRecordOptions
-from feedline.formats.tfrecord_writer import ShardedWriter, TFRecordWriter
+from feedline.formats.example.schema import infer_spec
+from feedline.formats.example.tensor import decode_raw, parse_tensor, serialize_tensor
+from feedline.formats.tfrecord.shard import TFRecordOptions
+from feedline.formats.tfrecord.writer import ShardedWriter, TFRecordWriter
 from feedline.iterator import Pass
 from feedline.plan.mistakes import warn_if_endless
-from feedline.readers import TFRecordDataset
 from feedline.stages.steps import Encode
+from feedline.storage.files import read_file
+from feedline.storage.patterns import expand
 
 __all__ = [
     "FixedLenFeature",

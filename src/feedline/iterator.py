@@ -13,27 +13,27 @@ from time import perf_counter
 from traceback import walk_stack
 from typing import TYPE_CHECKING, Any, Self
 
-from feedline.core import passes
-from feedline.core.chunk import Chunk
-from feedline.core.cursor import Context, Cursor, Run
-from feedline.core.errors import CheckpointError
-from feedline.core.options import Options
-from feedline.core.pace import BULK
-from feedline.core.position import START, Mark, Piece, Position, constant
-from feedline.core.provenance import is_installed_file
-from feedline.core.randomness import Draws
-from feedline.core.scope import Cancelled, Scope
-from feedline.core.skips import Skips
-from feedline.core.stage import Stage
-from feedline.core.structure import Json
+from feedline.elements.chunk import Chunk
+from feedline.elements.pace import BULK
+from feedline.elements.structure import Json
+from feedline.engine import passes
+from feedline.engine.cursor import Context, Cursor, Run
+from feedline.engine.options import Options
+from feedline.engine.position import START, Mark, Piece, Position, constant
+from feedline.engine.randomness import Draws
+from feedline.engine.scope import Cancelled, Scope
+from feedline.engine.skips import Skips
+from feedline.engine.stage import Stage
+from feedline.errors import CheckpointError
 from feedline.functions import turns
 from feedline.plan import checkpoint, plan
 from feedline.plan.checkpoint import Start
 from feedline.plan.lockstep import Lockstep, is_dealt
 from feedline.plan.ranks import with_rank
-from feedline.runtime import budget
-from feedline.runtime.recycling import Claim, recycled
+from feedline.provenance import is_installed_file
 from feedline.stages.prefetch import WithOptions
+from feedline.workers import budget
+from feedline.workers.recycling import Claim, recycled
 
 if TYPE_CHECKING:
     from feedline.report import Report

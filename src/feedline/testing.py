@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.ragged import Ragged
-from feedline.core.structure import is_branch
 from feedline.dataset import Dataset
+from feedline.elements.ragged import Ragged
+from feedline.elements.structure import is_branch
 
 __all__ = ["assert_resumes", "assert_same"]
 

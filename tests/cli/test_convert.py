@@ -11,8 +11,8 @@ import pytest
 
 import feedline as fl
 from feedline._native.framing import frame
-from feedline.formats import files
-from feedline.formats.schema import list_record
+from feedline.formats.example.schema import list_record
+from feedline.storage.patterns import shard_names
 from feedline.tools.spooling import shuffled
 from tests.cli.inputs import PEOPLE, PEOPLE_ROWS, encoded, write, write_tar
 from tests.http_server import serve
@@ -166,7 +166,7 @@ def test_shards_are_even_and_keep_the_order(feedline, asked):
     records = random_records(1000)
     write("data", frame(records))
     done = feedline.json(f"convert data {asked} --compression zlib")
-    assert (done["files"], done["records"]) == (files.shard_names("out", 4), 1000)
+    assert (done["files"], done["records"]) == (shard_names("out", 4), 1000)
     assert list(fl.TFRecordDataset("out@4", "ZLIB")) == records
     assert max(map(os.path.getsize, done["files"])) < 1.2 * min(map(os.path.getsize, done["files"]))
 
@@ -196,7 +196,7 @@ def test_overwriting_removes_an_earlier_set_of_shards_and_nothing_else(feedline)
     write("out-notes-of-mine", "kept")
     feedline("convert data out@3")
     feedline("convert data out@2 --overwrite")
-    assert sorted(os.listdir()) == ["data", *files.shard_names("out", 2), "out-notes-of-mine"]
+    assert sorted(os.listdir()) == ["data", *shard_names("out", 2), "out-notes-of-mine"]
 
 
 def test_one_file_and_shards_replace_each_other_unless_one_is_the_input(feedline):
@@ -206,10 +206,10 @@ def test_one_file_and_shards_replace_each_other_unless_one_is_the_input(feedline
     feedline("convert data out --overwrite")
     assert sorted(os.listdir()) == ["data", "out"]
     feedline("convert data out@2 --overwrite")
-    assert sorted(os.listdir()) == ["data", *files.shard_names("out", 2)]
+    assert sorted(os.listdir()) == ["data", *shard_names("out", 2)]
     feedline("convert out@2 out --overwrite")
     feedline("convert data data@1 --overwrite")
-    assert sorted(os.listdir()) == ["data", "data-00000-of-00001", "out", *files.shard_names("out", 2)]
+    assert sorted(os.listdir()) == ["data", "data-00000-of-00001", "out", *shard_names("out", 2)]
 
 
 def test_from_one_store_to_another(feedline, tmp_path):

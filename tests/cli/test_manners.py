@@ -14,7 +14,7 @@ import pytest
 
 import feedline as fl
 from feedline._native.framing import frame
-from feedline.formats import files
+from feedline.storage.patterns import expand
 from tests.cli.inputs import PEOPLE, encoded, folder_contents, write
 from tests.record_files import flipped
 from tests.support import eventually, start_script, write_numbers
@@ -185,7 +185,7 @@ def test_an_interrupted_conversion_leaves_no_shard_and_keeps_the_old_ones(feedli
             process.send_signal(ending)
         assert process.communicate() == ("", "")
     assert process.returncode == (-ending if ending == signal.SIGKILL else 128 + ending)
-    assert sorted(glob.glob("*out*")) == files.expand("*out*") == earlier
+    assert sorted(glob.glob("*out*")) == expand("*out*") == earlier
     assert bool(glob.glob(".*")) == (ending == signal.SIGKILL)
     assert feedline.json("convert data out@4 --overwrite")["records"] == 100
     assert glob.glob(".*") == []

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.core import pace
-from feedline.core.structure import leaves
+from feedline.elements import pace
+from feedline.elements.structure import leaves
 from feedline.testing import assert_resumes, assert_same
 from tests.conformance.cases import COUNT, SOURCES, STAGES, Knobs, build, numbers
 from tests.support import nothing_left_behind, unrewritten, until_error
@@ -20,7 +20,7 @@ every_stage = pytest.mark.parametrize("name", STAGES)
 
 def limit_chunks(monkeypatch, size):
     """Every stage reads through a cursor, so this bounds the chunks that any of them sees."""
-    from feedline.core.cursor import Cursor
+    from feedline.engine.cursor import Cursor
 
     produce = Cursor._produce
 

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from feedline import Dataset
-from feedline.core import scope
+from feedline.engine import scope
 from tests.support import eventually, gone, run_script, start_script
 
 PIPELINES = [

@@ -12,7 +12,7 @@ import pytest
 
 import feedline as fl
 from feedline import Dataset
-from feedline.core.chunk import Columns
+from feedline.elements.chunk import Columns
 from tests.support import eventually, gone, holdings, ints, nothing_left_behind, run_script, start_script, until_error
 
 
@@ -209,7 +209,7 @@ def test_ctrl_c_between_reading_a_chunk_and_keeping_it_leaves_no_hole(monkeypatc
 def test_a_child_exits_though_it_was_forked_while_a_window_was_locked(tmp_path):
     script = """
         import gc, signal, threading
-        from feedline.runtime.window import Window
+        from feedline.workers.window import Window
         live = iter(fl.Dataset.counter().prefetch(2))
         next(live)
         (window,) = [each for each in gc.get_objects() if type(each) is Window]

@@ -17,7 +17,7 @@ from PIL import ImageFile
 import feedline as fl
 from feedline import _image
 from feedline._native.framing import frame
-from feedline.formats import remote
+from feedline.storage import remote
 from tests.http_server import serve
 from tests.record_files import flipped, save
 

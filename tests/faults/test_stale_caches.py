@@ -23,8 +23,8 @@ import pytest
 
 import feedline as fl
 from feedline import Dataset
-from feedline.functions.reads import Reads
 from feedline.stages.caching import disk
+from feedline.storage.reads import Reads
 from tests.http_server import serve
 from tests.support import ints, run_script, start_script
 

@@ -7,7 +7,10 @@ import fsspec
 import pytest
 
 import feedline as fl
-from feedline.formats import files, leftovers, remote
+from feedline.formats.tfrecord import leftovers
+from feedline.storage import remote
+from feedline.storage.patterns import shard_names
+from feedline.storage.publishing import publishing
 from tests.support import run_script, start_script
 
 OLD, NEW = [b"old"] * 8, [b"new"] * 8
@@ -157,7 +160,7 @@ def test_new_shards_replace_the_old_and_nothing_else(tmp_path, store, before, af
     others = fl.io.write_tfrecords(OLD, f"{root}/train-extra", num_shards=2)
     others += fl.io.write_tfrecords(OLD, f"{root}/train-00000-of-00004.bak")
     others += fl.io.write_tfrecords(OLD, f"{root}/train-00009-of-00003")
-    with files.publishing(f"{root}/train-00000-of-00007") as file:
+    with publishing(f"{root}/train-00000-of-00007") as file:
         file.write(b"someone's notes, which are no records")
     others.append(f"{root}/train-00000-of-00007")
     fl.io.write_tfrecords(OLD, f"{root}/train", num_shards=before, compression="GZIP" if after == 2 else None)
@@ -169,7 +172,7 @@ def test_new_shards_replace_the_old_and_nothing_else(tmp_path, store, before, af
 
 def test_shards_written_one_by_one_replace_the_old_once_complete():
     old = fl.io.write_tfrecords(OLD, "train", num_shards=4)
-    for number, path in enumerate(files.shard_names("train", 2)):
+    for number, path in enumerate(shard_names("train", 2)):
         with fl.io.TFRecordWriter(path) as writer:
             writer.write_many([b"new" for _ in read(old[number::2])])
     assert read("train-*") == NEW

@@ -4,7 +4,8 @@ import json
 
 import numpy as np
 
-from feedline.core.structure import map_leaves
+from feedline.elements.structure import map_leaves
+from tests.record_files import read_file_as
 
 
 def plain(element):
@@ -23,7 +24,7 @@ def plain(element):
 def stream(form, path, place=None):
     """The elements, with each fault that was yielded in its place."""
     found = []
-    for block in form.read(str(path), place):
+    for block in read_file_as(form, str(path), place):
         found += [block] if isinstance(block, Exception) else map(plain, block.chunk.rows())
     return found
 
@@ -34,7 +35,7 @@ def assert_resumes_everywhere(form, path):
 
     whole, done = from_place(None), 0
     assert whole
-    for block in form.read(str(path)):
+    for block in read_file_as(form, str(path)):
         if isinstance(block, Exception):
             done += 1
             continue

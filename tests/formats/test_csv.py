@@ -8,9 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from feedline.formats import csv_records
-from feedline.formats.csv import CsvFormat
+from feedline.formats import indexing
+from feedline.formats.csv import records as csv_records
+from feedline.formats.csv.format import CsvFormat
 from tests.formats.tables_support import assert_resumes_everywhere, stream
+from tests.record_files import read_file_as, resolved
 
 CLEAN = "name,zip,n,x\nAnn,007,1,1.5\nZoë,120,-2,\nBo,034,3000,1234.25\n"
 ROWS = [
@@ -103,7 +105,9 @@ def test_types_and_missing_values(save, cells, options, expected):
     path = save("k,x\n" + "".join(f"1,{cell}\n" for cell in cells))
     assert repr([row["x"] for row in stream(CsvFormat(**options), path)]) == repr(expected)
     assert all(
-        column.flags.writeable for block in CsvFormat(**options).read(path) for column in block.chunk.tree.values()
+        column.flags.writeable
+        for block in read_file_as(CsvFormat(**options), path)
+        for column in block.chunk.tree.values()
     )
 
 
@@ -133,7 +137,7 @@ def test_a_late_fault_names_its_line_and_loses_one_row(save, small_blocks, row, 
     assert found == [{"n": 1, "x": 2.5, "t": "two\r\nlines"}] * 6
     assert str(fault).startswith(f"{path}, line 14")
     assert [word for word in words if word not in str(fault)] == []
-    assert_resumes_everywhere(CsvFormat().resolved(path), path)
+    assert_resumes_everywhere(resolved(CsvFormat(), path), path)
 
 
 @pytest.mark.parametrize(
@@ -162,7 +166,7 @@ def test_a_late_fault_names_its_line_and_loses_one_row(save, small_blocks, row, 
 )
 def test_what_is_ambiguous_or_wrong_names_the_way_out(save, small_blocks, text, options, message):
     with pytest.raises(ValueError, match=message):
-        CsvFormat(**options).count([save(text)])
+        indexing.count(CsvFormat(**options), [save(text)])
 
 
 @pytest.mark.parametrize(
@@ -175,9 +179,9 @@ def test_bad_options_are_refused_at_once(options):
 
 def test_the_first_file_with_rows_fixes_columns_and_types(save):
     empty = [save("", "0"), save("a,b\n", "1")]
-    form = CsvFormat().resolved(*empty, save("a,b\n007,1.5\n", "2"))
+    form = resolved(CsvFormat(), *empty, save("a,b\n007,1.5\n", "2"))
     assert pickle.loads(pickle.dumps(form)) in {form}
-    assert form.count(empty) == 0
+    assert indexing.count(form, empty) == 0
     assert repr(stream(form, save("b;a\n2;3\n"))) == "[{'a': '3', 'b': 2.0}]"
     with pytest.raises(ValueError, match="no column 'b'"):
         stream(form, save("a,c\n1,2\n"))
@@ -204,14 +208,14 @@ def test_resumes_at_every_row(save, small_blocks, encoding, pack):
     text = "Title\nn,t\n" + "".join(f'{n},"{"é" * n}\n,"\r\n' for n in range(20))
     path = save(pack(text.encode(encoding)))
     assert [row["n"] for row in stream(CsvFormat(encoding=encoding), path)] == list(range(20))
-    assert_resumes_everywhere(CsvFormat(encoding=encoding).resolved(path), path)
+    assert_resumes_everywhere(resolved(CsvFormat(encoding=encoding), path), path)
 
 
 def test_rows_before_a_cut_in_the_gzip_stream_arrive(save):
     packed = gzip.compress(("n\n" + "".join(f"{n}\n" for n in range(100_000))).encode())
     found = []
     with pytest.raises(OSError, match=r"t\.csv"):
-        for block in CsvFormat().read(save(packed[:-1000])):
+        for block in read_file_as(CsvFormat(), save(packed[:-1000])):
             found += block.chunk.tree["n"].tolist()
     assert len(found) > 50_000 and found == list(range(len(found)))
 
@@ -252,7 +256,7 @@ def test_any_text_reads_the_same_whatever_the_block_size(save, text, size):
     st.sampled_from(["1", "1.5", "1,5"]),
 )
 def test_a_number_reads_the_same_beside_an_unusual_one(save, cell, first):
-    form = CsvFormat(";").resolved(save(f"k;x\nk;{first}\n"))
+    form = resolved(CsvFormat(";"), save(f"k;x\nk;{first}\n"))
     alone = stream(form, save(f"k;x\nk;{cell}\n"))[0]
     for other in "007;1", "007; 1":
         assert repr(stream(form, save(f"k;x\nk;{cell}\n{other}\n"))[0]) == repr(alone)

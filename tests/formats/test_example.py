@@ -7,11 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from feedline.core.chunk import Columns
-from feedline.core.ragged import VarLenArray
-from feedline.core.spec import ArraySpec
-from feedline.formats import example as example_module
-from feedline.formats.example import (
+from feedline.elements.chunk import Columns
+from feedline.elements.ragged import VarLenArray
+from feedline.elements.spec import ArraySpec
+from feedline.formats.example import parsing as example_module
+from feedline.formats.example.encoding import encode_example, encode_sequence_example
+from feedline.formats.example.features import FixedLenFeature, FixedLenSequenceFeature, RaggedFeature, VarLenFeature
+from feedline.formats.example.parsing import (
     ExampleParser,
     ParseError,
     parse_example,
@@ -19,10 +21,8 @@ from feedline.formats.example import (
     parse_single_example,
     parse_single_sequence_example,
 )
-from feedline.formats.example_encoding import encode_example, encode_sequence_example
-from feedline.formats.features import FixedLenFeature, FixedLenSequenceFeature, RaggedFeature, VarLenFeature
-from feedline.formats.schema import list_record
-from feedline.formats.wire import message_field
+from feedline.formats.example.schema import list_record
+from feedline.formats.example.wire import message_field
 from tests.example_records import VALUES, example, feature, plain
 
 INT = FixedLenFeature([], "int64")

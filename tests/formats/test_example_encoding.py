@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from feedline.core.chunk import Columns, Rows
-from feedline.core.ragged import Ragged
-from feedline.formats.example import parse_single_sequence_example
-from feedline.formats.example_encoding import encode_chunk, encode_example, encode_sequence_example
-from feedline.formats.features import VarLenFeature
+from feedline.elements.chunk import Columns, Rows
+from feedline.elements.ragged import Ragged
+from feedline.formats.example.encoding import encode_chunk, encode_example, encode_sequence_example
+from feedline.formats.example.features import VarLenFeature
+from feedline.formats.example.parsing import parse_single_sequence_example
 from tests.example_records import example, feature
 
 

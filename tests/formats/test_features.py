@@ -3,8 +3,8 @@ import pickle
 import numpy as np
 import pytest
 
-from feedline.formats import features
-from feedline.formats.features import FixedLenFeature, FixedLenSequenceFeature, RaggedFeature, VarLenFeature
+from feedline.formats.example import features
+from feedline.formats.example.features import FixedLenFeature, FixedLenSequenceFeature, RaggedFeature, VarLenFeature
 
 FEATURES = [
     FixedLenFeature([], bytes),

@@ -3,7 +3,9 @@ import pickle
 import numpy as np
 import pytest
 
-from feedline.core.errors import DataLossError, NoRandomAccessError
+from feedline.errors import DataLossError, NoRandomAccessError
+from feedline.formats import indexing
+from feedline.formats.access import RecordTable
 from feedline.formats.fixed_length import FixedLengthFormat
 from tests.record_files import COMPRESSORS, check_resumes_everywhere, outcomes, read_all, save
 
@@ -27,12 +29,12 @@ def test_resumes_from_every_place(path, compression, buffer_size):
 def test_count_and_random_access(tmp_path):
     paths = [save(tmp_path / name, content) for name, content in zip("abc", [CONTENT, bytes(14), CONTENT])]
     packed = save(tmp_path / "packed", CONTENT, "GZIP")
-    assert LAYOUT.count([*paths, packed]) == 60
-    table = pickle.loads(pickle.dumps(LAYOUT.table(paths)))
+    assert indexing.count(LAYOUT, [*paths, packed]) == 60
+    table = pickle.loads(pickle.dumps(RecordTable.of_all(LAYOUT, paths)))
     indices = np.array([39, 0, 19, 20, 21, 0])
     assert (len(table), table.gather(indices).rows()) == (40, [RECORDS[i % 20] for i in indices])
     with pytest.raises(NoRandomAccessError, match="packed is compressed"):
-        LAYOUT.table([*paths, packed])
+        RecordTable.of_all(LAYOUT, [*paths, packed])
 
 
 @pytest.mark.parametrize("start", [b"\x78\x9c", b"\x08\x1d", b"PK\x03\x04"])

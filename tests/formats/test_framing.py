@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feedline._native import example, framing
-from feedline.core.chunk import Spans
+from feedline.elements.chunk import Spans
 from tests.record_files import flipped, header
 
 

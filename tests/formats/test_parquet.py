@@ -9,12 +9,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from feedline.core.errors import DataLossError
-from feedline.core.ragged import Ragged, VarLenArray
-from feedline.core.structure import leaves
-from feedline.formats import parquet_table
-from feedline.formats.parquet import ParquetFormat
+from feedline.elements.ragged import Ragged, VarLenArray
+from feedline.elements.structure import leaves
+from feedline.errors import DataLossError
+from feedline.formats import indexing
+from feedline.formats.parquet import table as parquet_table
+from feedline.formats.parquet.format import ParquetFormat
 from tests.formats.tables_support import assert_resumes_everywhere, stream
+from tests.record_files import read_file_as, resolved
 
 DAY = datetime.date(2024, 1, 31)
 MOMENT = datetime.datetime(2024, 1, 31, 12)
@@ -67,7 +69,7 @@ def test_each_type_has_one_layout_in_every_row_group(save, values, kind, expecte
     path = save({"x": pa.array(values, kind), "last": [1, 2, 3]}, write_statistics=statistics)
     rows = [{"x": value, "last": index + 1} for index, value in enumerate(expected or values)]
     assert repr(stream(ParquetFormat(), path)) == repr(rows)
-    first, second = (block.chunk for block in ParquetFormat().read(path))
+    first, second = (block.chunk for block in read_file_as(ParquetFormat(), path))
     assert first.layout() == second.layout()
     for leaf in leaves(first.tree):
         while isinstance(leaf, Ragged):
@@ -78,7 +80,7 @@ def test_each_type_has_one_layout_in_every_row_group(save, values, kind, expecte
 def test_lists_are_ragged_and_tensors_keep_their_shape(save):
     images = np.arange(24, dtype=np.uint8).reshape(2, 3, 4)
     path = save({"tokens": [[1], [2, 3]], "image": pa.FixedShapeTensorArray.from_numpy_ndarray(images)})
-    (block,) = ParquetFormat().read(path)
+    (block,) = read_file_as(ParquetFormat(), path)
     assert type(block.chunk.rows()[0]["tokens"]) is VarLenArray
     np.testing.assert_array_equal(block.chunk.tree["image"], images, strict=True)
 
@@ -97,7 +99,7 @@ def test_a_null_that_has_no_value_loses_its_row_unless_filled(save):
 
 def test_the_first_file_with_rows_fixes_columns_and_types(save):
     empty = save({"a": pa.array([], pa.int64())}, "0")
-    form = pickle.loads(pickle.dumps(ParquetFormat().resolved(empty, save({"a": [None, 1], "b": [1, 2]}, "1"))))
+    form = pickle.loads(pickle.dumps(resolved(ParquetFormat(), empty, save({"a": [None, 1], "b": [1, 2]}, "1"))))
     good, bad = stream(form, save({"b": [3, None], "a": [4, 5]}, "2"))
     assert repr(good) == "{'a': 4.0, 'b': 3}"
     assert "fill={'b'" in str(bad)
@@ -112,7 +114,7 @@ def test_chooses_columns_counts_and_resumes(save, monkeypatch):
     path = save({"a": range(17), "b.c": [[n] * n for n in range(17)], "d": ["x"] * 17}, row_group_size=7)
     form = ParquetFormat(["b.c", "a"])
     assert repr(stream(form, path)[2]) == "{'b.c': [2, 2], 'a': 2}"
-    assert form.count([path, path]) == 34
+    assert indexing.count(form, [path, path]) == 34
     assert_resumes_everywhere(form, path)
     with pytest.raises(ValueError, match=r"no column 'e', which columns= .* has 'a', 'b.c', 'd'"):
         stream(ParquetFormat(["e"]), path)
@@ -120,7 +122,7 @@ def test_chooses_columns_counts_and_resumes(save, monkeypatch):
 
 def test_blocks_stay_small_however_well_a_row_group_is_encoded(save):
     path = save({"a": [b"x" * 10_000] * 2000}, row_group_size=2000)
-    sizes = [len(block.chunk) for block in ParquetFormat().read(path)]
+    sizes = [len(block.chunk) for block in read_file_as(ParquetFormat(), path)]
     assert (sum(sizes), max(sizes), max(sizes[1:])) == (2000, 256, 104)
 
 

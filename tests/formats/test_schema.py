@@ -2,11 +2,12 @@ import json
 
 import pytest
 
-from feedline.formats.example import parse_example
-from feedline.formats.example_encoding import encode_example, encode_sequence_example
-from feedline.formats.features import FixedLenFeature, VarLenFeature
-from feedline.formats.schema import infer_spec, list_record
-from feedline.formats.tfrecord import TFRecordFormat
+from feedline.formats.example.encoding import encode_example, encode_sequence_example
+from feedline.formats.example.features import FixedLenFeature, VarLenFeature
+from feedline.formats.example.parsing import parse_example
+from feedline.formats.example.schema import infer_spec, list_record
+from feedline.formats.tfrecord.format import TFRecordFormat
+from tests.record_files import read_file_as
 
 
 def test_a_listing_accounts_for_the_bytes():
@@ -62,7 +63,9 @@ def summary_of(found):
 
 def test_the_corpus_matches_its_manifest(corpus):
     for name, expected in json.loads((corpus / "manifest.json").read_text())["files"].items():
-        records = [record for block in TFRecordFormat().read(str(corpus / name)) for record in block.chunk.rows()]
+        records = [
+            record for block in read_file_as(TFRecordFormat(), str(corpus / name)) for record in block.chunk.rows()
+        ]
         listings = list(map(list_record, records))
         assert {listing.kind if listing else "other" for listing in listings} <= {expected["kind"]}, name
         if expected["kind"] != "example":

@@ -5,10 +5,11 @@ import tarfile
 
 import pytest
 
-from feedline.core.errors import DataLossError
-from feedline.formats import tar
-from feedline.formats.tar import TarFormat
+from feedline.errors import DataLossError
+from feedline.formats.tar import format as tar
+from feedline.formats.tar.format import TarFormat
 from tests.formats.tables_support import assert_resumes_everywhere, stream
+from tests.record_files import read_file_as
 
 FORMATS = [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]
 DEEP = "d" * 90 + "/" + "é" * 20
@@ -42,7 +43,7 @@ def save(tmp_path):
 def read_to_damage(path):
     samples = []
     with pytest.raises(DataLossError) as caught:
-        for block in TarFormat().read(path):
+        for block in read_file_as(TarFormat(), path):
             samples += block.chunk.rows()
     assert (caught.value.path, caught.value.record) == (path, len(samples))
     return samples

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feedline.formats.tensor import decode_raw, parse_tensor, serialize_tensor
-from feedline.formats.wire import message_field, number_field
+from feedline.formats.example.tensor import decode_raw, parse_tensor, serialize_tensor
+from feedline.formats.example.wire import message_field, number_field
 from tests.example_records import plain
 
 

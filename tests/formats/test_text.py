@@ -3,8 +3,8 @@ import gzip
 
 import pytest
 
-from feedline.core.errors import DataLossError
-from feedline.formats import text
+from feedline.errors import DataLossError
+from feedline.formats import indexing, text
 from feedline.formats.text import TextLineFormat
 from tests.record_files import COMPRESSORS, check_resumes_everywhere, outcomes, read_all, save
 
@@ -36,7 +36,7 @@ def test_many_blocks(path):
     lines = [b"%d" % number * (number % 30) for number in range(40_000)] + [b"x" * (3 << 20), b"last"]
     save(path, b"\n".join(lines))
     assert read_all(AUTO, path) == lines
-    assert AUTO.count([str(path)] * 2) == 2 * len(lines)
+    assert indexing.count(AUTO, [str(path)] * 2) == 2 * len(lines)
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])

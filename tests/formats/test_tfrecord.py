@@ -14,9 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feedline._native.framing import frame
-from feedline.core.errors import DataLossError
-from feedline.formats.protocol import Block
-from feedline.formats.tfrecord import TFRecordFormat
+from feedline.errors import DataLossError
+from feedline.formats import indexing
+from feedline.formats.protocol import PlacedChunk
+from feedline.formats.tfrecord.format import TFRecordFormat
 from tests.record_files import (
     COMPRESSORS,
     check_resumes_everywhere,
@@ -25,6 +26,7 @@ from tests.record_files import (
     outcomes,
     random_records,
     read_all,
+    read_file_as,
     save,
 )
 
@@ -56,7 +58,7 @@ def peak_memory(work):
 def test_blocks_are_about_a_megabyte_of_bytes_objects(path, compression):
     records = [*random_records(5000, 1200), bytes(3 << 20), b"", b"last\0"]
     save(path, frame(records), compression)
-    blocks = list(TFRecordFormat(compression).read(str(path)))
+    blocks = list(read_file_as(TFRecordFormat(compression), str(path)))
     assert [record for block in blocks for record in block.chunk.tree] == records == read_all(AUTO, path)
     assert {block.chunk.tree.dtype.kind for block in blocks} == {"O"}
     assert 4 <= len(blocks) <= 8
@@ -238,7 +240,7 @@ def test_a_record_over_the_limit_costs_only_itself(path, compression):
 def test_a_file_that_inflates_hugely_streams_in_bounded_memory(path):
     deflater, megabyte = zlib.compressobj(1, wbits=31), frame([bytes(1008)] * 1024)
     save(path, b"".join([*(deflater.compress(megabyte) for _ in range(100)), deflater.flush()]))
-    count, peak = peak_memory(lambda: sum(len(block.chunk) for block in AUTO.read(str(path))))
+    count, peak = peak_memory(lambda: sum(len(block.chunk) for block in read_file_as(AUTO, str(path))))
     assert count == 102_400
     assert peak < 10 << 20
 
@@ -246,8 +248,8 @@ def test_a_file_that_inflates_hugely_streams_in_bounded_memory(path):
 def test_closing_early_closes_the_file(path):
     save(path, frame(random_records(9000)))
     before = os.listdir("/dev/fd")
-    blocks = AUTO.read(str(path))
-    assert isinstance(next(blocks), Block)
+    blocks = read_file_as(AUTO, str(path))
+    assert isinstance(next(blocks), PlacedChunk)
     blocks.close()
     assert os.listdir("/dev/fd") == before
 
@@ -263,4 +265,4 @@ def test_corpus_matches_its_manifest(corpus):
         records = read_all(AUTO, corpus / name)
         digest = hashlib.sha256(b"".join(len(record).to_bytes(8, "little") + record for record in records))
         assert (len(records), digest.hexdigest()) == (expected["records"], expected["sha256"]), name
-        assert AUTO.count([str(corpus / name)]) == expected["records"]
+        assert indexing.count(AUTO, [str(corpus / name)]) == expected["records"]

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 from feedline._native.framing import frame
-from feedline.core.errors import PipelineWarning
-from feedline.formats.files import expand
-from feedline.formats.tfrecord import TFRecordFormat
-from feedline.formats.tfrecord_shard import TFRecordOptions
-from feedline.formats.tfrecord_writer import ShardedWriter, TFRecordWriter
+from feedline.errors import PipelineWarning
+from feedline.formats.tfrecord.format import TFRecordFormat
+from feedline.formats.tfrecord.shard import TFRecordOptions
+from feedline.formats.tfrecord.writer import ShardedWriter, TFRecordWriter
+from feedline.storage.patterns import expand
 from tests.record_files import random_records, read_all
 
 AUTO = TFRecordFormat()
@@ -127,7 +127,7 @@ def test_a_forgotten_writer_warns_and_keeps_its_data(path):
 
 def test_a_writer_open_at_exit_keeps_its_data_once_despite_a_fork(path):
     script = (
-        "import os, sys; from feedline.formats.tfrecord_writer import TFRecordWriter\n"
+        "import os, sys; from feedline.formats.tfrecord.writer import TFRecordWriter\n"
         "writer = TFRecordWriter(sys.argv[1], 'GZIP'); writer.write(b'one')\n"
         "if os.fork(): os.wait(); writer.write(b'two')"
     )

@@ -8,7 +8,7 @@ from itertools import islice
 import pytest
 
 import feedline as fl
-from feedline.core.origin import Origin
+from feedline.engine.origin import Origin
 from feedline.frameworks.feed import Feed, Route
 from tests.support import eventually, ints, nothing_left_behind, until_error
 

@@ -15,8 +15,8 @@ import pytest
 import feedline as fl
 from tests.frameworks import rank_jobs
 from tests.frameworks.rank_jobs import BATCH, EPOCHS, SAVED_EPOCH, SAVED_STEPS, SIZE, WORLD, cases
-from tests.runtime.test_cluster import isolation
 from tests.support import eventually, ints
+from tests.workers.test_cluster import isolation
 
 pytestmark = [pytest.mark.interop, pytest.mark.xdist_group("ranks")]
 

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.interop
 SCRIPT = """
 import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
-from feedline.core.launchers import find_rank
+from feedline.engine.launchers import find_rank
 from feedline.frameworks.slices import data_rank
 
 rank, address = int(sys.argv[1]), "127.0.0.1:" + sys.argv[2]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from feedline.core.structure import map_leaves
+from feedline.elements.structure import map_leaves
 
 
 def plain(element):

@@ -10,7 +10,7 @@ import feedline as fl
 from tests.chains import FAILING, FEEDLINE, IGNORING, SOURCES, STAGES, Planted, build, chains, outcome, vocabulary
 from tests.parity.oracle import plain
 
-pytestmark = [pytest.mark.interop, pytest.mark.filterwarnings("ignore::feedline.core.errors.PipelineWarning")]
+pytestmark = [pytest.mark.interop, pytest.mark.filterwarnings("ignore::feedline.errors.PipelineWarning")]
 
 LIMIT = 80
 workers = st.sampled_from([None, 2, fl.AUTOTUNE])

@@ -6,16 +6,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from feedline._native.example import read_entries
-from feedline.core.chunk import Columns
-from feedline.core.ragged import Ragged, splits_of
-from feedline.formats.example import (
+from feedline.elements.chunk import Columns
+from feedline.elements.ragged import Ragged, splits_of
+from feedline.formats.example.encoding import encode_chunk, encode_example, encode_sequence_example
+from feedline.formats.example.parsing import (
     ParseError,
     parse_example,
     parse_sequence_example,
     parse_single_example,
     parse_single_sequence_example,
 )
-from feedline.formats.example_encoding import encode_chunk, encode_example, encode_sequence_example
 from tests.example_records import DTYPES, KEYS, KIND, VALUES, feature_list, features_of, plain, sections_of
 
 pytestmark = pytest.mark.interop

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.core.spec import as_signature
+from feedline.elements.spec import as_signature
 from tests.chains import build
 from tests.parity.oracle import plain
 
-pytestmark = [pytest.mark.interop, pytest.mark.filterwarnings("ignore::feedline.core.errors.PipelineWarning")]
+pytestmark = [pytest.mark.interop, pytest.mark.filterwarnings("ignore::feedline.errors.PipelineWarning")]
 
 Pair = namedtuple("Pair", "a b")
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from feedline.formats.fixed_length import FixedLengthFormat
 from feedline.formats.text import TextLineFormat
-from feedline.formats.tfrecord import TFRecordFormat
-from feedline.formats.tfrecord_writer import TFRecordWriter
+from feedline.formats.tfrecord.format import TFRecordFormat
+from feedline.formats.tfrecord.writer import TFRecordWriter
 from tests.record_files import COMPRESSORS, random_records, read_all, save
 
 pytestmark = pytest.mark.interop

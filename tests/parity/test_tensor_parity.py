@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from feedline.formats.tensor import decode_raw, parse_tensor, serialize_tensor
+from feedline.formats.example.tensor import decode_raw, parse_tensor, serialize_tensor
 from tests.example_records import plain
 
 pytestmark = pytest.mark.interop

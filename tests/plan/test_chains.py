@@ -17,7 +17,7 @@ from tests import chains as shared
 from tests.chains import ANY, FEEDLINE, SAME, build, chains, numbers, outcome
 from tests.support import unrewritten, write_numbers
 
-pytestmark = pytest.mark.filterwarnings("ignore::feedline.core.errors.PipelineWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::feedline.errors.PipelineWarning")
 
 LIMIT = 30
 SOURCES = [

@@ -184,8 +184,8 @@ def restarted(build, stops, looks):
     return passes
 
 
-@pytest.mark.filterwarnings("ignore:(?s).*different numbers of steps:feedline.core.errors.PipelineWarning")
-@pytest.mark.filterwarnings("ignore:(?s).*comes before this cache:feedline.core.errors.PipelineWarning")
+@pytest.mark.filterwarnings("ignore:(?s).*different numbers of steps:feedline.errors.PipelineWarning")
+@pytest.mark.filterwarnings("ignore:(?s).*comes before this cache:feedline.errors.PipelineWarning")
 @pytest.mark.parametrize("seed", range(40))
 def test_every_element_comes_once_in_each_pass_and_restarts_change_nothing(seed, tmp_path):
     rng = random.Random(seed)

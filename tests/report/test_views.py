@@ -9,7 +9,7 @@ import pytest
 from rich.cells import cell_len
 
 import feedline as fl
-from feedline.core.statistics import Choice
+from feedline.engine.statistics import Choice
 from feedline.report import charts, page, text, trace, wording
 
 NAMES = ['<script>alert("x")</script>', "[bold]a[/b] :smile:", '"><img src=x>', "a\x1b[2J\r\n\x9b\u202e\udc80b"]

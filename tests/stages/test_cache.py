@@ -10,7 +10,7 @@ import pytest
 
 import feedline as fl
 from feedline import Dataset
-from feedline.formats import segment_folder
+from feedline.persist.segments import folder as segment_folder
 from feedline.stages.caching import disk
 from feedline.testing import assert_same
 from tests.support import ints, nothing_left_behind
@@ -266,7 +266,7 @@ def test_a_damaged_save_raises(tmp_path):
 
 
 def test_caches_that_a_function_makes_go_when_their_datasets_end():
-    from feedline.runtime.budget import ledger
+    from feedline.workers.budget import ledger
 
     ds = Dataset.range(4).repeat().flat_map(lambda _: Dataset.from_tensor_slices(np.zeros((4, 1 << 15))).cache())
     before = ledger.stored
@@ -277,7 +277,7 @@ def test_caches_that_a_function_makes_go_when_their_datasets_end():
 
 
 def test_many_small_caches_keep_to_the_budget_together():
-    from feedline.runtime.budget import ledger
+    from feedline.workers.budget import ledger
 
     options = fl.Options(ram_budget=ledger.stored * 2 + (64 << 20))
     caches = [Dataset.from_tensor_slices(np.full((4, 1 << 15), n)).cache().with_options(options) for n in range(90)]

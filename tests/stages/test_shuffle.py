@@ -5,7 +5,7 @@ import pytest
 
 import feedline as fl
 from feedline import Dataset
-from feedline.core import keys
+from feedline.engine import keys
 from tests.support import ints, unrewritten, write_numbers
 
 

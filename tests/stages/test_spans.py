@@ -8,9 +8,9 @@ import pytest
 
 import feedline as fl
 from feedline._native import framing
-from feedline.core.chunk import Columns, Rows, Spans, concatenate, merge
-from feedline.core.ragged import Ragged, splits_of
-from feedline.stages.pool import Pool
+from feedline.elements.chunk import Columns, Rows, Spans, concatenate, merge
+from feedline.elements.pool import Pool
+from feedline.elements.ragged import Ragged, splits_of
 from tests.example_records import example, feature
 from tests.support import until_error
 

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from feedline.cli.options import AsJson, CompressionOption, Overwrite, parse_bytes, with_source_options
 from feedline.cli.terminal import counted, in_bytes, progress, say, say_json
-from feedline.formats.files import MAX_SHARDS
+from feedline.storage.patterns import MAX_SHARDS
 from feedline.tools import conversion
 from feedline.tools.errors import UsageError
 from feedline.tools.output import Output

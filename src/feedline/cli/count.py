@@ -2,8 +2,9 @@
 
 from feedline.cli.options import AsJson, Files
 from feedline.cli.terminal import progress, say, say_json
-from feedline.formats.files import expand
-from feedline.formats.tfrecord import TFRecordFormat
+from feedline.formats import indexing
+from feedline.formats.tfrecord.format import TFRecordFormat
+from feedline.storage.patterns import expand
 
 
 def count(files: Files, as_json: AsJson = False) -> None:
@@ -11,7 +12,7 @@ def count(files: Files, as_json: AsJson = False) -> None:
     counts = []
     with progress("Counting") as advance:
         for path in expand(files):
-            counts.append((path, TFRecordFormat().count([path])))
+            counts.append((path, indexing.count(TFRecordFormat(), [path])))
             advance(counts[-1][1])
     total = sum(records for _, records in counts)
     if as_json:

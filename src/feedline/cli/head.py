@@ -8,9 +8,9 @@ from typer import Option
 from feedline.cli.failures import complain
 from feedline.cli.options import Files, Overwrite
 from feedline.cli.terminal import counted, in_bytes, say, say_json, say_table
-from feedline.core.ragged import Array
-from feedline.formats.files import expand
-from feedline.formats.schema import ListedFeature, list_record
+from feedline.elements.ragged import Array
+from feedline.formats.example.schema import ListedFeature, list_record
+from feedline.storage.patterns import expand
 from feedline.tools.errors import UsageError
 from feedline.tools.export import as_json as record_as_json
 from feedline.tools.output import Output

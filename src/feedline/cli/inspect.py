@@ -9,7 +9,7 @@ from typer import Option
 
 from feedline.cli.options import AsJson, Files
 from feedline.cli.terminal import counted, in_bytes, progress, say, say_json, say_table
-from feedline.core.errors import DataLossError
+from feedline.errors import DataLossError
 from feedline.tools import inspection
 from feedline.tools.inspection import Inspection
 from feedline.tools.survey import FeatureSurvey, Span, Survey

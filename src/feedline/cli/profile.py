@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from feedline.cli.options import AsJson, Overwrite
 from feedline.cli.terminal import say, say_json
-from feedline.formats.files import publishing
+from feedline.storage.publishing import publishing
 from feedline.tools.errors import UsageError
 from feedline.tools.output import Output
 from feedline.tools.scripts import dataset_from_script

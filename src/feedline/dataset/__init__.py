@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import passes
-from feedline.core.errors import NoRandomAccessError
-from feedline.core.stage import INFINITE, UNKNOWN, Stage
-from feedline.core.structure import Json
 from feedline.dataset import arguments as check
-from feedline.dataset.adapting import Adapting
-from feedline.dataset.asking import Asking
+from feedline.dataset.adapters import Adapters
 from feedline.dataset.batching import Batching
 from feedline.dataset.combining import Combining
 from feedline.dataset.ordering import Ordering
+from feedline.dataset.performance import Performance
+from feedline.dataset.queries import Queries
 from feedline.dataset.sources import Sources
-from feedline.dataset.speeding import Speeding
 from feedline.dataset.transforming import Transforming
+from feedline.elements.structure import Json
+from feedline.engine import passes
+from feedline.engine.stage import INFINITE, UNKNOWN, Stage
+from feedline.errors import NoRandomAccessError
 from feedline.functions import turns
 from feedline.iterator import Iterator, Pass
 from feedline.plan import checkpoint
@@ -34,7 +34,7 @@ def _call_site() -> tuple[int, int]:
     return (id(frame.f_back), frame.f_back.f_lasti) if frame.f_back else (0, 0)
 
 
-class Dataset(Sources, Transforming, Ordering, Batching, Combining, Speeding, Asking, Adapting):
+class Dataset(Sources, Transforming, Ordering, Batching, Combining, Performance, Queries, Adapters):
     """An immutable recipe for a stream of elements. It can be iterated many times, at once, and pickled.
 
     >>> ds = fl.Dataset.range(6).map(lambda x: x * x).batch(3)

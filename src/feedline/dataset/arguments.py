@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from feedline.core.options import AUTOTUNE
+from feedline.engine.options import AUTOTUNE
 
 
 def whole(name: str, value: Any, least: int | None = None) -> int:

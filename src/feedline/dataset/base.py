@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from feedline.core.origin import Origin
-from feedline.core.randomness import Randomness
-from feedline.core.stage import Stage
 from feedline.dataset import arguments as check
+from feedline.engine.origin import Origin
+from feedline.engine.randomness import Randomness
+from feedline.engine.stage import Stage
 from feedline.functions.user import IN_ORDER, Use, UserFunction
 from feedline.plan.mistakes import warn_about
-from feedline.runtime.task import Step
 from feedline.stages.distribute import Deal
 from feedline.stages.transform import Transform
+from feedline.workers.task import Step
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset

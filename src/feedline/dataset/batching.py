@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from feedline.core.options import AUTOTUNE
-from feedline.core.spec import as_dtype
-from feedline.core.stage import Stage, declared_spec
 from feedline.dataset import arguments as check
 from feedline.dataset.base import Recipe
+from feedline.elements.spec import as_dtype
+from feedline.engine.options import AUTOTUNE
+from feedline.engine.stage import Stage, declared_spec
 from feedline.functions.user import Use
 from feedline.stages.batch import Collate, Group, Regroup, Unbatch
 from feedline.stages.buckets import Buckets, KeyedWindows

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from feedline.core.origin import Origin
-from feedline.core.spec import common_spec
-from feedline.core.stage import Stage, declared_spec, stage_of
-from feedline.core.structure import StructureError, leaves, map_leaves
 from feedline.dataset import arguments as check
 from feedline.dataset.base import Recipe, randomness
+from feedline.elements.spec import common_spec
+from feedline.elements.structure import StructureError, leaves, map_leaves
+from feedline.engine.origin import Origin
+from feedline.engine.stage import Stage, declared_spec, stage_of
 from feedline.stages.combine import Choose, Concatenate, PickByWeights, WeightedChoices, Zip
 from feedline.stages.sequential import Resample
 from feedline.stages.transform import Transform

@@ -11,12 +11,12 @@ from itertools import accumulate, islice
 from traceback import walk_stack
 from typing import TYPE_CHECKING, Any
 
-from feedline.core.errors import NoRandomAccessError
-from feedline.core.randomness import Randomness
-from feedline.core.ranks import Ranks
-from feedline.core.stage import INFINITE, UNKNOWN, Stage
 from feedline.dataset import arguments as check
 from feedline.dataset.base import Recipe, randomness
+from feedline.engine.randomness import Randomness
+from feedline.engine.ranks import Ranks
+from feedline.engine.stage import INFINITE, UNKNOWN, Stage
+from feedline.errors import NoRandomAccessError
 from feedline.plan.mistakes import require_fixed_order, require_seeds, warn_if_endless
 from feedline.stages.distribute import REMAINDERS, Deal, Mask
 from feedline.stages.drawing import agree_on_seeds

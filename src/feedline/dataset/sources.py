@@ -8,16 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from feedline.core.chunk import Columns
-from feedline.core.options import check_executor
-from feedline.core.origin import Origin
-from feedline.core.randomness import Randomness
-from feedline.core.spec import ArraySpec, as_dtype, as_signature, object_array
-from feedline.core.stage import INFINITE, Stage
-from feedline.core.structure import is_branch, map_leaves, rebuild
 from feedline.dataset import arguments as check
 from feedline.dataset.base import Recipe
-from feedline.formats.files import expand
+from feedline.elements.chunk import Columns
+from feedline.elements.spec import ArraySpec, as_dtype, as_signature, object_array
+from feedline.elements.structure import is_branch, map_leaves, rebuild
+from feedline.engine.options import check_executor
+from feedline.engine.origin import Origin
+from feedline.engine.randomness import Randomness
+from feedline.engine.stage import INFINITE, Stage
 from feedline.functions.user import Use, UserFunction
 from feedline.stages.counting import counting
 from feedline.stages.generator import Generator
@@ -25,6 +24,7 @@ from feedline.stages.shuffle import Permute
 from feedline.stages.sources import IndicesOf, RandomIntegers, Slices
 from feedline.stages.steps import Item
 from feedline.stages.transform import Transform
+from feedline.storage.patterns import expand
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset

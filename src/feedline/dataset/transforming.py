@@ -6,10 +6,10 @@ import zlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from feedline.core.options import AUTOTUNE, check_executor
-from feedline.core.spec import as_signature
 from feedline.dataset import arguments as check
 from feedline.dataset.base import Recipe
+from feedline.elements.spec import as_signature
+from feedline.engine.options import AUTOTUNE, check_executor
 from feedline.functions.user import Use, UserFunction
 from feedline.stages.interleave import AUTOMATIC_CYCLE, Interleave
 from feedline.stages.prefetch import IgnoreErrors
@@ -103,7 +103,7 @@ class Transforming(Recipe):
         >>> records.parse_example({"x": fl.io.FixedLenFeature([], "int64")}).batch(1).peek()
         {'x': array([7])}
         """
-        from feedline.formats.example import ExampleParser
+        from feedline.formats.example.parsing import ExampleParser
 
         parser = ExampleParser(spec)
         origin = self._call(

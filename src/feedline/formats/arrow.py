@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from feedline.core.chunk import Columns
-from feedline.core.ragged import Array
-from feedline.core.structure import Json
-from feedline.formats.protocol import Block
+from feedline.elements.chunk import Columns
+from feedline.elements.ragged import Array
+from feedline.elements.structure import Json
+from feedline.formats.protocol import PlacedChunk
 
 try:
     import pyarrow as pa
@@ -39,11 +39,11 @@ def fill_value(value: Any, kind: Any, column: str) -> Any:
 
 def blocks_between(
     rows: Columns, faults: Mapping[int, Exception], start: int, place_of: Callable[[int], Json]
-) -> Iterator[Block | Exception]:
+) -> Iterator[PlacedChunk | Exception]:
     """The rows from `start` on, with each fault in place of its row. `place_of` gives the place before a row."""
     for stop in [*sorted(row for row in faults if row >= start), len(rows)]:
         if start < stop:
-            yield Block(rows.slice(start, stop), partial(_place_after, place_of, start))
+            yield PlacedChunk(rows.slice(start, stop), partial(_place_after, place_of, start))
         if stop in faults:
             yield faults[stop]
         start = stop + 1

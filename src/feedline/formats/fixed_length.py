@@ -3,31 +3,31 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
 
-from feedline.core.description import tagged
-from feedline.core.errors import DataLossError
-from feedline.core.ragged import Indices
-from feedline.core.structure import Json
-from feedline.formats.compression import inflates
-from feedline.formats.extents import ExtentTable, no_random_access
-from feedline.formats.files import is_remote
-from feedline.formats.protocol import Block, FileFormat, RecordTable, unreadable
-from feedline.formats.remote import map_requests
+from feedline.description import tagged
+from feedline.elements.structure import Json
+from feedline.errors import DataLossError
+from feedline.formats.protocol import PlacedChunk
 from feedline.formats.stream import Stream, open_stream, settle_options
+from feedline.formats.streamed import StreamedFormat
+from feedline.storage.compression import inflates
+from feedline.storage.failures import unreadable
+from feedline.storage.file import File
 
 
 @tagged("fixed_length")
 @dataclass(frozen=True)
-class FixedLengthFormat(FileFormat):
+class FixedLengthFormat(StreamedFormat):
     """Records as `bytes`, between a header and a footer that are skipped. A place is `[offset, record]`."""
 
     kind: ClassVar[str] = "FixedLengthRecordDataset"
+    gives_bytes = splits_by_index = True
 
     record_bytes: int
     header_bytes: int = 0
@@ -43,10 +43,11 @@ class FixedLengthFormat(FileFormat):
                 raise ValueError(f"{name} must be at least {least}, not {value}")
             object.__setattr__(self, name, value)
 
-    def read(self, path: str, place: Json = None) -> Generator[Block | Exception, None, None]:
+    def scan(self, path: str, place: Json, end: int | None) -> Generator[PlacedChunk | Exception, None, None]:
         with self._open(path) as stream:
             # A wrong size misreads every record, so it is refused before the first where that can be done.
             self._count_by_size(stream)
+            stream.end_at(None if end is None else end + self.footer_bytes)
             if place is not None:
                 stream.resume(place)
             elif not stream.move_to(self.header_bytes):
@@ -59,16 +60,14 @@ class FixedLengthFormat(FileFormat):
             if len(stream.data) != self.footer_bytes:
                 raise self._misfit(stream.path, stream.offset + len(stream.data))
 
-    def count(self, paths: Sequence[str]) -> int:
-        counts = self._counts_by_size(paths)
-        unknown = [path for path, count in zip(paths, counts) if count is None]
-        return sum(filter(None, counts)) + super().count(unknown)
+    def is_enterable(self, file: File) -> bool:
+        return self.index(file) is not None
 
-    def table(self, paths: Sequence[str]) -> RecordTable:
-        counts = self._counts_by_size(paths)
-        if None in counts:
-            raise no_random_access(paths[counts.index(None)])
-        return _FixedLengthTable(paths, [count or 0 for count in counts], self)
+    def index(self, file: File) -> range | None:
+        with self._open(file.path) as stream:
+            count = self._count_by_size(stream)
+        first = self.header_bytes
+        return None if count is None else range(first, first + (count + 1) * self.record_bytes, self.record_bytes)
 
     def _open(self, path: str) -> AbstractContextManager[Stream]:
         return open_stream(path, self.compression, self._is_plain, self.buffer_size)
@@ -76,13 +75,6 @@ class FixedLengthFormat(FileFormat):
     def _is_plain(self, head: bytes) -> bool:
         # Raw records can start with any bytes, so a magic number alone counts only if compression was asked for.
         return self.compression is None and not inflates(head)
-
-    def _counts_by_size(self, paths: Sequence[str]) -> list[int | None]:
-        def count_one(path: str) -> int | None:
-            with self._open(path) as stream:
-                return self._count_by_size(stream)
-
-        return map_requests(count_one, paths, any(map(is_remote, paths)))
 
     def _count_by_size(self, stream: Stream) -> int | None:
         if stream.size is None:
@@ -100,13 +92,3 @@ class FixedLengthFormat(FileFormat):
         )
         # Nothing tells a cut from wrong sizes, which would cost every file.
         return unreadable(DataLossError(reason, path, self.header_bytes + whole * self.record_bytes, whole))
-
-
-class _FixedLengthTable(ExtentTable):
-    def __init__(self, paths: Sequence[str], counts: Sequence[int], layout: FixedLengthFormat) -> None:
-        super().__init__(paths, counts, framed=False)
-        self._layout = layout
-
-    def _extents(self, files: Indices, indices: Indices) -> tuple[Indices, Indices]:
-        starts = self._layout.header_bytes + (indices - self._firsts[files]) * self._layout.record_bytes
-        return starts, starts + self._layout.record_bytes

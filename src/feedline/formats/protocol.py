@@ -1,87 +1,134 @@
-"""What the engine needs of a file format."""
+"""What the engine and the command line need of a file format."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
-from typing import ClassVar, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple
 
-from feedline.core.chunk import Chunk
-from feedline.core.errors import DataLossError, NoRandomAccessError
-from feedline.core.failures import unskippable
-from feedline.core.ragged import Indices
-from feedline.core.structure import Json
+from feedline.description import Description, describe, tag_of
+from feedline.elements.chunk import Chunk
+from feedline.elements.ragged import Indices
+from feedline.elements.structure import Json
+from feedline.storage.file import File
 
-_Error = TypeVar("_Error", bound=BaseException)
-
-
-def unreadable(error: _Error) -> _Error:
-    """Marks the error of a file that is missing, unreadable or of another format, which must not be skipped."""
-    return unskippable(error, "a file is missing, unreadable or of the wrong format")
-
-
-@contextmanager
-def reading() -> Iterator[None]:
-    """Of what opening or reading a file raises, only damage may be skipped."""
-    try:
-        yield
-    except Exception as error:
-        if not isinstance(error, DataLossError):
-            unreadable(error)
-        raise
+_PLAIN = (str, bytes, int, float, type(None))
 
 
 class Block(NamedTuple):
+    """A part of a file: the elements that begin from `start` up to `stop`, which is `None` for the file's end.
+
+    The unit is the format's own, such as bytes or rows. `place` is set when a built-in format resumes within a block.
+
+    >>> fl.Block()
+    Block(start=0, stop=None, place=None)
+    """
+
+    start: int = 0
+    stop: int | None = None
+    place: Json = None
+
+
+WHOLE = Block()
+
+
+class PlacedChunk(NamedTuple):
     """Consecutive elements of one file: at least one, and about a megabyte."""
 
     chunk: Chunk
     # For k from 0 to len(chunk), a small JSON value from which `read` goes on after k of these elements. It is called
     # late and from any thread, so it must hold neither the chunk nor anything that changes.
-    place_after: Callable[[int], Json]
+    place_after: Callable[[int], Json] | None
 
 
-class RecordTable(Protocol):
-    """The elements of some files by number. It is safe in threads, pickles, and holds no descriptor between calls."""
+class Format(ABC):
+    """A way to read files, for `fl.FileDataset`. Only `read` is required.
 
-    def __len__(self) -> int: ...
+    Raise `version` whenever the same file would give other elements, so that older checkpoints are refused.
 
-    def gather(self, indices: Indices) -> Chunk:
-        """The elements at `indices`, which are in range, in that order. Raises if any of them is damaged."""
+    >>> class Words(fl.Format):
+    ...     def read(self, file, block):
+    ...         with file.open(encoding="utf-8") as lines:
+    ...             for line in lines:
+    ...                 yield from line.split()
+    >>> _ = open("poem.txt", "w").write("one two\\nthree")
+    >>> list(fl.FileDataset("poem.txt", Words()))
+    ['one', 'two', 'three']
+    """
 
+    version: ClassVar[int] = 1
 
-class FileFormat(ABC):
-    """A frozen dataclass of reading options. Fields that change only the speed have `compare=False`."""
+    def describe(self) -> Description:
+        """A stable name, the version, and the options that shape the output. Checkpoints and caches go by it.
 
-    kind: ClassVar[str]  # The public name, such as "TFRecordDataset".
+        By default these are the class's name and those attributes that are numbers, strings or lists of them.
+        """
+        if tag_of(type(self)):
+            return describe(self)
+        options = {name: value for name, value in getattr(self, "__dict__", {}).items() if _is_plain(value)}
+        return Description(type(self).__name__, self.version, options)
+
+    def blocks(self, file: File) -> Sequence[Block]:
+        """Parts that can be read alone and that together hold each element once, in order. By default, the whole."""
+        return [WHOLE]
 
     @abstractmethod
-    def read(self, path: str, place: Json = None) -> Generator[Block | Exception, None, None]:
-        """Streams a file from its start, or from a place that one of its blocks gave.
+    def read(self, file: File, block: Block) -> Iterator[Any]:
+        """Yields the elements of `block`, which is the whole file unless `blocks` or `index` is defined.
 
-        Damage that costs one element, or one stretch, is yielded where it lies, and reading goes on behind it if the
-        caller does. A fault that ends the file is raised, and `ignore_errors` skips it only if it is a
-        `DataLossError` that is not marked as `unreadable`.
+        For a bad element, yield an exception in its place: `ignore_errors` can skip that one and go on. An exception
+        that is raised ends the file, and is skipped only if it is an `fl.DataLossError`.
         """
 
-    def alone(self) -> FileFormat:
+    def index(self, file: File) -> Sequence[int] | Indices | None:
+        """Where each element begins and the last one ends, or `None` if the file can only be read in order.
+
+        The result is stored, and gives random access: element i is read as `Block(index[i], index[i + 1])`.
+        """
+        return None
+
+    def count(self, file: File) -> int | None:
+        """The number of elements of a file that has no index, or `None` to have them counted by reading."""
+        return None
+
+
+def _is_plain(value: Any) -> bool:
+    return all(map(_is_plain, value)) if isinstance(value, (tuple, list)) else isinstance(value, _PLAIN)
+
+
+class ChunkedFormat(Format):
+    """A format as the engine runs it: its `read` yields a `PlacedChunk` for many elements at once.
+
+    It is a `tagged`, frozen dataclass of options. Fields that change only the speed have `compare=False`.
+    """
+
+    kind: ClassVar[str]  # The name of its reader, such as "TFRecordDataset".
+    gives_bytes: ClassVar[bool] = False
+    has_schema: ClassVar[bool] = False  # Whether `resolved` looks at the files.
+    # Its index comes from the file's structure alone, so `split` may go by it. The parts of other formats are drawn as
+    # the elements stream by, and must never change.
+    splits_by_index: ClassVar[bool] = False
+
+    @abstractmethod
+    def read(self, file: File, block: Block) -> Iterator[PlacedChunk | Exception]: ...
+
+    def resolved(self, files: Sequence[File]) -> ChunkedFormat:
+        """This format with whatever must be the same for all these files settled, such as the types of columns."""
+        return self
+
+    def index_name(self) -> str | None:
+        """Equal for options that give the same index and count. With `None`, those are not stored."""
+        tag, version, arguments = self.describe()
+        return f"{tag} {version} {sorted(arguments.items())}"
+
+    def alone(self) -> ChunkedFormat:
         """This format for a local file that no other is read beside, which may take more memory."""
         return self
 
-    def only_copies(self, path: str) -> bool:
+    def only_copies(self, file: File) -> bool:
         """Whether reading this file is little more than copying it."""
         return False
 
-    def count(self, paths: Sequence[str]) -> int:
-        """The number of elements in all these files."""
-        total = 0
-        for path in paths:
-            for block in self.read(path):
-                if isinstance(block, Exception):
-                    raise block
-                total += len(block.chunk)
-        return total
-
-    def table(self, paths: Sequence[str]) -> RecordTable:
-        """Random access to all these files, building an index if need be."""
-        raise NoRandomAccessError(f"{self.kind} can only be read in order")
+    @property
+    def is_thread_safe(self) -> bool:
+        return True

@@ -11,14 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.chunk import SMALL_RECORD, Columns, Spans
-from feedline.core.errors import DataLossError
-from feedline.core.pace import CHUNK_BYTES
-from feedline.core.ragged import Indices
-from feedline.core.structure import Json
-from feedline.formats.compression import WINDOW_BITS, InflateError, by_magic_number, compression_name, inflate
-from feedline.formats.files import open_binary
-from feedline.formats.protocol import Block, unreadable
+from feedline.elements.chunk import SMALL_RECORD, Columns, Spans
+from feedline.elements.pace import CHUNK_BYTES
+from feedline.elements.ragged import Indices
+from feedline.elements.structure import Json
+from feedline.errors import DataLossError
+from feedline.formats.protocol import PlacedChunk
+from feedline.storage import progress
+from feedline.storage.compression import WINDOW_BITS, InflateError, by_magic_number, compression_name, inflate
+from feedline.storage.failures import unreadable
+from feedline.storage.files import is_remote, open_binary
 
 BLOCK_BYTES = 1 << 20
 _FIRST_BLOCK_BYTES = 64 << 10
@@ -49,6 +51,7 @@ class Stream:
         self._pieces = inflate(file, compression) if compression else None
         self._fault: str | None = None
         self._lent = self._saw_end = False
+        self.is_part = False  # The file goes on after `size`.
         self._filled = 0  # Where `data` ends in `_memory`.
         self._block_bytes = min(buffer_size, CHUNK_BYTES) if buffer_size and buffer_size > 0 else BLOCK_BYTES
 
@@ -74,7 +77,12 @@ class Stream:
 
     def _read_into(self, out: memoryview) -> int:
         if self._pieces is None:
+            if self.size:
+                at = self.offset + len(self.data)
+                progress.report(at / self.size)
+                out = out[: max(self.size - at, 0)] if self.is_part else out
             return self._file.readinto(out)
+        progress.report(0.0)
         done = 0
         while done < len(out):
             try:
@@ -102,12 +110,19 @@ class Stream:
         self.data, self.offset = self.data[offset - self.offset :], offset
         return True
 
+    def end_at(self, end: int | None) -> None:
+        """Takes the content of a plain file to end at this offset."""
+        if end is not None and self.size is not None and end < self.size:
+            self.size, self.is_part = end, True
+            cut = max(self.offset + len(self.data) - end, 0)
+            self.data, self._filled = self.data[: len(self.data) - cut], self._filled - cut
+
     def resume(self, place: Json) -> None:
         offset, self.record = place
         if not self.move_to(offset):
             raise unreadable(self.ended_early("the file ends before the saved position", offset))
 
-    def take_spans(self, bounds: Indices, lead: int = 0, trail: int = 0) -> Block:
+    def take_spans(self, bounds: Indices, lead: int = 0, trail: int = 0) -> PlacedChunk:
         """Moves past the records between the `bounds` of `data`, and returns them less so many bytes at each end."""
         first = self._filled - len(self.data)
         records = Spans.within(self._memory.obj, bounds[:-1] + (first + lead), bounds[1:] + (first - trail))
@@ -118,9 +133,9 @@ class Stream:
         self._lent = True  # The block keeps the memory, and the next `fill` takes new.
         return self.take_block(records, bounds)
 
-    def take_block(self, records: Columns, bounds: Indices) -> Block:
+    def take_block(self, records: Columns, bounds: Indices) -> PlacedChunk:
         """Moves past `records`, which lie between the `bounds` of `data`, and returns them as a block."""
-        block = Block(records, partial(_place_after, self.offset, self.record, bounds))
+        block = PlacedChunk(records, partial(_place_after, self.offset, self.record, bounds))
         self.move_to(self.offset + int(bounds[-1]))
         self.record += len(records)
         return block
@@ -130,6 +145,10 @@ class Stream:
 
     def ended_early(self, detail: str, offset: int | None = None) -> DataLossError:
         return self.damage(self._fault or f"truncated: {detail}", offset)
+
+    @property
+    def seeks_cheaply(self) -> bool:
+        return self.size is not None and not is_remote(self.path)
 
     @property
     def is_broken(self) -> bool:

@@ -9,12 +9,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from feedline.core.chunk import Columns
-from feedline.core.description import tagged
-from feedline.core.structure import Json
-from feedline.formats.compression import by_magic_number, is_utf8
-from feedline.formats.protocol import Block, FileFormat
+from feedline.description import tagged
+from feedline.elements.chunk import Columns
+from feedline.elements.structure import Json
+from feedline.formats.protocol import PlacedChunk
 from feedline.formats.stream import Stream, open_stream, settle_options, wrong_compression, wrong_format
+from feedline.formats.streamed import StreamedFormat
+from feedline.storage.compression import by_magic_number, is_utf8
+from feedline.storage.file import File
 
 MAX_LINE_BYTES = 256 << 20
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
@@ -23,10 +25,11 @@ _SAMPLE_BYTES = 64
 
 @tagged("text")
 @dataclass(frozen=True)
-class TextLineFormat(FileFormat):
+class TextLineFormat(StreamedFormat):
     """Lines as `bytes`. As in TensorFlow, a line ends at LF and loses every CR. A place is `[offset, line]`."""
 
     kind: ClassVar[str] = "TextLineDataset"
+    gives_bytes = True
 
     compression: str | None = None
     buffer_size: int | None = field(default=None, compare=False)
@@ -34,7 +37,10 @@ class TextLineFormat(FileFormat):
     def __post_init__(self) -> None:
         settle_options(self)
 
-    def read(self, path: str, place: Json = None) -> Generator[Block | Exception, None, None]:
+    def is_enterable(self, file: File) -> bool:
+        return False
+
+    def scan(self, path: str, place: Json, end: int | None) -> Generator[PlacedChunk | Exception, None, None]:
         with open_stream(path, self.compression, is_utf8, self.buffer_size) as stream:
             if place is None:
                 _pass_mark(stream)

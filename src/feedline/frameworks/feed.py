@@ -11,11 +11,11 @@ from itertools import islice
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from feedline.core import passes
-from feedline.core.errors import CheckpointError
-from feedline.core.origin import Origin
-from feedline.core.position import Position
-from feedline.core.structure import Json
+from feedline.elements.structure import Json
+from feedline.engine import passes
+from feedline.engine.origin import Origin
+from feedline.engine.position import Position
+from feedline.errors import CheckpointError
 from feedline.iterator import Iterator
 from feedline.plan.ranks import job_rank
 from feedline.stages.distribute import Deal

@@ -9,10 +9,10 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
-from feedline.core.origin import Origin
-from feedline.core.ragged import Array, Ragged
-from feedline.core.stage import Stage
-from feedline.core.structure import is_branch, leaves, mismatch, rebuild
+from feedline.elements.ragged import Array, Ragged
+from feedline.elements.structure import is_branch, leaves, mismatch, rebuild
+from feedline.engine.origin import Origin
+from feedline.engine.stage import Stage
 from feedline.frameworks.feed import Feed, Route
 from feedline.frameworks.leaves import as_numbers, map_parts
 from feedline.frameworks.slices import data_rank

@@ -13,8 +13,8 @@ import keras
 from keras.src.trainers.data_adapters import data_adapter_utils
 from keras.src.trainers.data_adapters.data_adapter import DataAdapter
 
-from feedline.core.ragged import Ragged
-from feedline.core.structure import map_leaves
+from feedline.elements.ragged import Ragged
+from feedline.elements.structure import map_leaves
 from feedline.frameworks.feed import Feed, Route, calling_frame
 from feedline.frameworks.leaves import as_numbers, map_parts
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from feedline.core.ragged import Array, Ragged
-from feedline.core.spec import as_array
-from feedline.core.structure import is_branch, map_leaves
+from feedline.elements.ragged import Array, Ragged
+from feedline.elements.spec import as_array
+from feedline.elements.structure import is_branch, map_leaves
 
 
 def map_parts(function: Callable[[Any], Any], batch: Any) -> Any:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from feedline.core.spec import ArraySpec, spec_of
-from feedline.core.stage import Probe, Stage, Transparent, declared_spec
-from feedline.core.structure import map_leaves
+from feedline.elements.spec import ArraySpec, spec_of
+from feedline.elements.structure import map_leaves
+from feedline.engine.stage import Probe, Stage, Transparent, declared_spec
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset

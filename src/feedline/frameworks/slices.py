@@ -8,7 +8,7 @@ from typing import Any
 import jax
 from jax.sharding import Sharding
 
-from feedline.core.structure import leaves
+from feedline.elements.structure import leaves
 
 _MOST_AXES = 32
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tensorflow as tf
 
-from feedline.core.exact import NUMERIC, LossError, cast, is_python
-from feedline.core.origin import Origin
-from feedline.core.ragged import Ragged
-from feedline.core.spec import OBJECT, ArraySpec, as_array, as_dtype, rough_array
-from feedline.core.stage import INFINITE, UNKNOWN
-from feedline.core.structure import Json, leaves, located, map_across, map_leaves
+from feedline.elements.exact import NUMERIC, LossError, cast, is_python
+from feedline.elements.ragged import Ragged
+from feedline.elements.spec import OBJECT, ArraySpec, as_array, as_dtype, rough_array
+from feedline.elements.structure import Json, leaves, located, map_across, map_leaves
+from feedline.engine.origin import Origin
+from feedline.engine.stage import INFINITE, UNKNOWN
 from feedline.frameworks.feed import Feed
 from feedline.frameworks.signature import certain_spec
 

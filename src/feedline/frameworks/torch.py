@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from feedline.core.origin import Origin
+from feedline.engine.origin import Origin
 from feedline.frameworks.feed import Feed, Route, calling_frame
 from feedline.frameworks.leaves import as_numbers, map_parts
 

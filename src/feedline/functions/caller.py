@@ -14,7 +14,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-from feedline.core.ownership import copy_arrays
+from feedline.elements.ownership import copy_arrays
 from feedline.functions.analysis import Analysis, changes
 from feedline.functions.copies import CannotCopy, Copier
 from feedline.functions.generators import global_generators

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.core.provenance import is_installed_module
 from feedline.functions.dataflow import GLOBAL, ITEM, RECORDING, SLICE, Call, Path, Paths, Write, dataflow
 from feedline.functions.kinds import ATOMS, Kind, is_users_class, items_of, kind_of
 from feedline.functions.reach import Bindings, Node, Reach
 from feedline.functions.variables import MISSING, Variable, is_users_function
+from feedline.provenance import is_installed_module
 
 _MUTATING = RECORDING | frozenset({
     "clear", "pop", "popleft", "popitem", "remove", "discard", "insert", "sort", "reverse", "setdefault", "rotate",

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.core.bytecode import summarize
+from feedline.functions.bytecode import summarize
 
 _TORCH_FUNCTIONS = frozenset({
     "rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like", "normal", "bernoulli",

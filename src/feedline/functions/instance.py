@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from feedline.core.keys import mix
+from feedline.engine.keys import mix
 from feedline.functions import turns
 from feedline.functions.analysis import Analysis
 from feedline.functions.generators import Generator

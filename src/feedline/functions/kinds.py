@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.provenance import is_installed_module
+from feedline.provenance import is_installed_module
 
 ATOMS = frozenset({type(None), type(...), bool, int, float, complex, str, bytes, range, slice, object})
 _ITEMS_SAMPLED, _LEVELS_SAMPLED = 2000, 12

@@ -15,9 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.bytecode import summarize
-from feedline.core.provenance import installed_name, is_installed_module
 from feedline.functions import generators, libraries
+from feedline.functions.bytecode import summarize
 from feedline.functions.kinds import (
     ATOMS,
     Kind,
@@ -30,6 +29,7 @@ from feedline.functions.kinds import (
     singleton_of,
 )
 from feedline.functions.variables import MISSING, Variable, is_users_function, variables_of
+from feedline.provenance import installed_name, is_installed_module
 
 _LARGE, _MOST_OBJECTS, _MOST_NODES = 64, 10_000, 100_000
 _CALLS = frozenset({"__call__", "__getitem__", "__getattr__"})

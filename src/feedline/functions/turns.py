@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Self
 
-from feedline.core.scope import Cancelled, Scope
-from feedline.core.statistics import nesting
+from feedline.engine.scope import Cancelled, Scope
+from feedline.engine.statistics import nesting
 
 if TYPE_CHECKING:
     from feedline.functions.generators import Generator

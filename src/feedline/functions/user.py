@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from feedline.core.randomness import Randomness
-from feedline.core.stage import Argument
+from feedline.engine.randomness import Randomness
+from feedline.engine.stage import Argument
 from feedline.functions.pinning import Pins
 from feedline.functions.variables import is_users_function
 

@@ -6,8 +6,8 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from feedline.core.bytecode import summarize
-from feedline.core.provenance import is_installed_file
+from feedline.functions.bytecode import summarize
+from feedline.provenance import is_installed_file
 
 MISSING: Any = object()
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from feedline.core.structure import rebuild
+from feedline.elements.structure import rebuild
 from feedline.image.codecs import as_array, open_image
 from feedline.image.geometry import as_method, as_size, room_for
 from feedline.image.source import Array, Box, Image, Pixels, Size, Source

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from feedline.core.options import AUTOTUNE
 from feedline.dataset import Dataset
-from feedline.formats.files import AnyPath
+from feedline.engine.options import AUTOTUNE
 from feedline.image.listing import list_directory
+from feedline.storage.files import AnyPath
 
 
 class ImageFolder(Dataset):

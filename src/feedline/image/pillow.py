@@ -11,7 +11,7 @@ import numpy as np
 from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
 
 from feedline import _image
-from feedline.core.failures import is_skippable
+from feedline.failures import is_skippable
 from feedline.image.source import Array, Box, Pixels, Size, check_pixel_limit, dct_reduction, undecodable
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from feedline.core.cursor import Context
-from feedline.core.stage import Stage
+from feedline.engine.cursor import Context
+from feedline.engine.stage import Stage
 from feedline.plan.fusion import fuse
 from feedline.plan.indexing import Lowering
 from feedline.plan.mistakes import refuse_dropping_files

@@ -5,15 +5,15 @@ from __future__ import annotations
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from feedline.core import passes
-from feedline.core.cursor import Run
-from feedline.core.errors import CheckpointError
-from feedline.core.options import Options
-from feedline.core.origin import Origin
-from feedline.core.position import START, Position
-from feedline.core.randomness import Draws
-from feedline.core.stage import Stage, Transparent
-from feedline.core.structure import Json
+from feedline.elements.structure import Json
+from feedline.engine import passes
+from feedline.engine.cursor import Run
+from feedline.engine.options import Options
+from feedline.engine.origin import Origin
+from feedline.engine.position import START, Position
+from feedline.engine.randomness import Draws
+from feedline.engine.stage import Stage, Transparent
+from feedline.errors import CheckpointError
 from feedline.plan.ranks import job_rank
 from feedline.stages.batch import Group
 from feedline.stages.combine import Concatenate, Zip

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from feedline.core.options import AUTOTUNE, Options
-from feedline.core.origin import Origin
-from feedline.core.stage import Stage
+from feedline.engine.options import AUTOTUNE, Options
+from feedline.engine.origin import Origin
+from feedline.engine.stage import Stage
 from feedline.stages.batch import Group
 from feedline.stages.cache import Cache
 from feedline.stages.files import NamedFiles

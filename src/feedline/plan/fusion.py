@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from feedline.core.options import AUTOTUNE, Options
-from feedline.core.stage import Stage
+from feedline.engine.options import AUTOTUNE, Options
+from feedline.engine.stage import Stage
 from feedline.stages.batch import Collate, EarlyCollate, Group
 from feedline.stages.cache import Cache
 from feedline.stages.prefetch import IgnoreErrors, Prefetch

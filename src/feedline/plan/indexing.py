@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from feedline.core.cursor import Context
-from feedline.core.options import AUTOTUNE
-from feedline.core.stage import Stage, Unary
-from feedline.runtime.task import Step
+from feedline.engine.cursor import Context
+from feedline.engine.options import AUTOTUNE
+from feedline.engine.stage import Stage, Unary
 from feedline.stages.batch import Group
 from feedline.stages.cache import Cache
 from feedline.stages.combine import Zip
@@ -19,6 +18,7 @@ from feedline.stages.slicing import Enumerate, Repeat, Skip, Take
 from feedline.stages.sources import Range, Slices, Table
 from feedline.stages.steps import Item, Lookup, Map, Parse
 from feedline.stages.transform import Transform
+from feedline.workers.task import Step
 
 
 def _step(stage: Stage) -> Step | None:

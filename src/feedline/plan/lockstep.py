@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from feedline.core import agreement, passes
-from feedline.core.cursor import Run
-from feedline.core.randomness import Draws
-from feedline.core.stage import Stage, Transparent
+from feedline.engine import agreement, passes
+from feedline.engine.cursor import Run
+from feedline.engine.randomness import Draws
+from feedline.engine.stage import Stage, Transparent
 from feedline.plan import checkpoint
 from feedline.stages.distribute import Deal, settled
 from feedline.stages.slicing import Shard, Take

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from feedline.core.origin import Origin
-from feedline.core.randomness import Cut
-from feedline.core.stage import INFINITE, Stage
+from feedline.engine.origin import Origin
+from feedline.engine.randomness import Cut
+from feedline.engine.stage import INFINITE, Stage
 from feedline.stages.batch import Group
 from feedline.stages.cache import Cache
 from feedline.stages.distribute import Deal

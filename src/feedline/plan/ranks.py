@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from feedline.core import keys
-from feedline.core.launchers import known_rank
-from feedline.core.randomness import Draws
-from feedline.core.stage import Stage
+from feedline.engine import keys
+from feedline.engine.launchers import known_rank
+from feedline.engine.randomness import Draws
+from feedline.engine.stage import Stage
 from feedline.functions import turns
 from feedline.stages.distribute import settled
 from feedline.stages.prefetch import AsRank

@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.anatomy import Parts, unnamed
-from feedline.core.description import tag_of
-from feedline.core.fingerprint import Current, fingerprint
-from feedline.core.glance import files_named_in, glance_at_data, shared_folder, spread
-from feedline.core.origin import Origin
-from feedline.core.randomness import Randomness
-from feedline.core.stage import Stage, Transparent
-from feedline.formats import remote
-from feedline.formats.files import is_remote, open_binary, stat_all
+from feedline.description import tag_of
+from feedline.elements.glance import files_named_in, glance_at_data, shared_folder, spread
+from feedline.engine.origin import Origin
+from feedline.engine.randomness import Randomness
+from feedline.engine.stage import Stage, Transparent
+from feedline.persist.anatomy import Parts, unnamed
+from feedline.persist.fingerprint import Current, fingerprint
 from feedline.stages.sources import Content, checked_files
+from feedline.storage import remote
+from feedline.storage.files import is_remote, open_binary, stat_all
 
 # They belong to a function, or only limit what is accepted.
 _LEFT_OUT = frozenset({"arguments", "signature", "max_record_bytes", "ranks"})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from feedline.core.stage import Stage
+from feedline.engine.stage import Stage
 from feedline.stages.batch import Collate, Group
 from feedline.stages.cache import Cache
 from feedline.stages.prefetch import IgnoreErrors

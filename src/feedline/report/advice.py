@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 
-from feedline.core.options import AUTOTUNE
-from feedline.core.randomness import Draws
-from feedline.core.stage import Stage
-from feedline.core.statistics import Meter
+from feedline.engine.options import AUTOTUNE
+from feedline.engine.randomness import Draws
+from feedline.engine.stage import Stage
+from feedline.engine.statistics import Meter
 from feedline.stages.cache import Cache
 from feedline.stages.files import Files
 from feedline.stages.generator import Generator

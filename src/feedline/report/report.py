@@ -9,11 +9,11 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from feedline.core.cursor import Context
-from feedline.core.stage import Stage
-from feedline.core.statistics import Choice, Meter
+from feedline.engine.cursor import Context
+from feedline.engine.stage import Stage
+from feedline.engine.statistics import Choice, Meter
 from feedline.report.advice import KEEPS_UP, advise, remarks
-from feedline.runtime import budget
+from feedline.workers import budget
 
 # A consumer that waits for less than this share of the time is the slow side.
 _FED = 0.05

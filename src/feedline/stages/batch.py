@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, Columns, Rows, Spans, concatenate, split_leading_axis
-from feedline.core.cursor import Context, Cursor
-from feedline.core.description import tagged
-from feedline.core.failures import unskippable
-from feedline.core.origin import Origin
-from feedline.core.pace import BULK, LARGEST_CHUNK
-from feedline.core.position import Detail, Mark, Piece, Position
-from feedline.core.ragged import Indices, Ragged, expand_ranges, splits_of
-from feedline.core.randomness import Draws
-from feedline.core.spec import ArraySpec, as_column, unbatched_spec
-from feedline.core.stage import INFINITE, UNKNOWN, Output, Probe, Stage, Unary, declared_spec
-from feedline.core.structure import leaves, map_leaves
+from feedline.description import tagged
+from feedline.elements.chunk import Chunk, Columns, Rows, Spans, concatenate, split_leading_axis
+from feedline.elements.pace import BULK, LARGEST_CHUNK
+from feedline.elements.ragged import Indices, Ragged, expand_ranges, splits_of
+from feedline.elements.spec import ArraySpec, as_column, unbatched_spec
+from feedline.elements.structure import leaves, map_leaves
+from feedline.engine.cursor import Context, Cursor
+from feedline.engine.origin import Origin
+from feedline.engine.position import Detail, Mark, Piece, Position
+from feedline.engine.randomness import Draws
+from feedline.engine.stage import INFINITE, UNKNOWN, Output, Probe, Stage, Unary, declared_spec
+from feedline.failures import unskippable
 from feedline.functions.user import UserFunction
-from feedline.runtime.task import Limit, Progress, Step, call_each, call_user
 from feedline.stages.screen import Screen, Sorter
 from feedline.stages.sources import leading_length
 from feedline.stages.stacking import Stacked
+from feedline.workers.task import Limit, Progress, Step, call_each, call_user
 
 _FEW = 4
 

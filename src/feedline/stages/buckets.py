@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, Columns, Rows
-from feedline.core.cursor import Context
-from feedline.core.description import tagged
-from feedline.core.position import START, Detail, Mark, Position, constant
-from feedline.core.ragged import Indices, Ragged, splits_of
-from feedline.core.spec import spec_of
-from feedline.core.stage import Output, Probe, Stage, Unary
+from feedline.description import tagged
+from feedline.elements.chunk import Chunk, Columns, Rows
+from feedline.elements.pool import Pool
+from feedline.elements.ragged import Indices, Ragged, splits_of
+from feedline.elements.spec import spec_of
+from feedline.engine.cursor import Context
+from feedline.engine.position import START, Detail, Mark, Position, constant
+from feedline.engine.stage import Output, Probe, Stage, Unary
 from feedline.functions.user import UserFunction
-from feedline.runtime.task import Job, Limit
 from feedline.stages.batch import Groups
-from feedline.stages.pool import Pool
 from feedline.stages.sequential import Judge, by_calling, by_element, judged
 from feedline.stages.sources import Slices
+from feedline.workers.task import Job, Limit
 
 # With more groups open than this, a position would not be small, and resuming replays the pass instead.
 _MOST_GROUPS_SAVED = 64

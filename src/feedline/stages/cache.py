@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from feedline.core.chunk import Chunk
-from feedline.core.cursor import Context
-from feedline.core.description import tagged
-from feedline.core.pace import BULK
-from feedline.core.position import Position
-from feedline.core.ragged import Indices
-from feedline.core.randomness import Draws
-from feedline.core.stage import UNKNOWN, Output, Stage, Unary
-from feedline.runtime import budget
+from feedline.description import tagged
+from feedline.elements.chunk import Chunk
+from feedline.elements.pace import BULK
+from feedline.elements.ragged import Indices
+from feedline.engine.cursor import Context
+from feedline.engine.position import Position
+from feedline.engine.randomness import Draws
+from feedline.engine.stage import UNKNOWN, Output, Stage, Unary
 from feedline.stages.distribute import Deal
 from feedline.stages.slicing import gather_by_part
 from feedline.stages.sources import Table
+from feedline.workers import budget
 
 if TYPE_CHECKING:
     from feedline.stages.caching.key import Key

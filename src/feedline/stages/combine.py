@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import keys
-from feedline.core.chunk import Chunk, Columns, Rows
-from feedline.core.cursor import Context
-from feedline.core.description import tagged
-from feedline.core.pace import BULK
-from feedline.core.position import START, Detail, Mark, Position
-from feedline.core.ragged import Indices
-from feedline.core.randomness import Draws, Randomness
-from feedline.core.spec import common_spec
-from feedline.core.stage import INFINITE, UNKNOWN, Nary, Output, Probe
-from feedline.core.structure import map_leaves, transpose
-from feedline.core.tolerance import HOLE
-from feedline.runtime.task import Limit, Progress, Step, apply_at_once
+from feedline.description import tagged
+from feedline.elements.chunk import Chunk, Columns, Rows
+from feedline.elements.pace import BULK
+from feedline.elements.ragged import Indices
+from feedline.elements.spec import common_spec
+from feedline.elements.structure import map_leaves, transpose
+from feedline.engine import keys
+from feedline.engine.cursor import Context
+from feedline.engine.position import START, Detail, Mark, Position
+from feedline.engine.randomness import Draws, Randomness
+from feedline.engine.stage import INFINITE, UNKNOWN, Nary, Output, Probe
+from feedline.engine.tolerance import HOLE
 from feedline.stages.lanes import Lane, weave
 from feedline.stages.slicing import gather_by_part, numbered
 from feedline.stages.sources import Table
+from feedline.workers.task import Limit, Progress, Step, apply_at_once
 
 _MISALIGNED = (
     "feedline: ignore_errors cannot drop this without putting the inputs of a zip out of step. "

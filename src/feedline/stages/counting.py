@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from feedline.core.chunk import Chunk, Columns
-from feedline.core.cursor import Context
-from feedline.core.description import tagged
-from feedline.core.exact import FLOAT64, INT64, DType, LossError, cast
-from feedline.core.origin import Origin
-from feedline.core.position import Position
-from feedline.core.ragged import Indices
-from feedline.core.randomness import Draws
-from feedline.core.stage import INFINITE, Output
+from feedline.description import tagged
+from feedline.elements.chunk import Chunk, Columns
+from feedline.elements.exact import FLOAT64, INT64, DType, LossError, cast
+from feedline.elements.ragged import Indices
+from feedline.engine.cursor import Context
+from feedline.engine.origin import Origin
+from feedline.engine.position import Position
+from feedline.engine.randomness import Draws
+from feedline.engine.stage import INFINITE, Output
 from feedline.stages.sources import Range, read_by_index
 
 # No run counts further than this.

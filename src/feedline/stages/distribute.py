@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import keys
-from feedline.core.chunk import Chunk, Columns, Rows, concatenate
-from feedline.core.cursor import Context
-from feedline.core.description import tagged
-from feedline.core.failures import unskippable
-from feedline.core.pace import LARGEST_CHUNK
-from feedline.core.position import START, Detail, Mark, Position, constant
-from feedline.core.ragged import Indices
-from feedline.core.randomness import Draws
-from feedline.core.ranks import Ranks
-from feedline.core.spec import ArraySpec
-from feedline.core.stage import Output, Probe, Stage, Unary
+from feedline.description import tagged
+from feedline.elements.chunk import Chunk, Columns, Rows, concatenate
+from feedline.elements.pace import LARGEST_CHUNK
+from feedline.elements.ragged import Indices
+from feedline.elements.spec import ArraySpec
+from feedline.engine import keys
+from feedline.engine.cursor import Context
+from feedline.engine.position import START, Detail, Mark, Position, constant
+from feedline.engine.randomness import Draws
+from feedline.engine.ranks import Ranks
+from feedline.engine.stage import Output, Probe, Stage, Unary
+from feedline.failures import unskippable
 
 REMAINDERS = ("drop", "wrap", "uneven", "pad")
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from feedline.core import keys
-from feedline.core.origin import Origin
-from feedline.core.stage import Stage, Transparent
+from feedline.engine import keys
+from feedline.engine.origin import Origin
+from feedline.engine.stage import Stage, Transparent
 from feedline.stages.cache import Cache
 from feedline.stages.transform import Transform
 

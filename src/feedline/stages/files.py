@@ -9,32 +9,35 @@ from typing import Any, cast
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, Rows
-from feedline.core.cursor import Context
-from feedline.core.description import tagged
-from feedline.core.options import AUTOTUNE
-from feedline.core.origin import Origin
-from feedline.core.position import Position
-from feedline.core.ragged import Indices, splits_of
-from feedline.core.randomness import Draws, Randomness
-from feedline.core.spec import ArraySpec, spec_of
-from feedline.core.stage import UNKNOWN, Output, Probe, Stage
-from feedline.formats.files import as_path, is_remote
-from feedline.formats.protocol import FileFormat, RecordTable, reading
+from feedline.description import tagged
+from feedline.elements.chunk import Chunk, Rows
+from feedline.elements.ragged import Indices, splits_of
+from feedline.elements.spec import ArraySpec, spec_of
+from feedline.engine.cursor import Context
+from feedline.engine.options import AUTOTUNE
+from feedline.engine.origin import Origin
+from feedline.engine.position import Position
+from feedline.engine.randomness import Draws, Randomness
+from feedline.engine.stage import UNKNOWN, Output, Probe, Stage
+from feedline.formats import indexing
+from feedline.formats.access import RecordTable
+from feedline.formats.protocol import Block, ChunkedFormat
 from feedline.stages.interleave import Interleave
 from feedline.stages.sources import Slices, Table
+from feedline.storage.failures import reading
+from feedline.storage.file import File
+from feedline.storage.files import as_path, is_remote
 
 # Files draw nothing.
 _NO_DRAWS = Randomness("files", 0, incidental=True)
-_RECORD_FORMATS = ("TFRecordDataset", "TextLineDataset", "FixedLengthRecordDataset")
 
 
-def _spec(stage: Stage, format: FileFormat, probe: Probe) -> Any:
-    return ArraySpec((), bytes) if format.kind in _RECORD_FORMATS else spec_of(probe(stage))
+def _spec(stage: Stage, format: ChunkedFormat, probe: Probe) -> Any:
+    return ArraySpec((), bytes) if format.gives_bytes else spec_of(probe(stage))
 
 
-class File(Stage):
-    format: FileFormat
+class ReadFile(Stage):
+    format: ChunkedFormat
     path: str
 
     def run(self, ctx: Context, at: Position) -> Output:
@@ -42,8 +45,8 @@ class File(Stage):
         if ctx.witness:
             ctx.witness.opened(self.path)
         with reading():  # A format may open the file before its first block.
-            blocks = self.format.read(self.path, at.detail)
-        with closing(blocks):
+            blocks = self.format.read(File(self.path), Block(place=at.detail))
+        with closing(blocks):  # type: ignore[type-var]
             while True:
                 try:
                     with reading():
@@ -64,18 +67,18 @@ class NamedFiles(Interleave):
     """The files that the input names. Its `function` is their format."""
 
     @classmethod
-    def of(cls, origin: Origin, paths: Stage, format: FileFormat, cycle: int) -> NamedFiles:
+    def of(cls, origin: Origin, paths: Stage, format: ChunkedFormat, cycle: int) -> NamedFiles:
         return cls(origin, paths, format, cycle, 1, _NO_DRAWS, AUTOTUNE, None)  # type: ignore[arg-type]
 
     def inner(self, element: Any, number: int, draws: Draws) -> Stage:
         format, path = (
-            cast(FileFormat, self.function),
+            cast(ChunkedFormat, self.function),
             as_path(*element) if type(element) is tuple else as_path(element),
         )
-        return File(self.origin, format.alone() if self.cycle == 1 and not is_remote(path) else format, path)
+        return ReadFile(self.origin, format.alone() if self.cycle == 1 and not is_remote(path) else format, path)
 
     def only_copies(self, inner: Stage) -> bool:
-        return self.cycle == 1 and isinstance(inner, File) and inner.format.only_copies(inner.path)
+        return self.cycle == 1 and isinstance(inner, ReadFile) and inner.format.only_copies(File(inner.path))
 
     def spec(self, probe: Probe) -> Any:
         return _spec(self, self.function, probe)  # type: ignore[arg-type]
@@ -93,17 +96,17 @@ class NamedFiles(Interleave):
 class Files(Stage):
     """Files that are known beforehand, read `cycle` at a time. The planner turns it into `streamed()`."""
 
-    format: FileFormat
+    format: ChunkedFormat
     paths: tuple[str, ...]
     cycle: int
 
     def streamed(self, nested: bool) -> Stage:
         if nested and len(self.paths) == 1:  # The enclosing stage decides how many files are read at once.
-            return File(self.origin, self.format, self.paths[0])
+            return ReadFile(self.origin, self.format, self.paths[0])
         return NamedFiles.of(self.origin, Slices(self.origin, Rows(list(self.paths))), self.format, self.cycle)
 
     def size(self, count_files: bool = False) -> int:
-        return self.format.count(self.paths) if count_files else UNKNOWN
+        return indexing.count(self.format, self.paths) if count_files else UNKNOWN
 
     def spec(self, probe: Probe) -> Any:
         return _spec(self, self.format, probe)
@@ -119,12 +122,12 @@ class Files(Stage):
         return True
 
     def check_access(self) -> None:
-        self.format.table(self.paths)
+        indexing.summaries(self.format, self.paths, for_access=True)
 
     def indexed(self, ctx: Context) -> Stage:
-        table = self.format.table(self.paths)
+        table = RecordTable.of_all(self.format, self.paths)
         woven = self.cycle > 1 and len(self.paths) > 1
-        order = _WovenOrder([self.format.count([path]) for path in self.paths], self.cycle) if woven else None
+        order = _WovenOrder(np.diff(table.firsts).tolist(), self.cycle) if woven else None
         return IndexedFiles(self.origin, self, table, order)
 
 

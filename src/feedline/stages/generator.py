@@ -12,26 +12,26 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.chunk import Rows
-from feedline.core.cursor import Context
-from feedline.core.declared import as_declared
-from feedline.core.description import tagged
-from feedline.core.errors import CheckpointError
-from feedline.core.failures import unskippable
-from feedline.core.glance import glance
-from feedline.core.options import AUTOTUNE
-from feedline.core.ownership import copy_arrays
-from feedline.core.pace import CHUNK_BYTES, Pace
-from feedline.core.position import Detail, Position
-from feedline.core.ragged import Ragged, VarLenArray
-from feedline.core.sizes import size_of
-from feedline.core.spec import OBJECT, spec_of
-from feedline.core.stage import Output, Probe, Stage
-from feedline.core.structure import is_branch, located, rebuild
+from feedline.description import tagged
+from feedline.elements.chunk import Rows
+from feedline.elements.declared import as_declared
+from feedline.elements.glance import glance
+from feedline.elements.ownership import copy_arrays
+from feedline.elements.pace import CHUNK_BYTES, Pace
+from feedline.elements.ragged import Ragged, VarLenArray
+from feedline.elements.sizes import size_of
+from feedline.elements.spec import OBJECT, spec_of
+from feedline.elements.structure import is_branch, located, rebuild
+from feedline.engine.cursor import Context
+from feedline.engine.options import AUTOTUNE
+from feedline.engine.position import Detail, Position
+from feedline.engine.stage import Output, Probe, Stage
+from feedline.errors import CheckpointError
+from feedline.failures import unskippable
 from feedline.functions.user import UserFunction
-from feedline.runtime.task import begin_functions
 from feedline.stages.prefetch import Prefetch
 from feedline.stages.sources import unwrapped
+from feedline.workers.task import begin_functions
 
 # A checksum takes in each of the first elements, and then one in so many. One that comes or goes shifts them all.
 _ALL_CHECKED, _STRIDE = 1024, 64

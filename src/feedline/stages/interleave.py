@@ -11,25 +11,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.core import passes
-from feedline.core.chunk import Rows
-from feedline.core.cursor import Context, Run
-from feedline.core.description import tagged
-from feedline.core.errors import CheckpointError
-from feedline.core.options import AUTOTUNE
-from feedline.core.pace import BULK
-from feedline.core.position import START, Detail, Mark, Position
-from feedline.core.randomness import Draws, Randomness, building
-from feedline.core.scope import Scope
-from feedline.core.spec import spec_of
-from feedline.core.stage import Output, Probe, Stage, Unary, declared_spec, stage_of
-from feedline.core.statistics import nesting
+from feedline.description import tagged
+from feedline.elements.chunk import Rows
+from feedline.elements.pace import BULK
+from feedline.elements.spec import spec_of
+from feedline.engine import passes
+from feedline.engine.cursor import Context, Run
+from feedline.engine.options import AUTOTUNE
+from feedline.engine.position import START, Detail, Mark, Position
+from feedline.engine.randomness import Draws, Randomness, building
+from feedline.engine.scope import Scope
+from feedline.engine.stage import Output, Probe, Stage, Unary, declared_spec, stage_of
+from feedline.engine.statistics import nesting
+from feedline.errors import CheckpointError
 from feedline.functions.user import UserFunction
-from feedline.runtime import budget
-from feedline.runtime.task import Job, Limit, Outcome, call_each, call_user
-from feedline.runtime.tuner import Tuner, tuning
-from feedline.runtime.window import Window
 from feedline.stages.lanes import Lane, weave
+from feedline.workers import budget
+from feedline.workers.task import Job, Limit, Outcome, call_each, call_user
+from feedline.workers.tuner import Tuner, tuning
+from feedline.workers.window import Window
 
 AUTOMATIC_CYCLE = 16
 _MOST_OPENED_EARLY = 32  # Each may hold a thread and a file.

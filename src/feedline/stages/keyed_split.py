@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import keys
-from feedline.core.chunk import Chunk
-from feedline.core.description import tagged
-from feedline.core.failures import unskippable
-from feedline.core.ragged import Indices
-from feedline.core.randomness import Draws, Randomness
-from feedline.core.stage import Probe, Stage
+from feedline.description import tagged
+from feedline.elements.chunk import Chunk
+from feedline.elements.ragged import Indices
+from feedline.engine import keys
+from feedline.engine.randomness import Draws, Randomness
+from feedline.engine.stage import Probe, Stage
+from feedline.failures import unskippable
 from feedline.functions.user import UserFunction
-from feedline.runtime.task import Limit, Progress, Step, call_each, call_user
+from feedline.workers.task import Limit, Progress, Step, call_each, call_user
 
 
 def _canonical(key: Any) -> bytes:

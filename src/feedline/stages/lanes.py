@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, merge
-from feedline.core.cursor import Context, Cursor
-from feedline.core.origin import Origin
-from feedline.core.pace import BULK, CHUNK_BYTES, CHUNK_SECONDS
-from feedline.core.position import Mark, Piece, Position, constant
-from feedline.core.ragged import Indices
-from feedline.core.scope import Scope
-from feedline.runtime.tuner import Tuner
-from feedline.runtime.window import Window
+from feedline.elements.chunk import Chunk, merge
+from feedline.elements.pace import BULK, CHUNK_BYTES, CHUNK_SECONDS
+from feedline.elements.ragged import Indices
+from feedline.engine.cursor import Context, Cursor
+from feedline.engine.origin import Origin
+from feedline.engine.position import Mark, Piece, Position, constant
+from feedline.engine.scope import Scope
 from feedline.stages.prefetch import ReadAhead
+from feedline.workers.tuner import Tuner
+from feedline.workers.window import Window
 
 
 class Lane:

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, Columns, concatenate
-from feedline.core.cursor import Context
-from feedline.core.description import tagged
-from feedline.core.position import START, Detail, Mark, Position, constant
-from feedline.core.ragged import Array, Indices, Ragged, splits_of
-from feedline.core.spec import ArraySpec, rough_array
-from feedline.core.stage import Output, Probe, Unary
-from feedline.core.structure import map_across
-from feedline.runtime.task import Job, Limit, apply_at_once
+from feedline.description import tagged
+from feedline.elements.chunk import Chunk, Columns, concatenate
+from feedline.elements.ragged import Array, Indices, Ragged, splits_of
+from feedline.elements.spec import ArraySpec, rough_array
+from feedline.elements.structure import map_across
+from feedline.engine.cursor import Context
+from feedline.engine.position import START, Detail, Mark, Position, constant
+from feedline.engine.stage import Output, Probe, Unary
 from feedline.stages.batch import Groups
 from feedline.stages.buckets import lengths_by
 from feedline.stages.sequential import Judge, judged
 from feedline.stages.stacking import as_ragged, ragged_leaf
+from feedline.workers.task import Job, Limit, apply_at_once
 
 
 class Greedy(Unary):

@@ -6,16 +6,16 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import field
 from typing import Any
 
-from feedline.core.cursor import Context, Cursor
-from feedline.core.description import tagged
-from feedline.core.options import AUTOTUNE, Options
-from feedline.core.position import Mark, Position
-from feedline.core.scope import Scope
-from feedline.core.stage import INFINITE, Output, Probe, Transparent, Unary
-from feedline.core.tolerance import Tolerance
-from feedline.runtime.task import Job, Outcome
-from feedline.runtime.tuner import Tuner, tuning
-from feedline.runtime.window import Window
+from feedline.description import tagged
+from feedline.engine.cursor import Context, Cursor
+from feedline.engine.options import AUTOTUNE, Options
+from feedline.engine.position import Mark, Position
+from feedline.engine.scope import Scope
+from feedline.engine.stage import INFINITE, Output, Probe, Transparent, Unary
+from feedline.engine.tolerance import Tolerance
+from feedline.workers.task import Job, Outcome
+from feedline.workers.tuner import Tuner, tuning
+from feedline.workers.window import Window
 
 
 class ReadAhead:

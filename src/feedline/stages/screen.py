@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from feedline.core.chunk import Chunk, Columns, Rows
-from feedline.core.failures import is_skippable, unskippable, with_refusal
+from feedline.elements.chunk import Chunk, Columns, Rows
+from feedline.failures import is_skippable, unskippable, with_refusal
 from feedline.stages.stacking import Stacked
 
 

@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import keys
-from feedline.core.chunk import Rows
-from feedline.core.cursor import Context, Cursor
-from feedline.core.description import tagged
-from feedline.core.ownership import copy_arrays
-from feedline.core.pace import Pace
-from feedline.core.position import Piece, Position
-from feedline.core.ragged import Ragged
-from feedline.core.randomness import Randomness
-from feedline.core.spec import ArraySpec, spec_of
-from feedline.core.stage import UNKNOWN, Output, Probe, Stage, Unary
+from feedline.description import tagged
+from feedline.elements.chunk import Rows
+from feedline.elements.ownership import copy_arrays
+from feedline.elements.pace import Pace
+from feedline.elements.ragged import Ragged
+from feedline.elements.spec import ArraySpec, spec_of
+from feedline.engine import keys
+from feedline.engine.cursor import Context, Cursor
+from feedline.engine.position import Piece, Position
+from feedline.engine.randomness import Randomness
+from feedline.engine.stage import UNKNOWN, Output, Probe, Stage, Unary
 from feedline.functions.user import UserFunction
-from feedline.runtime.task import Convert, Job, Limit, begin_functions, call_each, call_user
 from feedline.stages.slicing import paired
 from feedline.stages.steps import truth
+from feedline.workers.task import Convert, Job, Limit, begin_functions, call_each, call_user
 
 # Gives an answer for each element up to its first error, or up to the limit.
 Judge = Callable[[Job, Limit], tuple[Any, BaseException | None]]

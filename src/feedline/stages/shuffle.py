@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from feedline._native import exchange
-from feedline.core import keys
-from feedline.core.chunk import Chunk, Columns
-from feedline.core.cursor import Context
-from feedline.core.description import tagged
-from feedline.core.pace import BULK, LARGEST_CHUNK
-from feedline.core.position import Mark, Position
-from feedline.core.ragged import Indices
-from feedline.core.randomness import Draws, Randomness
-from feedline.core.stage import Output, Unary
-from feedline.runtime import budget
-from feedline.stages.pool import Pool
+from feedline.description import tagged
+from feedline.elements.chunk import Chunk, Columns
+from feedline.elements.pace import BULK, LARGEST_CHUNK
+from feedline.elements.pool import Pool
+from feedline.elements.ragged import Indices
+from feedline.engine import keys
+from feedline.engine.cursor import Context
+from feedline.engine.position import Mark, Position
+from feedline.engine.randomness import Draws, Randomness
+from feedline.engine.stage import Output, Unary
 from feedline.stages.sources import Table
+from feedline.workers import budget
 
 _VACANT = -1
 _MOST_DRAWN = 32768

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import keys
-from feedline.core.chunk import Chunk, Columns, Rows, concatenate, merge
-from feedline.core.cursor import Context
-from feedline.core.description import tagged
-from feedline.core.failures import unskippable
-from feedline.core.pace import BULK, LARGEST_CHUNK
-from feedline.core.position import START, Detail, Mark, Position
-from feedline.core.ragged import Indices
-from feedline.core.randomness import Draws, Randomness
-from feedline.core.spec import ArraySpec
-from feedline.core.stage import INFINITE, UNKNOWN, Output, Probe, Stage, Unary
+from feedline.description import tagged
+from feedline.elements.chunk import Chunk, Columns, Rows, concatenate, merge
+from feedline.elements.pace import BULK, LARGEST_CHUNK
+from feedline.elements.ragged import Indices
+from feedline.elements.spec import ArraySpec
+from feedline.engine import keys
+from feedline.engine.cursor import Context
+from feedline.engine.position import START, Detail, Mark, Position
+from feedline.engine.randomness import Draws, Randomness
+from feedline.engine.stage import INFINITE, UNKNOWN, Output, Probe, Stage, Unary
+from feedline.failures import unskippable
 from feedline.stages.sources import Range, read_by_index
 
 

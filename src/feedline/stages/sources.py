@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import keys
-from feedline.core.chunk import Chunk, Columns, Rows, split_leading_axis
-from feedline.core.cursor import Context
-from feedline.core.description import tagged
-from feedline.core.origin import Origin
-from feedline.core.pace import CHUNK_BYTES, LARGEST_CHUNK
-from feedline.core.position import Position
-from feedline.core.ragged import Indices, Ragged, VarLenArray
-from feedline.core.randomness import Draws, Randomness
-from feedline.core.spec import ArraySpec, as_array, as_column, spec_of, unbatched_spec
-from feedline.core.stage import INFINITE, Output, Probe, Stage
-from feedline.core.structure import leaves, located, map_across, map_leaves
-from feedline.formats.files import is_remote
+from feedline.description import tagged
+from feedline.elements.chunk import Chunk, Columns, Rows, split_leading_axis
+from feedline.elements.pace import CHUNK_BYTES, LARGEST_CHUNK
+from feedline.elements.ragged import Indices, Ragged, VarLenArray
+from feedline.elements.spec import ArraySpec, as_array, as_column, spec_of, unbatched_spec
+from feedline.elements.structure import leaves, located, map_across, map_leaves
+from feedline.engine import keys
+from feedline.engine.cursor import Context
+from feedline.engine.origin import Origin
+from feedline.engine.position import Position
+from feedline.engine.randomness import Draws, Randomness
+from feedline.engine.stage import INFINITE, Output, Probe, Stage
+from feedline.storage.files import is_remote
 
 _MOST_LISTED_FILES_CHECKED = 10_000
 
@@ -154,8 +154,8 @@ class Slices(Table):
 
     def _digest(self) -> str:
         """Hashing may take longer than a pass does, so it is done again only if a quick checksum has changed."""
-        from feedline.core.fingerprint import fingerprint
         from feedline.functions.watch import checksum, same
+        from feedline.persist.fingerprint import fingerprint
 
         checksums, kept = list(map(checksum, self.arrays())), self.origin.kept.get("digest")
         is_known = kept and kept[0] is self.chunk and isinstance(self.chunk, Columns)  # Windows share one origin.

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, Columns
-from feedline.core.description import tagged
-from feedline.core.exact import LossError, cast, common_dtype, is_python
-from feedline.core.ragged import Array, Ragged, VarLenArray, padding, splits_of
-from feedline.core.scalars import stack_scalar_dicts, stack_scalars
-from feedline.core.spec import OBJECT, ArraySpec, as_array, object_array, rough_array
-from feedline.core.structure import is_branch, located, map_across, map_leaves, mismatch
+from feedline.description import tagged
+from feedline.elements.chunk import Chunk, Columns
+from feedline.elements.exact import LossError, cast, common_dtype, is_python
+from feedline.elements.ragged import Array, Ragged, VarLenArray, padding, splits_of
+from feedline.elements.scalars import stack_scalar_dicts, stack_scalars
+from feedline.elements.spec import OBJECT, ArraySpec, as_array, object_array, rough_array
+from feedline.elements.structure import is_branch, located, map_across, map_leaves, mismatch
 
 
 def _arrays(values: Sequence[Any], path: str) -> tuple[list[Array], np.dtype[Any]]:

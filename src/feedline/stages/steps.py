@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from feedline.core import keys
-from feedline.core.chunk import Chunk, Columns, Rows, Spans
-from feedline.core.declared import converter
-from feedline.core.description import tagged
-from feedline.core.ragged import Indices
-from feedline.core.randomness import Draws, Randomness
-from feedline.core.spec import ArraySpec
-from feedline.core.stage import Probe, Stage
-from feedline.core.structure import map_leaves
+from feedline.description import tagged
+from feedline.elements.chunk import Chunk, Columns, Rows, Spans
+from feedline.elements.declared import converter
+from feedline.elements.ragged import Indices
+from feedline.elements.spec import ArraySpec
+from feedline.elements.structure import map_leaves
+from feedline.engine import keys
+from feedline.engine.randomness import Draws, Randomness
+from feedline.engine.stage import Probe, Stage
 from feedline.functions.user import UserFunction
-from feedline.runtime.task import Limit, Progress, Step, apply_at_once, call_each, call_user
+from feedline.workers.task import Limit, Progress, Step, apply_at_once, call_each, call_user
 
 if TYPE_CHECKING:
-    from feedline.formats.example import ExampleParser
+    from feedline.formats.example.parsing import ExampleParser
 
 
 class Call(Step):
@@ -147,7 +147,7 @@ class Encode(Step):
     """Turns elements into records."""
 
     def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
-        from feedline.formats.example_encoding import encode_chunk
+        from feedline.formats.example.encoding import encode_chunk
 
         return apply_at_once(lambda part: Rows(encode_chunk(part)), chunk)
 

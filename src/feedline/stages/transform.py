@@ -8,27 +8,27 @@ from dataclasses import field
 from time import perf_counter
 from typing import Any
 
-from feedline.core.chunk import Chunk, Rows
-from feedline.core.cursor import Context, join
-from feedline.core.description import tagged
-from feedline.core.options import AUTOTUNE, Options
-from feedline.core.pace import CHUNK_BYTES
-from feedline.core.position import Mark, Piece, Position
-from feedline.core.ragged import Indices
-from feedline.core.randomness import Draws, Randomness
-from feedline.core.scope import Scope
-from feedline.core.skips import SkippedBefore, others_fail
-from feedline.core.spec import ArraySpec, spec_of
-from feedline.core.stage import UNKNOWN, Output, Probe, Stage, Unary
-from feedline.core.structure import leaves, map_leaves
-from feedline.core.tolerance import HOLE
+from feedline.description import tagged
+from feedline.elements.chunk import Chunk, Rows
+from feedline.elements.pace import CHUNK_BYTES
+from feedline.elements.ragged import Indices
+from feedline.elements.spec import ArraySpec, spec_of
+from feedline.elements.structure import leaves, map_leaves
+from feedline.engine.cursor import Context, join
+from feedline.engine.options import AUTOTUNE, Options
+from feedline.engine.position import Mark, Piece, Position
+from feedline.engine.randomness import Draws, Randomness
+from feedline.engine.scope import Scope
+from feedline.engine.skips import SkippedBefore, others_fail
+from feedline.engine.stage import UNKNOWN, Output, Probe, Stage, Unary
+from feedline.engine.tolerance import HOLE
 from feedline.functions.user import UserFunction
-from feedline.runtime import budget
-from feedline.runtime.executors import Executors
-from feedline.runtime.policy import MOST_THREADS
-from feedline.runtime.task import Job, Outcome, Stacker, Step, Task
-from feedline.runtime.tuner import Tuner, tuning
-from feedline.runtime.window import Window
+from feedline.workers import budget
+from feedline.workers.executors import Executors
+from feedline.workers.policy import MOST_THREADS
+from feedline.workers.task import Job, Outcome, Stacker, Step, Task
+from feedline.workers.tuner import Tuner, tuning
+from feedline.workers.window import Window
 
 
 @tagged("transform")

@@ -7,14 +7,14 @@ import os
 import zlib
 from typing import Any
 
-from feedline.core import anatomy
-from feedline.core.anatomy import Parts, unnamed
-from feedline.core.description import tag_of
-from feedline.core.fingerprint import Rules, fingerprint
-from feedline.core.stage import Argument, Frozen, Stage, Transparent
-from feedline.formats.files import stat_all
+from feedline.description import tag_of
+from feedline.engine.stage import Argument, Frozen, Stage, Transparent
+from feedline.persist import anatomy
+from feedline.persist.anatomy import Parts, unnamed
+from feedline.persist.fingerprint import Rules, fingerprint
 from feedline.stages.caching.key import files_part
 from feedline.stages.sources import checked_files
+from feedline.storage.files import stat_all
 
 # By tag: the class's name, and its fields in order.
 _STAGES = {

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.chunk import Chunk, Columns, Rows
-from feedline.core.cursor import Context, join
-from feedline.core.description import tagged
-from feedline.core.pace import BULK
-from feedline.core.position import Piece, Position
-from feedline.core.spec import spec_of
-from feedline.core.stage import Output, Probe, Stage, Unary
-from feedline.core.structure import map_across, map_leaves
+from feedline.description import tagged
+from feedline.elements.chunk import Chunk, Columns, Rows
+from feedline.elements.pace import BULK
+from feedline.elements.spec import spec_of
+from feedline.elements.structure import map_across, map_leaves
+from feedline.engine.cursor import Context, join
+from feedline.engine.position import Piece, Position
+from feedline.engine.stage import Output, Probe, Stage, Unary
 from feedline.stages.sources import Slices
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from feedline.formats import files
+from feedline.storage import files
 from feedline.tools import export
 from feedline.tools.errors import UsageError
 from feedline.tools.output import Output

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from feedline.core.ragged import Array
-from feedline.formats import drafts
-from feedline.formats.schema import ListedFeature, list_record
+from feedline.elements.ragged import Array
+from feedline.formats.example.schema import ListedFeature, list_record
+from feedline.formats.tfrecord import drafts
 from feedline.tools.errors import UsageError
 from feedline.tools.output import Output
 from feedline.tools.records import Advance, read_batches

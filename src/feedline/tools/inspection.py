@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from feedline.formats import files
+from feedline.storage import files
 from feedline.tools.records import Advance, compression_of, read_batches, rereadable, unwatched
 from feedline.tools.survey import Span, Survey
 

@@ -11,9 +11,11 @@ from itertools import chain, pairwise
 import numpy as np
 
 from feedline._native import framing
-from feedline.formats import drafts, files, generations
-from feedline.formats.compression import compression_name
-from feedline.formats.tfrecord_shard import Shard, TFRecordOptions
+from feedline.formats.tfrecord import drafts, generations
+from feedline.formats.tfrecord.shard import Shard, TFRecordOptions
+from feedline.storage import files
+from feedline.storage.compression import compression_name
+from feedline.storage.patterns import shard_names
 from feedline.tools.errors import UsageError
 from feedline.tools.records import Batches, framed_bytes
 from feedline.tools.spooling import shuffled, spooled
@@ -118,8 +120,8 @@ class Output:
 
     def _names(self, tally: _Tally) -> list[str]:
         if self.shard_bytes:
-            return files.shard_names(self.path, max(1, min(tally.records, -(-tally.size // self.shard_bytes))))
-        return files.shard_names(self.path, self.shards) if self.shards else [self.path]
+            return shard_names(self.path, max(1, min(tally.records, -(-tally.size // self.shard_bytes))))
+        return shard_names(self.path, self.shards) if self.shards else [self.path]
 
     def _parts(self, batches: Batches, tally: _Tally, shards: int) -> Iterator[tuple[int, list[bytes]]]:
         """Runs of records with the number of their shard. Shards get equal bytes or equal records, as was asked."""

@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from feedline._native import framing
-from feedline.core.chunk import Chunk
-from feedline.formats import files
-from feedline.formats.compression import by_magic_number
-from feedline.formats.protocol import FileFormat
-from feedline.formats.tfrecord import TFRecordFormat
+from feedline.elements.chunk import Chunk
+from feedline.formats.protocol import WHOLE, ChunkedFormat
+from feedline.formats.tfrecord.format import TFRecordFormat
+from feedline.storage import files
+from feedline.storage.compression import by_magic_number
+from feedline.storage.file import File
+from feedline.storage.patterns import expand
 from feedline.tools.errors import UsageError
 
 # Called with the number of records just done.
@@ -28,9 +30,9 @@ def framed_bytes(records: list[bytes]) -> int:
     return sum(map(len, records)) + framing.OVERHEAD * len(records)
 
 
-def chunks(file_format: FileFormat, path: str) -> Iterator[Chunk]:
+def chunks(file_format: ChunkedFormat, path: str) -> Iterator[Chunk]:
     """The elements of a file. Its first fault is raised."""
-    for block in file_format.read(path):
+    for block in file_format.read(File(path), WHOLE):
         if isinstance(block, Exception):
             raise block
         yield block.chunk
@@ -49,7 +51,7 @@ def read_some(paths: Sequence[str], skip: int, count: int) -> list[bytes]:
 
 def rereadable(patterns: Sequence[str]) -> list[str]:
     """The files of these patterns, for work that opens each more than once."""
-    paths = files.expand(patterns)
+    paths = expand(patterns)
     for path in paths:
         if not files.is_remote(path) and not os.path.isfile(path):
             raise UsageError(f"{path} is a pipe or a device, and this command reads its input twice. Save it first.")

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 import cloudpickle
 
 from feedline.dataset import Dataset
-from feedline.formats.files import read_file
+from feedline.storage.files import read_file
 from feedline.tools.errors import ScriptError, UsageError
 
 # Not "__main__", so that a script's own training does not start.

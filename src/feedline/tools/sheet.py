@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from PIL import Image, ImageDraw, ImageFont
 
 from feedline import image
-from feedline.formats import files
-from feedline.formats.schema import list_record
+from feedline.formats.example.schema import list_record
+from feedline.storage.publishing import publishing
 from feedline.tools.values import as_picture
 
 MAX_IMAGES = 1024
@@ -45,7 +45,7 @@ def draw_sheet(images: list[tuple[bytes, list[str]]], path: str) -> None:
     sheet = Image.new("RGB", (across * width + _GAP, math.ceil(len(images) / across) * height + _GAP), _PAPER)
     for index, (data, caption) in enumerate(images):
         sheet.paste(_cell(data, caption), (_GAP + index % across * width, _GAP + index // across * height))
-    with files.publishing(path) as file:
+    with publishing(path) as file:
         sheet.save(file, "PNG")
 
 

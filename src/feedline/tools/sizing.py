@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from time import thread_time
 
 from feedline._native import framing
-from feedline.formats.tfrecord_writer import TFRecordWriter
+from feedline.formats.tfrecord.writer import TFRecordWriter
 from feedline.tools.records import Advance, framed_bytes, read_batches, unwatched
 from feedline.tools.sources import Source
 from feedline.tools.survey import Survey

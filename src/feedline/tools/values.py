@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline import image
-from feedline.core.ragged import Array
+from feedline.elements.ragged import Array
 
 # JSON has no bytes, so those that are not UTF-8 are an object with this one key.
 BASE64_KEY = "b64"

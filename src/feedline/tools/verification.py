@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from feedline.core.errors import DataLossError
-from feedline.formats import files
-from feedline.formats.tfrecord import TFRecordFormat
+from feedline.errors import DataLossError
+from feedline.formats.tfrecord.format import TFRecordFormat
+from feedline.storage.file import File
+from feedline.storage.patterns import expand
 from feedline.tools.output import Output
 from feedline.tools.records import Advance, unwatched
 
@@ -33,7 +34,7 @@ def verify(patterns: Sequence[str], salvage: Output | None = None, advance: Adva
     >>> verify(fl.io.write_tfrecords([b"a", b"b"], "data.tfrecord"))
     [Verdict(path='data.tfrecord', sound_records=2, damage=[])]
     """
-    paths = files.expand(patterns)
+    paths = expand(patterns)
     verdicts = [Verdict(path) for path in paths]
     sound = (batch for verdict in verdicts for batch in _sound_batches(verdict, advance))
     if salvage:
@@ -47,7 +48,7 @@ def verify(patterns: Sequence[str], salvage: Output | None = None, advance: Adva
 
 def _sound_batches(verdict: Verdict, advance: Advance) -> Iterator[list[bytes]]:
     try:
-        for block in TFRecordFormat().read(verdict.path):
+        for block in TFRecordFormat().read(File(verdict.path)):
             if isinstance(block, DataLossError):
                 verdict.damage.append(Damage(block.record, block.offset, block.reason, False))
             elif isinstance(block, Exception):

@@ -13,10 +13,10 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from feedline.core.origin import Origin
-from feedline.core.position import Piece
-from feedline.formats.segment import SegmentError, encode_segment
-from feedline.formats.segment_folder import MANIFEST, Extent, Manifest, SegmentFolder
+from feedline.engine.origin import Origin
+from feedline.engine.position import Piece
+from feedline.persist.segments.file import SegmentError, encode_segment
+from feedline.persist.segments.folder import MANIFEST, Extent, Manifest, SegmentFolder
 from feedline.stages.caching.key import Key
 from feedline.stages.caching.lock import Busy, Lock
 from feedline.stages.caching.store import SEGMENT_BYTES, CannotStore, Filed, Held, Part, Store, log

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from feedline.core.cursor import Context, Cursor
-from feedline.core.errors import CheckpointError
-from feedline.core.fingerprint import fingerprint
-from feedline.core.pace import LARGEST_CHUNK
-from feedline.core.position import Piece, Position
-from feedline.core.randomness import Draws
-from feedline.core.scope import Cancelled, Scope
-from feedline.core.stage import Output, Stage
-from feedline.runtime import budget
+from feedline.elements.pace import LARGEST_CHUNK
+from feedline.engine.cursor import Context, Cursor
+from feedline.engine.position import Piece, Position
+from feedline.engine.randomness import Draws
+from feedline.engine.scope import Cancelled, Scope
+from feedline.engine.stage import Output, Stage
+from feedline.errors import CheckpointError
+from feedline.persist.fingerprint import fingerprint
 from feedline.stages.caching.store import CannotStore, Store, log
 from feedline.stages.caching.witness import History, Witness, count_stored_errors
 from feedline.stages.drawing import warn_of_frozen_draws
 from feedline.stages.generator import Generator
+from feedline.workers import budget
 
 
 class _Filler:

@@ -8,13 +8,13 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from feedline.core.fingerprint import Current, fingerprint
-from feedline.core.provenance import installed_code
-from feedline.core.stage import Stage, Transparent
-from feedline.formats.files import is_remote, stat_all
+from feedline.engine.stage import Stage, Transparent
 from feedline.functions.analysis import Analysis
 from feedline.functions.kinds import Kind, singleton_of
+from feedline.persist.fingerprint import Current, fingerprint
+from feedline.provenance import installed_code
 from feedline.stages.caching.witness import strings_in
+from feedline.storage.files import is_remote, stat_all
 
 _VARIABLE = re.compile(r"[A-Za-z_]\w*")
 _COMMAND_LINE = frozenset({"argv", "parse_args", "parse_known_args"})

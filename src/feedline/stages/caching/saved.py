@@ -11,20 +11,20 @@ from dataclasses import field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from feedline.core.chunk import Chunk
-from feedline.core.cursor import Context
-from feedline.core.description import tagged
-from feedline.core.errors import DataLossError
-from feedline.core.fingerprint import fingerprint
-from feedline.core.origin import Origin
-from feedline.core.position import Position
-from feedline.core.ragged import Indices
-from feedline.core.randomness import Draws
-from feedline.core.spec import spec_of
-from feedline.core.stage import Output, Probe, Stage, Transparent
-from feedline.core.structure import Json
-from feedline.formats.segment import Segment, SegmentError
-from feedline.formats.segment_folder import MANIFEST, Extent, Manifest, SegmentFolder
+from feedline.description import tagged
+from feedline.elements.chunk import Chunk
+from feedline.elements.ragged import Indices
+from feedline.elements.spec import spec_of
+from feedline.elements.structure import Json
+from feedline.engine.cursor import Context
+from feedline.engine.origin import Origin
+from feedline.engine.position import Position
+from feedline.engine.randomness import Draws
+from feedline.engine.stage import Output, Probe, Stage, Transparent
+from feedline.errors import DataLossError
+from feedline.persist.fingerprint import fingerprint
+from feedline.persist.segments.file import Segment, SegmentError
+from feedline.persist.segments.folder import MANIFEST, Extent, Manifest, SegmentFolder
 from feedline.stages.cache import gather_parts
 from feedline.stages.caching.key import files_part
 from feedline.stages.caching.store import SEGMENT_BYTES, Filed, MemoryStore, Store

@@ -13,17 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.chunk import Chunk
-from feedline.core.columnar import compact
-from feedline.core.origin import Origin
-from feedline.core.pace import CHUNK_BYTES
-from feedline.core.position import Mark, Piece
-from feedline.core.ragged import Indices
-from feedline.core.structure import Json
-from feedline.formats.segment import Segment, UnstorableError, encode_segment
-from feedline.runtime import budget
+from feedline.elements.chunk import Chunk
+from feedline.elements.columnar import compact
+from feedline.elements.pace import CHUNK_BYTES
+from feedline.elements.pool import Pool
+from feedline.elements.ragged import Indices
+from feedline.elements.structure import Json
+from feedline.engine.origin import Origin
+from feedline.engine.position import Mark, Piece
+from feedline.persist.segments.file import Segment, UnstorableError, encode_segment
 from feedline.stages.caching.witness import History
-from feedline.stages.pool import Pool
+from feedline.workers import budget
 
 SEGMENT_BYTES = 32 << 20
 log = logging.getLogger("feedline")

@@ -9,9 +9,9 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from feedline.core.origin import Origin
-from feedline.formats.segment import SegmentError
-from feedline.formats.segment_folder import MANIFEST, Manifest, SegmentFolder
+from feedline.engine.origin import Origin
+from feedline.persist.segments.file import SegmentError
+from feedline.persist.segments.folder import MANIFEST, Manifest, SegmentFolder
 from feedline.stages.caching.key import Key
 from feedline.stages.caching.lock import LOCK, Lock
 

@@ -12,18 +12,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from feedline.core.cursor import Context
-from feedline.core.failures import is_lasting
-from feedline.core.origin import Origin
-from feedline.core.stage import Stage
-from feedline.core.structure import Json
-from feedline.formats import remote
+from feedline.elements.structure import Json
+from feedline.engine.cursor import Context
+from feedline.engine.origin import Origin
+from feedline.engine.stage import Stage
+from feedline.failures import is_lasting
 from feedline.functions.analysis import Analysis
 from feedline.functions.kinds import ATOMS, Kind, attributes_of
-from feedline.functions.reads import WRITTEN, Reads, first_change, recording
 from feedline.functions.user import UserFunction
 from feedline.functions.watch import Probe, Watch, checksum, members, probes
 from feedline.stages.prefetch import IgnoreErrors
+from feedline.storage import remote
+from feedline.storage.reads import WRITTEN, Reads, first_change, recording
 
 AFTER = "after"  # Stands for an `ignore_errors` that follows the cache.
 _TEMPORARY = re.compile(r"(.*/)?tmp\w{8}[^/]*")

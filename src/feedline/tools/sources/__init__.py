@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from feedline.formats import files
+from feedline.storage import files
 from feedline.tools.errors import UsageError
 from feedline.tools.records import rereadable
 from feedline.tools.sources.arrays import Arrays

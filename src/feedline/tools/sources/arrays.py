@@ -13,9 +13,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from feedline.core.ragged import Array
-from feedline.formats.files import open_binary
+from feedline.elements.ragged import Array
 from feedline.formats.table_options import check_columns
+from feedline.storage.files import open_binary
 from feedline.tools.encoder import Column
 from feedline.tools.sources.base import PIECE_BYTES, Piece, Source, SourceOptions
 

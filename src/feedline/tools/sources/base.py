@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from feedline.core.chunk import Chunk
-from feedline.formats import files
+from feedline.elements.chunk import Chunk
+from feedline.storage import files
 from feedline.tools.encoder import Encoder
 from feedline.tools.records import Advance
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from feedline.formats import files, remote
-from feedline.formats.example_encoding import encode_example
-from feedline.formats.tar import TarFormat
+from feedline.formats.example.encoding import encode_example
+from feedline.formats.tar.format import TarFormat
 from feedline.image.listing import list_directory
+from feedline.storage import files, remote
 from feedline.tools.errors import UsageError
 from feedline.tools.records import chunks, framed_bytes, read_batches
 from feedline.tools.sources.base import PIECE_BYTES, Piece, Source, SourceOptions, runs

@@ -11,10 +11,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from feedline.formats.compression import by_magic_number
-from feedline.formats.files import open_binary
+from feedline.formats.example.wire import FEATURE_LISTS, message_field, messages_in
 from feedline.formats.table_options import check_columns
-from feedline.formats.wire import FEATURE_LISTS, message_field, messages_in
+from feedline.storage.compression import by_magic_number
+from feedline.storage.files import open_binary
 from feedline.tools.errors import UsageError
 from feedline.tools.records import Advance
 from feedline.tools.sources.base import Piece, Source, SourceOptions, runs

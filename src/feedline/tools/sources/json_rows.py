@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.ragged import Array, Ragged, splits_of
-from feedline.core.spec import object_array
+from feedline.elements.ragged import Array, Ragged, splits_of
+from feedline.elements.spec import object_array
 from feedline.tools.encoder import Column
 from feedline.tools.values import BASE64_KEY
 

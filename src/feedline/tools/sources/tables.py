@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.chunk import Columns
-from feedline.formats.csv import CsvFormat
-from feedline.formats.files import open_binary
+from feedline.elements.chunk import Columns
+from feedline.formats.csv.format import CsvFormat
 from feedline.formats.table_options import check_columns
+from feedline.storage.file import File
+from feedline.storage.files import open_binary
 from feedline.tools.encoder import Column
 from feedline.tools.errors import UsageError
 from feedline.tools.records import chunks
@@ -32,11 +33,11 @@ class Csv(Source):
             given = CsvFormat(**options.reader)
         except (ValueError, TypeError, LookupError) as error:
             raise UsageError(str(error)) from None
-        self._format = given.resolved(*paths)
+        self._format = given.resolved(list(map(File, paths)))
         if schema := self._format.schema:
             # The types that the columns would have if no value were missing.
             filled = {column.name: 0 for column in schema.columns if not column.declared} | dict(given.fill or {})
-            gapless = replace(given, fill=filled).resolved(*paths).schema
+            gapless = replace(given, fill=filled).resolved(list(map(File, paths))).schema
             assert gapless
             columns = tuple(map(self._with_gaps, schema.columns, gapless.columns))
             self._format = replace(self._format, schema=schema._replace(columns=columns))
@@ -72,10 +73,12 @@ class Parquet(Source):
     reader_options = frozenset({"columns"})
 
     def __init__(self, paths: list[str], options: SourceOptions) -> None:
-        from feedline.formats.parquet import ParquetFormat
+        from feedline.formats.parquet.format import ParquetFormat
 
         super().__init__(paths, options)
-        ParquetFormat(self.reader.get("columns")).resolved(*paths)  # Refuses what it cannot read, and says why.
+        ParquetFormat(self.reader.get("columns")).resolved(
+            list(map(File, paths))
+        )  # Refuses what it cannot read, and says why.
         self._kinds: dict[str, str] = {}
 
     def pieces(self, paths: Sequence[str]) -> Iterator[Piece]:
@@ -112,7 +115,7 @@ class Parquet(Source):
 
 def _flattened(name: str, array: Any) -> Iterator[tuple[str, Column]]:
     from feedline.formats.arrow import pa, to_numpy
-    from feedline.formats.parquet_columns import Converter
+    from feedline.formats.parquet.columns import Converter
 
     if pa.types.is_struct(array.type):
         for child, values in zip(array.type, array.flatten()):

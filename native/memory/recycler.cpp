@@ -1,0 +1,165 @@
+#include "memory/recycler.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <mutex>
+
+namespace feedline::recycler {
+namespace {
+
+constexpr size_t kSmallestMapped = 128 << 10, kLargest = SIZE_MAX / 4, kPage = 4096;
+constexpr size_t kWorthHugePages = 4 << 20;  // As in NumPy's own handler.
+constexpr size_t kMostMappings = 8192;       // Linux allows a process 65,530.
+
+// What precedes an array's data.
+struct alignas(std::max_align_t) Header {
+  size_t room;  // For data.
+  bool mapped;
+};
+constexpr size_t kMappedOffset = 64;
+
+Header& header_of(void* data) { return static_cast<Header*>(data)[-1]; }
+
+void* labelled(void* block, size_t offset, Header header) {
+  if (!block) return nullptr;
+  void* data = static_cast<char*>(block) + offset;
+  header_of(data) = header;
+  return data;
+}
+
+std::atomic<size_t> mappings;
+
+// Chunks differ a little in size, and the slack lets the next one fit.
+size_t mapping_for(size_t size) {
+  return (size + kMappedOffset + std::min(size / 8, kWorthHugePages)) / kPage * kPage + kPage;
+}
+
+void* map(size_t size) {
+  if (size < kSmallestMapped || mappings >= kMostMappings) return nullptr;
+  const size_t length = mapping_for(size);
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (size < kWorthHugePages ? MAP_POPULATE : 0);
+  void* block = mmap(nullptr, length, PROT_READ | PROT_WRITE, flags, -1, 0);
+  if (block == MAP_FAILED) return nullptr;
+  if (size >= kWorthHugePages) madvise(block, length, MADV_HUGEPAGE);
+  mappings += 1;
+  return labelled(block, kMappedOffset, {length - kMappedOffset, true});
+}
+
+void unmap(void* data) {
+  munmap(static_cast<char*>(data) - kMappedOffset, header_of(data).room + kMappedOffset);
+  mappings -= 1;
+}
+
+bool fits(size_t room, size_t size) { return size <= room && room / 2 <= size; }
+
+class Shelf {
+ public:
+  std::mutex mutex;
+
+  // The newest block that fits, being the likeliest to be in the processor's cache, or null.
+  void* take(size_t size) {
+    if (size < kSmallestMapped) return nullptr;
+    const std::lock_guard lock(mutex);
+    for (size_t i = count_; i--;) {
+      if (fits(blocks_[i].room, size)) return remove(i);
+    }
+    // A new block replaces old ones, or blocks of sizes that are no longer wanted would add to the peak.
+    for (const size_t before = bytes_; bytes_ > limit_ / 2 && before - bytes_ < size;) unmap(remove(0));
+    return nullptr;
+  }
+
+  bool put(void* data) {
+    const size_t room = header_of(data).room;
+    const std::lock_guard lock(mutex);
+    if (room > limit_ || room < kSmallestMapped) return false;
+    while (bytes_ + room > limit_ || count_ == std::size(blocks_)) unmap(remove(0));
+    blocks_[count_++] = {data, room};
+    bytes_ += room;
+    return true;
+  }
+
+  size_t set_limit(size_t limit) {
+    const std::lock_guard lock(mutex);
+    limit_ = limit;
+    while (bytes_ > limit_) unmap(remove(0));
+    return bytes_;
+  }
+
+ private:
+  struct Block {
+    void* data;
+    size_t room;
+  };
+
+  void* remove(size_t i) {
+    const Block block = blocks_[i];
+    std::memmove(blocks_ + i, blocks_ + i + 1, (--count_ - i) * sizeof(Block));
+    bytes_ -= block.room;
+    return block.data;
+  }
+
+  Block blocks_[512];  // Oldest first.
+  size_t count_ = 0, bytes_ = 0, limit_ = 0;
+} shelf;
+
+[[gnu::constructor]] void prepare() {
+  // A child of fork must not inherit the lock from a thread that it lacks.
+  pthread_atfork([] { shelf.mutex.lock(); }, [] { shelf.mutex.unlock(); }, [] { shelf.mutex.unlock(); });
+  // Small blocks stay with malloc. Once glibc has freed one like this, as in most programs it soon has, it keeps up to
+  // twice as much free memory in an arena, and not 128 KB.
+  void* volatile block = std::malloc(kWorthHugePages);
+  std::free(block);
+}
+
+}  // namespace
+
+size_t set_limit(size_t limit) { return shelf.set_limit(limit); }
+
+void* allocate(size_t size) {
+  if (size > kLargest) return nullptr;
+  if (void* kept = shelf.take(size)) return kept;
+  if (void* mapped = map(size)) return mapped;
+  return labelled(std::malloc(size + sizeof(Header)), sizeof(Header), {size, false});
+}
+
+void* allocate_zeros(size_t count, size_t item_size) {
+  size_t size;
+  if (__builtin_mul_overflow(count, item_size, &size) || size > kLargest) return nullptr;
+  if (void* kept = shelf.take(size)) return std::memset(kept, 0, size);
+  if (void* mapped = map(size)) return mapped;
+  return labelled(std::calloc(size + sizeof(Header), 1), sizeof(Header), {size, false});
+}
+
+void release(void* data) {
+  if (!data) return;
+  if (!header_of(data).mapped) return std::free(&header_of(data));
+  if (!shelf.put(data)) unmap(data);
+}
+
+void* reallocate(void* data, size_t size) {
+  if (!data) return allocate(size);
+  if (size > kLargest) return nullptr;
+  const auto [room, mapped] = header_of(data);
+  if (mapped && fits(room, size)) return data;
+  void* other = shelf.take(size);
+  if (!other && !mapped) other = map(size);
+  if (other) {
+    std::memcpy(other, data, std::min(size, room));
+    release(data);
+    return other;
+  }
+  if (!mapped) return labelled(std::realloc(&header_of(data), size + sizeof(Header)), sizeof(Header), {size, false});
+  const size_t length = mapping_for(size);  // This moves pages, not bytes.
+  void* block = mremap(static_cast<char*>(data) - kMappedOffset, room + kMappedOffset, length, MREMAP_MAYMOVE);
+  if (block == MAP_FAILED) return nullptr;
+  if (size >= kWorthHugePages) madvise(block, length, MADV_HUGEPAGE);
+  return labelled(block, kMappedOffset, {length - kMappedOffset, true});
+}
+
+}  // namespace feedline::recycler

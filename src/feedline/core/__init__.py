@@ -1,1 +1,0 @@
-"""Chunks, element structure, the stage and cursor protocols, keyed randomness and errors."""

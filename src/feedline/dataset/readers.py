@@ -1,0 +1,191 @@
+"""Datasets of files. Each takes paths, globs, URLs, `name@N` and `{000..127}` shard specs, or a dataset of paths.
+
+A file that is missing, unreadable or of another format raises even behind `ignore_errors`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from feedline.dataset import Dataset
+from feedline.dataset import arguments as check
+from feedline.engine.options import AUTOTUNE
+from feedline.engine.origin import Origin
+from feedline.engine.stage import Stage
+from feedline.formats.protocol import ChunkedFormat
+from feedline.plan.mistakes import warn_if_dealt_whole
+from feedline.stages.files import Files, NamedFiles
+from feedline.stages.interleave import AUTOMATIC_CYCLE
+from feedline.storage.failures import reading
+from feedline.storage.file import File
+from feedline.storage.files import as_path
+from feedline.storage.patterns import expand
+
+
+def _read(
+    files: Any, format: ChunkedFormat, num_parallel_reads: int | None, name: str | None, **arguments: Any
+) -> Stage:
+    reads = check.workers(num_parallel_reads, "num_parallel_reads")
+    cycle = AUTOMATIC_CYCLE if reads == AUTOTUNE else reads or 1
+    origin = Origin(format.kind, name, **arguments, num_parallel_reads=cycle > 1 and cycle)
+    # A table's columns and types are settled once, so that every file gives the same.
+    if isinstance(files, Dataset):
+        warn_if_dealt_whole(origin, files._stage)
+        if format.has_schema:
+            listed = (
+                path for stage in files._stage.walk() if stage.origin.kind == "list_files" for path in stage.files()
+            )
+            known = list(listed) or [as_path(files.peek())]
+            with reading():
+                format = format.resolved(list(map(File, known)))
+        return NamedFiles.of(origin, files._stage, format, cycle)
+    with reading():  # Inside `interleave`, this runs behind `ignore_errors`.
+        paths = expand(files)
+        format = format.resolved(list(map(File, paths)))
+    origin.arguments = {"files": len(paths), **origin.arguments}
+    return Files(origin, format, tuple(paths), cycle)
+
+
+class TFRecordDataset(Dataset):
+    """The records of TFRecord files, as `bytes`. Both checksums are always verified.
+
+    The compression is found from the content unless it is given. `num_parallel_reads` takes records from that many
+    files in turn. A record of more than `max_record_bytes` is refused.
+
+    >>> paths = fl.io.write_tfrecords([b"a", b"b"], "data.tfrecord", compression="GZIP")
+    >>> list(fl.TFRecordDataset("data.tfrecord"))
+    [b'a', b'b']
+    """
+
+    def __init__(
+        self,
+        filenames: Any,
+        compression_type: str | None = None,
+        buffer_size: int | None = None,
+        num_parallel_reads: int | None = None,
+        name: str | None = None,
+        *,
+        max_record_bytes: int = 2**31,
+    ) -> None:
+        from feedline.formats.tfrecord.format import TFRecordFormat
+
+        format = TFRecordFormat(compression_type, check.whole("max_record_bytes", max_record_bytes, 0), buffer_size)
+        super().__init__(_read(filenames, format, num_parallel_reads, name))
+
+
+class TextLineDataset(Dataset):
+    """The lines of text files, as `bytes` without their line ends.
+
+    >>> _ = open("poem.txt", "w").write("one\\ntwo\\n")
+    >>> list(fl.TextLineDataset("poem.txt"))
+    [b'one', b'two']
+    """
+
+    def __init__(
+        self,
+        filenames: Any,
+        compression_type: str | None = None,
+        buffer_size: int | None = None,
+        num_parallel_reads: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        from feedline.formats.text import TextLineFormat
+
+        super().__init__(_read(filenames, TextLineFormat(compression_type, buffer_size), num_parallel_reads, name))
+
+
+class FixedLengthRecordDataset(Dataset):
+    """Records of `record_bytes` each, between a header and a footer.
+
+    >>> _ = open("data.bin", "wb").write(b"#abcd")
+    >>> list(fl.FixedLengthRecordDataset("data.bin", 2, header_bytes=1))
+    [b'ab', b'cd']
+    """
+
+    def __init__(
+        self,
+        filenames: Any,
+        record_bytes: int,
+        header_bytes: int | None = None,
+        footer_bytes: int | None = None,
+        buffer_size: int | None = None,
+        compression_type: str | None = None,
+        num_parallel_reads: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        from feedline.formats.fixed_length import FixedLengthFormat
+
+        sizes = {
+            "record_bytes": check.whole("record_bytes", record_bytes, 1),
+            "header_bytes": check.whole("header_bytes", header_bytes or 0, 0),
+            "footer_bytes": check.whole("footer_bytes", footer_bytes or 0, 0),
+        }
+        format = FixedLengthFormat(compression=compression_type, buffer_size=buffer_size, **sizes)
+        super().__init__(_read(filenames, format, num_parallel_reads, name, **sizes))
+
+
+class CsvDataset(Dataset):
+    """The rows of CSV files, as dicts. The guide to tables lists the further `options`. It needs the `tables` extra.
+
+    >>> _ = open("sales.csv", "w").write("item;price\\ntea;1,5\\n")
+    >>> fl.CsvDataset("sales.csv").batch(1).peek()["price"].tolist()
+    [1.5]
+    """
+
+    def __init__(
+        self,
+        files: Any,
+        *,
+        delimiter: str | None = None,
+        column_names: Sequence[str] | None = None,
+        dtypes: Any = None,
+        encoding: str = "utf-8",
+        num_parallel_reads: int | None = None,
+        name: str | None = None,
+        **options: Any,
+    ) -> None:
+        from feedline.formats.csv.format import CsvFormat
+
+        format = CsvFormat(delimiter, column_names, dtypes, encoding, **options)
+        super().__init__(_read(files, format, num_parallel_reads, name))
+
+
+class ParquetDataset(Dataset):
+    """The rows of Parquet files, as dicts. `fill` gives a column's value for nulls. It needs the `tables` extra.
+
+    >>> import pyarrow, pyarrow.parquet
+    >>> pyarrow.parquet.write_table(pyarrow.table({"x": [1, 2], "y": ["a", "b"]}), "rows.parquet")
+    >>> list(fl.ParquetDataset("rows.parquet", ["y"]))
+    [{'y': 'a'}, {'y': 'b'}]
+    """
+
+    def __init__(
+        self,
+        files: Any,
+        columns: Sequence[str] | None = None,
+        *,
+        fill: dict[str, Any] | None = None,
+        num_parallel_reads: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        from feedline.formats.parquet.format import ParquetFormat
+
+        super().__init__(_read(files, ParquetFormat(columns, fill), num_parallel_reads, name))
+
+
+class TarDataset(Dataset):
+    """The samples of WebDataset shards, as `{"__key__": str, extension: bytes}`.
+
+    >>> import tarfile
+    >>> _ = open("cat.cls", "w").write("3")
+    >>> with tarfile.open("shard.tar", "w") as shard:
+    ...     shard.add("cat.cls")
+    >>> list(fl.TarDataset("shard.tar"))
+    [{'__key__': 'cat', 'cls': b'3'}]
+    """
+
+    def __init__(self, files: Any, *, num_parallel_reads: int | None = None, name: str | None = None) -> None:
+        from feedline.formats.tar.format import TarFormat
+
+        super().__init__(_read(files, TarFormat(), num_parallel_reads, name))

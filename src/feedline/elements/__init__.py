@@ -1,0 +1,1 @@
+"""Elements and chunks: their structure, types, sizes and ownership."""

@@ -1,0 +1,86 @@
+"""The user's call that added a stage: for errors, warnings, reports and checkpoints."""
+
+from __future__ import annotations
+
+import os
+import reprlib
+import sys
+import warnings
+from types import FrameType
+from typing import Any, TypeVar
+
+from feedline.elements.ragged import Ragged
+from feedline.errors import PipelineWarning
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_Error = TypeVar("_Error", bound=BaseException)
+
+
+class Origin:
+    """One call may add several stages, and the planner may move them. They all keep this object.
+
+    `arguments` are those that shape the output. `kept` holds what outlives an iterator: tuned settings, idle workers.
+    """
+
+    def __init__(self, kind: str, name: str | None = None, **arguments: Any) -> None:
+        self.kind = kind
+        self.name = name
+        self.arguments = arguments
+        self.token = int.from_bytes(os.urandom(6))  # An identity that survives pickling.
+        self.kept: dict[Any, Any] = {}
+        self.warned: set[str] = set()
+        frame: FrameType = sys._getframe(1)
+        while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back:
+            frame = frame.f_back
+        self.file, self.line, self.function = frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "kept": {}}
+
+    def __feedline_fingerprint__(self) -> str:
+        return self.kind
+
+    @property
+    def label(self) -> str:
+        return self.name or self.kind
+
+    def call(self) -> str:
+        """Such as `batch(batch_size=32)`."""
+        shown = (f"{key}={value}" for key, value in self.arguments.items() if value is not None and value is not False)
+        return f"{self.kind}({', '.join(shown)})"
+
+    def __str__(self) -> str:
+        named = f" {self.name!r}" if self.name else ""
+        return f"{self.kind}{named} (added at {self.file}:{self.line})"
+
+    def blame(self, error: _Error, number: int, *element: Any) -> _Error:
+        """Notes this stage on an error, unless the stage that it came from already has."""
+        if not any(note.startswith("feedline: in ") for note in getattr(error, "__notes__", ())):
+            shown = "".join(f": {_Brief().repr(item)}" for item in element)
+            # A frozen dataclass refuses `add_note`.
+            notes = [*getattr(error, "__notes__", ()), f"feedline: in {self}, at element {number}{shown}"]
+            object.__setattr__(error, "__notes__", notes)
+        return error
+
+    def warn(self, topic: str, message: str, category: type[Warning] = PipelineWarning) -> None:
+        """Warns at the user's line, once for each topic."""
+        if topic not in self.warned:
+            self.warned.add(topic)
+            warnings.warn_explicit(message, category, self.file, self.line, registry=_shown.setdefault(self.file, {}))
+
+
+# Under the default filters, a line that builds many datasets warns once.
+_shown: dict[str, dict[Any, Any]] = {}
+
+
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel, self.maxstring, self.maxother = 3, 120, 120
+
+    def repr1(self, x: Any, level: int) -> str:
+        if isinstance(x, bytes) and len(x) > 120:
+            return f"<{len(x)} bytes: {x[:16]!r}...>"
+        if isinstance(x, Ragged) or (getattr(x, "ndim", 0) > 0 and hasattr(x, "dtype")):
+            return f"<{x.dtype} array of shape {tuple(x.shape)}>"
+        return super().repr1(x, level)

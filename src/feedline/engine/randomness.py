@@ -1,0 +1,134 @@
+"""Seeds and passes, and the keys that come of them."""
+
+from __future__ import annotations
+
+import operator
+import os
+import threading
+import zlib
+from collections import deque
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from feedline.engine.keys import mix
+from feedline.engine.ranks import Ranks
+
+
+def _entropy() -> int:
+    return int.from_bytes(os.urandom(6))  # Few enough bits to pass through any JSON reader.
+
+
+class _Building(threading.local):
+    depth = 0
+
+
+building = _Building()
+
+
+class Cut(NamedTuple):
+    """A `take` or `skip` of what a stage reshuffles, with the tokens of itself and of the cuts before it."""
+
+    kind: str
+    amount: int  # In the stage's own elements, as far as batches tell.
+    tokens: tuple[int, ...]
+    shown: str
+    frozen_by: int | None  # The token of a cache that keeps one order for it.
+    is_a_look: bool
+
+
+class Randomness:
+    """A stage's seed and its count of passes, shared by every dataset built on that stage.
+
+    `purpose` keeps stages with one seed apart. `fresh` stages draw anew on each pass. `incidental` ones are not random
+    themselves, and only seed what a user's function may draw. One with `follows` takes its draws from the seeds of the
+    stages with those tokens. One that is `unseedable` has a seed that no user can choose, so no other follows it.
+    """
+
+    def __init__(
+        self,
+        purpose: str,
+        seed: int | None,
+        *,
+        ranks: Ranks | None = None,
+        fresh: bool = True,
+        incidental: bool = False,
+        follows: Iterable[int] | None = None,
+        unseedable: bool = False,
+    ) -> None:
+        self.token = _entropy()  # An identity that survives pickling.
+        self.seeded = seed is not None
+        self.seed = _entropy() if seed is None else operator.index(seed)
+        self.purpose = zlib.crc32(purpose.encode())
+        self.ranks = ranks
+        self.fresh = fresh
+        self.incidental = incidental
+        self.follows = None if follows is None else tuple(follows)
+        self.unseedable = unseedable or follows is not None
+        self.passes: dict[tuple[object, ...], int] = {}  # By the shards or ranks that read it.
+        self.agreed = False  # It has no seed of the user's, but the same in every process.
+        self.inner = building.depth > 0  # A function built it, for one element.
+        self.cuts: deque[Cut] = deque(maxlen=32)
+
+    @property
+    def is_fixed_outside(self) -> bool:
+        """Whether it has one order of its own choosing, which must hold wherever a function uses its dataset."""
+        return not (self.seeded or self.fresh or self.inner)
+
+    def __feedline_fingerprint__(self) -> Any:
+        return self.purpose, self.seed if self.seeded else None, self.fresh, self.ranks
+
+
+def distinct(sources: Iterable[Randomness]) -> list[Randomness]:
+    return list({source.token: source for source in sources}.values())
+
+
+class Draws(NamedTuple):
+    """All that a running stage needs to make its key. It is small, and goes to workers with each job."""
+
+    passes: dict[int, tuple[int, int]]  # The seed and pass of each stage, by token.
+    salt: int = 0  # From the repeat index and the enclosing element.
+    inherited_seed: int | None = None  # For unseeded stages that a user's function builds.
+    dealt: bool = False  # A `distribute` follows, so every rank must draw alike.
+    shard: int = 0  # Keeps the global generators of different ranks and shards apart.
+    unseedable: frozenset[int] = frozenset()
+    rank: tuple[int, int] | None = None  # This process's rank and the job's size, settled as the pass opens.
+    recording: bool = False  # A cache wants to know which files the functions read.
+
+    @classmethod
+    def of(cls, sources: Sequence[Randomness], passes: Iterable[tuple[int, int]]) -> Draws:
+        """From a seed and a pass for each source."""
+        unseedable = frozenset(source.token for source in sources if source.unseedable)
+        return cls({source.token: (seed, k) for source, (seed, k) in zip(sources, passes)}, unseedable=unseedable)
+
+    def seed_and_pass(self, source: Randomness) -> tuple[int, int]:
+        if source.token in self.passes:
+            return self.passes[source.token]
+        if self.dealt and not (source.seeded or source.incidental or source.agreed):
+            raise ValueError(
+                "A random stage that a function builds before distribute() has no seed, so each rank would deal from "
+                "different data. Give it a seed."
+            )
+        own = source.seeded or source.is_fixed_outside
+        return source.seed if own or self.inherited_seed is None else self.inherited_seed, 0
+
+    def key(self, source: Randomness) -> int:
+        seed, number = self.seed_and_pass(source)
+        rank = source.ranks.resolve(self.rank)[0] if source.ranks else 0
+        return mix(source.purpose, seed, rank, *((number, self.salt) if source.fresh else ()))
+
+    def key_for_globals(self, source: Randomness) -> int:
+        """Follows the seeds of the stages before it too, so that runs with other seeds, or twin stages, draw apart."""
+        earlier = takewhile(source.token.__ne__, self.passes) if source.follows is None else source.follows
+        seeds = (self.passes[token][0] for token in earlier if token in self.passes and token not in self.unseedable)
+        return mix(self.key(source), self.shard, *seeds)
+
+    def repeated(self, index: int) -> Draws:
+        """The first repetition draws as the input alone would."""
+        return self._replace(salt=mix(self.salt, index)) if index else self
+
+    def within(self, source: Randomness, element: int) -> Draws:
+        """For the dataset that a function made of one element."""
+        seed, number = self.seed_and_pass(source)
+        rank = source.ranks.resolve(self.rank)[0] if source.ranks else 0
+        return self._replace(salt=mix(self.salt, number, rank, element), inherited_seed=mix(seed, element))

@@ -1,0 +1,244 @@
+"""A stage: one frozen node of a recipe."""
+
+from __future__ import annotations
+
+import operator
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast, dataclass_transform
+
+from feedline.description import Description, describe
+from feedline.elements.chunk import Chunk
+from feedline.elements.ragged import Indices
+from feedline.elements.spec import spec_of
+from feedline.engine.origin import Origin
+from feedline.engine.position import Detail, Position
+from feedline.engine.randomness import Draws, Randomness, distinct
+from feedline.errors import NoRandomAccessError
+
+if TYPE_CHECKING:
+    from feedline.engine.cursor import Context
+    from feedline.functions.user import UserFunction
+
+INFINITE = -1
+UNKNOWN = -2
+
+Output = Generator[tuple[Chunk, Detail | None], None, None]
+Probe = Callable[["Stage"], Any]  # Computes a stage's first element.
+
+_completed: set[type] = set()
+_completing = threading.Lock()
+
+
+class Argument:
+    """The base of `UserFunction`, which stands in a field for what the user gave."""
+
+    random: Randomness | None
+
+    def identity(self) -> Any:
+        raise NotImplementedError
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
+class Frozen:
+    """Every subclass is a frozen dataclass, and is `tagged` if a recipe can hold it.
+
+    Fields that change only the speed have `compare=False`.
+    """
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        """A class is completed on first use, because doing so for all would double the time of importing feedline."""
+        if cls not in _completed:
+            with _completing:
+                for base in reversed(cls.__mro__):
+                    if issubclass(base, Frozen) and base is not Frozen and base not in _completed:
+                        _completed.add(dataclass(frozen=True, eq=False, repr=False)(base))
+        return object.__new__(cls)
+
+    def describe(self) -> Description:
+        """All that decides the output, but for inputs and files. Caches and checkpoints both go by it."""
+        return describe(self)
+
+    @property
+    def randomness(self) -> tuple[Randomness, ...]:
+        values = (value.random if isinstance(value, Argument) else value for value in vars(self).values())
+        return tuple(value for value in values if isinstance(value, Randomness))
+
+    @property
+    def functions(self) -> tuple[UserFunction, ...]:
+        return tuple(cast("UserFunction", value) for value in vars(self).values() if isinstance(value, Argument))
+
+
+class Stage(Frozen):
+    origin: Origin
+
+    # It picks and orders elements without looking at them, so it does the same to their indices.
+    reorders: ClassVar[bool] = False
+    # It resumes by reading again some input that it had read before.
+    replays: ClassVar[bool] = False
+
+    @property
+    def inputs(self) -> tuple[Stage, ...]:
+        return ()
+
+    def with_inputs(self, inputs: tuple[Stage, ...]) -> Self:
+        return replace(self)
+
+    def run(self, ctx: Context, at: Position) -> Output:
+        """Yields chunks from `at` on, of about `ctx.want` elements, each with the detail of its positions."""
+        raise NotImplementedError
+
+    def seeks(self, ctx: Context) -> bool:
+        """Whether `run` takes a position with no detail. If not, the cursor replays from the start."""
+        return False
+
+    def size(self, count_files: bool = False) -> int:
+        """The number of elements, `INFINITE` or `UNKNOWN`. No data is read unless `count_files`."""
+        return UNKNOWN
+
+    def spec(self, probe: Probe) -> Any:
+        return spec_of(probe(self))
+
+    def check_access(self) -> None:
+        """Raises `NoRandomAccessError` unless `indexed` would succeed."""
+        if not self.has_access:
+            raise NoRandomAccessError(f"{self.origin} can only be read in order")
+        for stage in self.inputs:
+            stage.check_access()
+
+    def indexed(self, ctx: Context) -> Stage:
+        """This stage made ready for `gather`, with indexes built and caches filled. Its size is known."""
+        return self.with_inputs(tuple(stage.indexed(ctx) for stage in self.inputs))
+
+    def gather(self, indices: Indices, draws: Draws) -> Chunk:
+        """The elements at `indices`, of which there is at least one, and all are in range."""
+        raise NotImplementedError
+
+    @property
+    def has_access(self) -> bool:
+        """Whether this stage has random access, given that its inputs do."""
+        return type(self).gather is not Stage.gather
+
+    @property
+    def passes_holes(self) -> bool:
+        """Whether the placeholder for a failed element can pass through, or arise, in step with the other elements."""
+        return self.reorders or not self.inputs
+
+    @property
+    def calls_user(self) -> bool:
+        return False
+
+    @property
+    def share(self) -> int | None:
+        """Which rank's or shard's elements this stage picks."""
+        return None
+
+    @property
+    def pick(self) -> object:
+        """The same as `share`, as the user gave it."""
+        return self.share
+
+    def arrays(self) -> Sequence[Any]:
+        """The user's own arrays that this stage reads, which may be changed in place."""
+        return ()
+
+    def rewritten(self, change: Callable[[Stage], Stage]) -> Stage:
+        """The recipe with `change` applied to each stage, sources first. What does not change stays the same object."""
+        inputs = tuple(input.rewritten(change) for input in self.inputs)
+        return change(self if all(map(operator.is_, inputs, self.inputs)) else self.with_inputs(inputs))
+
+    def shares(self) -> list[int]:
+        return [share for stage in self.walk() if (share := stage.share) is not None]
+
+    def files(self) -> Sequence[str]:
+        """The files that this stage reads or names."""
+        return ()
+
+    def walk(self) -> Iterator[Stage]:
+        """The sources first, and this stage last."""
+        order, pending = [], [self]
+        while pending:
+            order.append(pending.pop())
+            pending += order[-1].inputs
+        return reversed(order)
+
+    def all_randomness(self) -> list[Randomness]:
+        """Those that version 1 had come first, since its checkpoints and caches list their seeds in this order."""
+        sources = distinct(source for stage in self.walk() for source in stage.randomness)
+        return sorted(sources, key=lambda source: source.follows is not None)
+
+
+class Unary(Stage):
+    input: Stage
+
+    @property
+    def inputs(self) -> tuple[Stage, ...]:
+        return (self.input,)
+
+    def with_inputs(self, inputs: tuple[Stage, ...]) -> Self:
+        return replace(self, input=inputs[0])
+
+    def spec(self, probe: Probe) -> Any:
+        return self.input.spec(probe)
+
+
+class Transparent(Unary):
+    """A stage whose elements and positions are its input's."""
+
+    def run(self, ctx: Context, at: Position) -> Output:
+        with ctx.open(self.input, at) as source:
+            for chunk, mark in source:
+                yield chunk, mark.detail
+
+    def seeks(self, ctx: Context) -> bool:
+        return True
+
+    def size(self, count_files: bool = False) -> int:
+        return self.input.size(count_files)
+
+    def gather(self, indices: Indices, draws: Draws) -> Chunk:
+        return self.input.gather(indices, draws)
+
+    @property
+    def passes_holes(self) -> bool:
+        return True
+
+
+class Nary(Stage):
+    sources: tuple[Stage, ...]
+
+    @property
+    def inputs(self) -> tuple[Stage, ...]:
+        return self.sources
+
+    def with_inputs(self, inputs: tuple[Stage, ...]) -> Self:
+        return replace(self, sources=inputs)
+
+
+class _Undeclared(Exception):
+    pass
+
+
+def declared_spec(stage: Stage) -> Any:
+    """The spec if it is known without computing an element, or else `None`."""
+
+    def refuse(stage: Stage) -> Any:
+        raise _Undeclared
+
+    try:
+        return stage.spec(refuse)
+    except _Undeclared:
+        return None
+
+
+def stage_of(dataset: Any, needed_by: str) -> Stage:
+    stage = getattr(dataset, "_stage", None)
+    if not isinstance(stage, Stage):
+        raise TypeError(
+            f"{needed_by} must be a feedline Dataset, not {type(dataset).__name__}. "
+            "Dataset.from_tensor_slices and Dataset.from_generator make one."
+        )
+    return stage

@@ -1,0 +1,172 @@
+"""Cuts CSV bytes into records, so that each has an offset and a line, and a bad one can be left out alone."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from feedline.elements.ragged import Array, Indices
+
+BLOCK_BYTES = 1 << 20
+MAX_RECORD_BYTES = 64 << 20
+_LF, _CR = b"\n\r"
+
+
+class Dialect:
+    """The grammar of records. A quote opens a cell only at its start, and must then close it; spaces may pad both."""
+
+    def __init__(self, delimiter: str, quotechar: str | None) -> None:
+        self.delimiter = delimiter.encode()
+        self.quote = (quotechar or "").encode()
+        d = re.escape(self.delimiter)
+        q = re.escape(self.quote) or b"(?!)"
+        pad = b"" if delimiter == " " else b" *+"
+        inside = rb"(?>[^%b]*(?:%b%b[^%b]*)*)" % (q, q, q, q)
+        plain = rb"(?!%b%b)[^%b\r\n]*+" % (pad, q, d)
+        cell = rb"(?:%b%b%b%b%b|%b)" % (pad, q, inside, q, pad, plain)
+        self._cell = re.compile(rb"(?:%b%b(%b)%b%b|(%b))(?:%b|\r\n?|\n)" % (pad, q, inside, q, pad, plain, d))
+        self.record = re.compile(rb"(?>(?:%b%b)*)%b(?:\r\n?|\n)" % (cell, d, cell))
+        self.unclosed = re.compile(rb"(?>(?:%b%b)*)%b%b%b\Z" % (cell, d, pad, q, inside))
+        # A lone pair of quotes is how a table of one column writes a missing value, so that is no empty row.
+        self.empty_row = re.compile(rb"[ \t%b]*+[\r\n]|(?:(?:%b%b)?%b)+(?:%b%b)?[\r\n]" % (d, q, q, d, q, q))
+
+    def cells(self, record: bytes) -> list[bytes]:
+        """The values in a record that fits the grammar."""
+        if not self.quote or self.quote not in record:
+            return record.rstrip(b"\r\n").split(self.delimiter)
+        return [plain or quoted.replace(self.quote * 2, self.quote) for quoted, plain in self._cell.findall(record)]
+
+    def join(self, cells: list[bytes]) -> bytes:
+        """A record of these values that every parser reads alike."""
+        if self.quote:
+            cells = [self.quote + cell.replace(self.quote, self.quote * 2) + self.quote for cell in cells]
+        return self.delimiter.join(cells) + b"\n"
+
+
+@dataclass(frozen=True)
+class Records:
+    """Whole records, without the empty rows: record `i` is `data[starts[i]:ends[i]]`."""
+
+    data: bytes
+    offset: int  # Of `data` in the text.
+    line: int  # On which `data` begins, from 1.
+    starts: Indices
+    ends: Indices
+    line_ends: Indices
+    regular: bool  # Whether every quote lies where RFC 4180 puts it.
+    last: bool
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, index: int) -> bytes:
+        return self.data[self.starts[index] : self.ends[index]]
+
+    def line_of(self, index: int) -> int:
+        return self.line + int(self.line_ends.searchsorted(self.starts[index], "right"))
+
+    def joined(self) -> bytes:
+        if int((self.ends - self.starts).sum()) == len(self.data):
+            return self.data
+        gaps = np.flatnonzero(self.starts[1:] != self.ends[:-1])
+        runs = map(slice, self.starts[np.r_[0, gaps + 1]].tolist(), self.ends[np.r_[gaps, -1]].tolist())
+        return b"".join(map(self.data.__getitem__, runs))
+
+
+def read_records(
+    read: Callable[[int], bytes], dialect: Dialect, path: str, offset: int, line: int
+) -> Iterator[Records]:
+    """Cuts what `read` gives, which begins at `offset`, into runs. A run depends only on the text from its offset on.
+
+    A fault in `read` is raised after the records before it.
+    """
+    pending, ended, window = b"", False, BLOCK_BYTES
+    fault: Exception | None = None
+    while pending or not ended:
+        while not ended and len(pending) <= window:
+            try:
+                more = read(window + 1 - len(pending))
+            except (OSError, ValueError) as error:
+                fault, more = error, b""
+            pending, ended = pending + more, not more
+        exhausted = ended and len(pending) <= window
+        records = cut(pending[:window], dialect, offset, line, exhausted and not fault, window >= MAX_RECORD_BYTES)
+        if records.data:
+            yield records
+            pending, window = pending[len(records.data) :], BLOCK_BYTES
+            offset, line = offset + len(records.data), line + len(records.line_ends)
+        elif exhausted:
+            break
+        elif window >= MAX_RECORD_BYTES:
+            raise ValueError(f"{path}, line {line}: the row is longer than the limit of {MAX_RECORD_BYTES >> 20} MiB.")
+        else:
+            window *= 2
+    if fault:
+        raise fault
+
+
+def cut(data: bytes, dialect: Dialect, offset: int, line: int, last: bool, full: bool = False) -> Records:
+    """The whole records that `data` begins with. A line whose quotes are broken is a record by itself.
+
+    An open quote is broken if `data` is the `last` of the text, or is as `full` as it may get and holds nothing else.
+    """
+    if not last:  # A final carriage return may be half of a line end.
+        data = data[: max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1]
+    elif data and not data.endswith((b"\n", b"\r")):
+        data += b"\n"
+    codes = np.frombuffer(data, np.uint8)
+    ends = line_ends = _line_ends(data, codes)
+    regular = True
+    if dialect.quote and dialect.quote in data:
+        quotes = np.flatnonzero(codes == dialect.quote[0])
+        ends = line_ends[quotes.searchsorted(line_ends) % 2 == 0]
+        # Index -1, before a quote at the very start, is the final line end.
+        beside = np.concatenate([codes[quotes[::2] - 1], codes[quotes[1::2] + 1]])
+        regular = bool(_one_of(b"\r\n" + dialect.delimiter + dialect.quote)[beside].all())
+        if not regular or not len(ends) or (last and len(quotes) % 2):
+            regular, ends = False, _walk(data, dialect, line_ends, last, full)
+    size = int(ends[-1]) if len(ends) else 0
+    starts = np.r_[0, ends][:-1]
+    filled = _filled(data, codes, starts, dialect)
+    return Records(data[:size], offset, line, starts[filled], ends[filled], line_ends[line_ends <= size], regular, last)
+
+
+def _one_of(characters: bytes) -> Array:
+    table = np.zeros(256, bool)
+    table[list(characters)] = True
+    return table
+
+
+def _line_ends(data: bytes, codes: Array) -> Indices:
+    is_end = codes == _LF
+    if b"\r" in data:
+        returns = codes == _CR
+        returns[:-1] &= ~is_end[1:]
+        is_end |= returns
+    return np.flatnonzero(is_end) + 1
+
+
+def _walk(data: bytes, dialect: Dialect, line_ends: Indices, last: bool, full: bool) -> Indices:
+    ends, position = [], 0
+    while position < len(data):
+        if record := dialect.record.match(data, position):
+            position = record.end()
+        elif not last and (position or not full) and dialect.unclosed.match(data, position):
+            break
+        else:
+            position = int(line_ends[line_ends.searchsorted(position, "right")])
+        ends.append(position)
+    return np.array(ends, np.int64)
+
+
+def _filled(data: bytes, codes: Array, starts: Indices, dialect: Dialect) -> Array:
+    first = codes[starts]
+    suspect = _one_of(b" \t\r\n" + dialect.delimiter)[first]
+    if dialect.quote:
+        suspect |= (first == dialect.quote[0]) & (codes.take(starts + 1, mode="clip") == first)
+    filled: Array = ~suspect
+    filled[suspect] = [not dialect.empty_row.match(data, start) for start in starts[suspect].tolist()]
+    return filled

@@ -1,0 +1,1 @@
+"""Examples, SequenceExamples and tensors, as TensorFlow encodes them."""

@@ -1,0 +1,78 @@
+"""The base of formats whose elements lie one after another in a run of bytes."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from bisect import bisect_left
+from collections.abc import Generator, Iterator, Sequence
+from typing import ClassVar, NamedTuple
+
+from feedline.elements.chunk import Chunk, Columns
+from feedline.elements.ragged import Indices
+from feedline.elements.structure import Json
+from feedline.errors import DataLossError
+from feedline.formats import indexing
+from feedline.formats.protocol import WHOLE, Block, ChunkedFormat, PlacedChunk
+from feedline.storage.failures import unreadable
+from feedline.storage.file import File
+
+BLOCK_BYTES = 16 << 20
+
+
+class Records(NamedTuple):
+    """The bytes of some elements, as the index bounds them. Element i is number `numbers[i]` of `paths[files[i]]`."""
+
+    data: Columns
+    paths: Sequence[str]
+    files: Indices
+    numbers: Indices
+    starts: Indices
+
+    def damage(self, at: int, reason: str) -> DataLossError:
+        return DataLossError(reason, self.paths[self.files[at]], int(self.starts[at]), int(self.numbers[at]))
+
+    def misfit(self, at: int) -> DataLossError:
+        """For bytes that are not one element."""
+        reason = "the file does not fit its index. If it was changed, start again, or run `feedline index` on it."
+        return unreadable(self.damage(at, reason))
+
+
+class StreamedFormat(ChunkedFormat):
+    """A block is a range of bytes. A compressed file is one block."""
+
+    framed: ClassVar[bool] = False  # Its records are TFRecord frames, which are checked and stripped as they are read.
+    # The time that reading a byte takes, as a multiple of that of copying it.
+    read_cost: ClassVar[int] = 1
+
+    @abstractmethod
+    def scan(self, path: str, place: Json, end: int | None) -> Generator[PlacedChunk | Exception, None, None]:
+        """Streams from the start or from a place, up to the end or to the offset `end`, where an element begins."""
+
+    @abstractmethod
+    def is_enterable(self, file: File) -> bool:
+        """Whether an offset in its content is an offset in the file, as it is not in a compressed file or a pipe."""
+
+    def check_lengths(self, records: Records, lengths: Indices) -> None:
+        """Raises for a record that is past a limit, before it is read. `records` has no data yet."""
+
+    def decode(self, records: Records) -> Chunk:
+        """The elements that these bytes stand for. Raises if any is bad."""
+        return records.data
+
+    def place_at(self, file: File, offset: int) -> tuple[int, Json]:
+        """The offset and the place of the first element that begins at or after `offset`, or else of the end."""
+        bounds = indexing.bounds_of(self, file)
+        number = min(bisect_left(bounds, offset), len(bounds) - 1)
+        return int(bounds[number]), [int(bounds[number]), number]
+
+    def blocks(self, file: File) -> Sequence[Block]:
+        starts = range(0, file.size, BLOCK_BYTES)
+        if len(starts) < 2 or not self.is_enterable(file):
+            return [WHOLE]
+        return list(map(Block, starts, [*starts[1:], None]))
+
+    def read(self, file: File, block: Block = WHOLE) -> Iterator[PlacedChunk | Exception]:
+        start, place = self.place_at(file, block.start) if block.start else (0, None)
+        end = None if block.stop is None else self.place_at(file, block.stop)[0] if block.stop else 0
+        if end is None or start < end:
+            yield from self.scan(file.path, place if block.place is None else block.place, end)

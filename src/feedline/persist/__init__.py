@@ -1,0 +1,1 @@
+"""What outlives a process: checkpoints, fingerprints, cache keys, segments and migrations."""

@@ -1,0 +1,1 @@
+"""Paths and URLs, retries, compression and indexes. Nothing here knows a file format."""

@@ -1,0 +1,128 @@
+"""Opening files, local or remote."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+import stat as file_modes
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.storage import reads, remote
+
+AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+_LOCAL_URL = "file://"
+WILDCARD = re.compile(r"[*?[]")
+
+
+class FileStat(NamedTuple):
+    """`modified` is only for comparing: nanoseconds for a local file, and a server's tag, if any, for a remote one."""
+
+    size: int
+    modified: int | str | None
+
+
+def as_path(path: Any) -> str:
+    """The text of a str, bytes or path object, or of a 0-d array that holds one."""
+    if isinstance(path, np.ndarray) and path.ndim == 0:
+        path = path.item()
+    if not isinstance(path, (str, bytes, os.PathLike)):
+        raise TypeError(f"A file name must be a str, bytes or a path, not {type(path).__name__}")
+    return os.path.expanduser(str(os.fsdecode(path)).removeprefix(_LOCAL_URL))
+
+
+def is_remote(path: str) -> bool:
+    return _URL.match(path) is not None and not path.startswith(_LOCAL_URL)
+
+
+def where_to_look(path: str) -> str:
+    if is_remote(path):
+        return "Check the address." + (" HTTP has no globs: use name@N or {000..127}." if remote.is_http(path) else "")
+    folder = os.path.dirname(os.path.abspath(WILDCARD.split(path)[0] + "_"))
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError as error:
+        return f"The folder {folder!r} cannot be listed ({error.strerror}): check the path."
+    listing = ", ".join(map(repr, names[:3])) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+    return f"Check the name: {folder!r} holds {listing or 'nothing'}."
+
+
+@contextmanager
+def _explaining(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError):
+        raise FileNotFoundError(f"There is no file {path!r}. {where_to_look(path)}") from None
+    except IsADirectoryError:
+        inside = path.rstrip("/") + "/*"
+        raise IsADirectoryError(f"{path!r} is a folder. For the files in it, use a glob such as {inside!r}.") from None
+
+
+def stat(path: str) -> FileStat:
+    with _explaining(path):
+        if is_remote(path):
+            return FileStat(*remote.stat(path))
+        found = os.stat(path)
+        if file_modes.S_ISDIR(found.st_mode):
+            raise IsADirectoryError(path)
+        return FileStat(found.st_size, found.st_mtime_ns)
+
+
+def stat_all(paths: Sequence[str]) -> list[FileStat]:
+    return remote.map_requests(stat, paths, any(map(is_remote, paths)))
+
+
+def open_binary(path: str) -> io.BufferedReader:
+    """A seekable file to read from."""
+    if reads.thread.reads:
+        reads.thread.reads.note_path(path)
+    with _explaining(path):
+        return io.BufferedReader(remote.open_raw(path) if is_remote(path) else io.FileIO(path), 8192)
+
+
+def read_range(path: str, start: int, end: int) -> bytes:
+    """These bytes and no read-ahead. There are fewer only if the file ends."""
+    if is_remote(path):
+        return remote.read_range(path, start, end)
+    with _explaining(path), io.FileIO(path) as file:
+        file.seek(start)
+        return io.BufferedReader(file, 1).read(end - start)
+
+
+def read_file(filename: Any, name: str | None = None) -> bytes:
+    """The whole content of a local or remote file.
+
+    >>> from pathlib import Path
+    >>> _ = Path("note.txt").write_bytes(b"hello")
+    >>> fl.io.read_file("note.txt")
+    b'hello'
+    """
+    with open_binary(as_path(filename)) as file:
+        return file.read()
+
+
+def _state_of_url(url: str) -> list[Any] | None:
+    try:
+        return list(stat(url))
+    except FileNotFoundError:
+        return None
+
+
+reads.STATES.update(url=_state_of_url)
+
+
+def user_cache_folder() -> Path:
+    """Where feedline keeps what it can rebuild. It may not exist yet."""
+    if chosen := os.environ.get("FEEDLINE_CACHE_DIR"):
+        return Path(chosen).expanduser()
+    import platformdirs
+
+    return platformdirs.user_cache_path("feedline")

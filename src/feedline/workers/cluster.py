@@ -1,0 +1,200 @@
+"""Runs a task on a Ray cluster: one plain Ray task for each job, which Ray places, and restarts if its worker dies."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import os
+import sys
+import threading
+from functools import cache
+from typing import Any
+
+from feedline.elements.chunk import Rows
+from feedline.engine.origin import Origin
+from feedline.engine.scope import Cancelled, Scope
+from feedline.errors import WorkerError
+from feedline.failures import unskippable
+from feedline.workers import cluster_link as link
+from feedline.workers.cluster_worker import PACKAGE_ADVICE, Header, Reply, lacking, uncrate
+from feedline.workers.mappings import UnmappableError
+from feedline.workers.mirror import Mirror
+from feedline.workers.parcels import Crate, TransportError, crate, pack, unpack
+from feedline.workers.task import Job, Outcome, Task
+
+_ATTEMPTS = 3
+_numbers = itertools.count()
+_open_numbers: set[int] = set()  # Workers forget the tasks of any others.
+
+
+class _Died(Exception):
+    """Every attempt at a job ended its worker."""
+
+
+@cache
+def _entry() -> Any:
+    # A local function travels by value, so it runs even on a worker that lacks feedline, and can say so.
+    def feedline_job(version: str, path: list[str], header: tuple[Any, ...], task: Any, job: Any) -> Any:
+        sys.path += [folder for folder in path if folder not in sys.path]
+        try:
+            from feedline.workers import cluster_worker
+
+            found = sys.modules["feedline"].__version__
+        except ImportError as error:
+            found = str(error)
+        if found != version:
+            return f"A Ray worker on {os.uname().nodename} lacks feedline {version} (found: {found})."
+        return tuple(cluster_worker.serve(cluster_worker.Header(*header), task, job))
+
+    # Naming the strategy keeps tasks out of the trainer's placement group, whose CPUs the trainer holds.
+    return link.import_ray().remote(num_cpus=1, max_retries=_ATTEMPTS - 1, scheduling_strategy="DEFAULT")(feedline_job)
+
+
+def _crated(what: str, value: Any) -> Crate:
+    try:
+        return crate(pack(value))
+    except Exception as error:
+        raise TransportError(f"{what} cannot be pickled for Ray ({error}). Leave that out.") from error
+
+
+def _nbytes(parts: Crate | None) -> int:
+    return sum(map(len, parts or ()))
+
+
+class Cluster:
+    """One stage's use of the cluster for one pass."""
+
+    def __init__(self, task: Task, origin: Origin) -> None:
+        self._ray, self._origin, self._watchdog = link.import_ray(), origin, link.Watchdog(origin)
+        self._task, self._mirror = task, Mirror(task, environment={}, other_host=True)
+        self._sent: tuple[Any, Any] = None, None
+        self._stored: tuple[int, Any] | None = None  # The task's number, and its place in the object store.
+        self._storing = threading.Lock()
+        self._folder, self._path = os.getcwd(), [os.path.abspath(folder) for folder in sys.path]
+        self._closed = False
+
+    def run(self, job: Job, scope: Scope) -> Outcome:
+        try:
+            return self._run(job, scope)
+        except UnmappableError:
+            self._mirror.copy_mappings()
+            return self._run(job, scope)
+
+    def _run(self, job: Job, scope: Scope) -> Outcome:
+        sent = _crated("An element", job)
+        moved = self._store_task(scope) + _nbytes(sent)
+        try:
+            reply = self._ask(sent, scope)
+        except _Died as death:
+            return self._after_death(job, death, scope)
+        outcome: Outcome = _answer(reply)
+        outcome.moved = moved + _nbytes(reply.answer)
+        self._task.learn(outcome)
+        if outcome.error and (fault := self._fault_of_node(outcome.error, reply)):
+            fault.__cause__ = outcome.error
+            outcome.error, outcome.fatal = self._origin.blame(fault, job.first + outcome.consumed), True
+        return outcome
+
+    def keep_at_most(self, workers: int) -> None:
+        """Ray gives idle workers back by itself."""
+
+    def close(self, finished: bool) -> None:
+        self._closed = True
+        self._replace(None)
+
+    def _replace(self, stored: tuple[int, Any] | None) -> None:
+        old, self._stored = self._stored, stored
+        if old:
+            _open_numbers.discard(old[0])
+
+    def _store_task(self, scope: Scope) -> int:
+        """Whoever finds the task new or changed stores it, and is told its bytes. Each node fetches it once."""
+        with self._storing:
+            current = self._mirror.current()
+            if self._closed or all(map(operator.is_, current, self._sent)):
+                return 0
+            unsent = crate(pack(current))
+            if self._stored is None:
+                link.connect(scope)
+            with link.calling:
+                link.check_up()
+                _open_numbers.add(number := next(_numbers))
+                self._replace((number, self._ray.put(unsent)))
+            self._sent = current
+            if self._closed:
+                self._replace(None)
+            return _nbytes(unsent)
+
+    def _ask(self, job: Crate | None, scope: Scope) -> Reply:
+        errors = self._ray.exceptions
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            try:
+                reply = self._submit_and_wait(job, scope)
+                break
+            except (errors.WorkerCrashedError, errors.OutOfMemoryError) as error:
+                raise _Died from error
+            except errors.RayError as error:
+                # Ray counts a lost node among a job's attempts, though no element is to blame for it.
+                lost = isinstance(error, (errors.NodeDiedError, errors.LocalRayletDiedError, errors.ObjectLostError))
+                if not (lost and attempts_left):
+                    raise WorkerError(f"Ray could not run {self._origin}: {error}") from error
+        if isinstance(reply, str):
+            raise WorkerError(f"{reply} {PACKAGE_ADVICE}")
+        return Reply(*reply)
+
+    def _submit_and_wait(self, job: Crate | None, scope: Scope) -> Any:
+        version = sys.modules["feedline"].__version__
+        with link.calling:
+            if scope.cancelled or (stored := self._stored) is None:
+                raise Cancelled
+            number, task = stored
+            header = Header(link.SENDER, number, list(_open_numbers), self._folder, self._watchdog.interval)
+            link.check_up()
+            reference = _entry().remote(version, self._path, tuple(header), task, job)
+            future = reference.future()
+        try:
+            return link.wait_for(future, scope, self._watchdog)
+        finally:
+            if not future.done():
+                with link.calling:
+                    if link.is_up():  # Only force reaches a function that sleeps, or runs native code.
+                        self._ray.cancel(reference, force=True)
+
+    def _after_death(self, job: Job, death: _Died, scope: Scope) -> Outcome:
+        count = len(job.chunk)
+        if count > 1:  # One of these elements may be to blame: try each alone.
+            return Outcome(Rows([]), job.first, 0, leftovers=[job.part(i, i + 1) for i in range(count)])
+        try:
+            _answer(self._ask(None, scope))
+        except _Died as early:
+            message = f"The Ray workers of {self._origin} end before they get an element. Ray's logs may say why."
+            raise WorkerError(message) from early.__cause__
+        starved = isinstance(death.__cause__, self._ray.exceptions.OutOfMemoryError)
+        how = "ran a Ray node out of memory." if starved else f"ended {_ATTEMPTS} Ray workers. Ray's logs say how."
+        error = WorkerError(f"Element {job.first} of {self._origin} {how}")
+        error.__cause__ = death.__cause__
+        if starved:
+            unskippable(error, "memory ran out")
+        return Outcome(Rows([]), job.first, 0, self._origin.blame(error, job.first, job.chunk.rows()[0]))
+
+    def _fault_of_node(self, error: BaseException, reply: Reply) -> WorkerError | None:
+        """Such an error would strike good elements too, so it must never be ignored as a bad one."""
+        if isinstance(error, ImportError):
+            return lacking(reply.host, error)
+        for path in reply.unseen:
+            if os.access(full := os.path.join(self._folder, path), os.R_OK):
+                return WorkerError(
+                    f"A Ray worker on {reply.host} cannot see {full!r}, though this process can. "
+                    "Put it on storage that every node mounts at that path, or give a URL such as s3://."
+                )
+        return None
+
+
+def _answer(reply: Reply) -> Any:
+    try:
+        answer = unpack(uncrate(reply.answer))
+    except Exception as error:
+        raise TransportError(f"A Ray worker's result cannot be unpickled ({error!r}). Return plain data.") from error
+    if isinstance(answer, BaseException):
+        raise answer
+    return answer

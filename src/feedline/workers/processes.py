@@ -1,0 +1,257 @@
+"""Runs a task in worker processes. They are started afresh, never forked, and never run `__main__`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import weakref
+from typing import Any
+
+from feedline.elements.chunk import Rows
+from feedline.engine.origin import Origin
+from feedline.engine.scope import Cancelled, Scope
+from feedline.errors import WorkerError
+from feedline.failures import unskippable
+from feedline.workers import channel
+from feedline.workers.mirror import Mirror
+from feedline.workers.native_threads import SERIAL_ENVIRONMENT
+from feedline.workers.parcels import Parcel, TransportError, pack, unpack
+from feedline.workers.task import Job, Outcome, Task
+
+_BOOT = "import sys; sys.path[:] = sys.argv[3:]; import feedline.workers.worker as w; w.main(*map(int, sys.argv[1:3]))"
+_ATTEMPTS = 3
+_POLL_MILLISECONDS = 10
+
+
+class _Died(Exception):
+    """Says how a worker ended."""
+
+
+class Worker:
+    """One process. It ends when this object does."""
+
+    def __init__(self, environment: dict[str, str]) -> None:
+        self._connection, theirs = socket.socketpair()
+        self._connection.settimeout(None)
+        lifeline, held = os.pipe()
+        self._held = open(held, "wb", buffering=0)  # noqa: SIM115
+        with theirs, open(lifeline, "rb", buffering=0):
+            shared = theirs.fileno(), lifeline
+            self._process = subprocess.Popen(
+                [sys.executable, "-u", "-c", _BOOT, *map(str, shared), *map(str, sys.path)],
+                stdin=subprocess.DEVNULL,
+                pass_fds=shared,
+                env={**os.environ, **environment},
+                start_new_session=True,  # Ctrl-C is for the parent, which then ends its workers.
+            )
+        self.surroundings: object = None
+        self.load: object = None
+        self._owes_answer = False
+        self.close = weakref.finalize(self, _end, self._process, self._connection, self._held)
+        _workers.add(self)
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def ask(self, request: Parcel, scope: Scope, starting: bool = False) -> tuple[Any, int]:
+        """The answer, and the bytes moved. A cancelled scope kills the worker.
+
+        One that is `starting` is left to finish, or passes shorter than its imports would never have a worker.
+        """
+        kill = self._process.kill
+        try:
+            if self._owes_answer:
+                self._await_answer(scope)
+                channel.receive(self._connection)
+            scope.watch(kill)
+            channel.send(self._connection, request)
+            if starting:
+                scope.unwatch(kill)
+                self._await_answer(scope)
+            parcel = channel.receive(self._connection)
+        except (EOFError, ConnectionError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)
+            self.close()
+            scope.check()
+            code = self._process.returncode
+            raise _Died(f"exit status {code}" if code >= 0 else signal.Signals(-code).name) from None
+        except Cancelled:
+            raise
+        except BaseException:
+            self.close()  # Half a message may be left on the connection.
+            raise
+        finally:
+            scope.unwatch(kill)
+        try:
+            answer = unpack(parcel)
+        except Exception as error:
+            raise TransportError(f"A worker's result cannot be unpickled ({error!r}). Return plain data.") from error
+        if isinstance(answer, BaseException):
+            raise answer
+        return answer, request.nbytes + parcel.nbytes
+
+    def _await_answer(self, scope: Scope) -> None:
+        self._owes_answer = True
+        poll = select.poll()
+        poll.register(self._connection, select.POLLIN)
+        while not poll.poll(_POLL_MILLISECONDS):
+            scope.check()
+        self._owes_answer = False
+
+    def disown(self) -> None:
+        """For a forked child, which must neither end this worker nor keep it alive."""
+        self.close.detach()
+        self._connection.close()
+        self._held.close()
+        self._process.returncode = 0
+
+
+def _end(process: subprocess.Popen[bytes], connection: socket.socket, lifeline: Any) -> None:
+    with contextlib.suppress(ProcessLookupError):  # The group holds what the worker started, too.
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    connection.close()
+    lifeline.close()
+
+
+_workers: weakref.WeakSet[Worker] = weakref.WeakSet()
+
+
+def _disown_all() -> None:
+    for worker in list(_workers):
+        worker.disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)
+
+
+def _pop_alive(workers: list[Worker]) -> Worker | None:
+    """A worker that was killed while idle is no element's fault, and is passed over."""
+    with contextlib.suppress(IndexError):
+        while not (worker := workers.pop()).alive:
+            worker.close()
+        return worker
+    return None
+
+
+class Processes:
+    """The workers of one stage for one pass. After a finished pass they wait with the stage for the next."""
+
+    def __init__(self, task: Task, origin: Origin, environment: dict[str, str] | None = None) -> None:
+        self._task, self._origin, self._environment = task, origin, SERIAL_ENVIRONMENT | (environment or {})
+        self.mirror = Mirror(task, environment=self._environment)
+        self._lock = threading.Lock()
+        self._idle: list[Worker] = []
+        self._busy = 0
+        self._most = sys.maxsize
+        self._closed = False
+
+    def __len__(self) -> int:
+        return len(self._idle) + self._busy
+
+    def add_worker(self, scope: Scope) -> None:
+        self._adopt(self._start(scope))
+
+    def keep_at_most(self, workers: int) -> None:
+        with self._lock:
+            self._most = workers
+            while self._idle and len(self) > workers:
+                self._idle.pop().close()
+
+    def ask(self, request: Parcel, scope: Scope) -> tuple[Any, int]:
+        with self._lock:
+            worker = _pop_alive(self._idle)
+            self._busy += 1
+        try:
+            worker = worker or self._start(scope)
+            self._update(worker, scope)
+            return worker.ask(request, scope)
+        finally:
+            self._release(worker)
+
+    def run(self, job: Job, scope: Scope) -> Outcome:
+        try:
+            request = pack(("run", job))
+        except Exception as refusal:
+            advice = 'Leave that out, or use executor="thread".'
+            raise TransportError(f"An element cannot be pickled ({refusal}). {advice}") from refusal
+        count = len(job.chunk)
+        for _ in range(_ATTEMPTS if count == 1 else _ATTEMPTS - 1):
+            try:
+                outcome, moved = self.ask(request, scope)
+            except _Died as death:
+                cause = str(death)
+            else:
+                outcome.moved = moved
+                self._task.learn(outcome)
+                return outcome  # type: ignore[no-any-return]
+        if count > 1:  # One of these elements may be to blame: try each alone.
+            return Outcome(Rows([]), job.first, 0, leftovers=[job.part(i, i + 1) for i in range(count)])
+        hint = " SIGKILL often means that memory ran out." if cause == "SIGKILL" else ""
+        error = WorkerError(f"Element {job.first} of {self._origin} ended {_ATTEMPTS} workers with {cause}.{hint}")
+        if hint:
+            unskippable(error, "memory may have run out")
+        return Outcome(Rows([]), job.first, 0, self._origin.blame(error, job.first, job.chunk.rows()[0]))
+
+    def close(self, finished: bool) -> None:
+        with self._lock:
+            self._closed = True
+            workers, self._idle = self._idle, []
+        if finished:
+            for worker in workers:
+                worker.surroundings = worker.load = None
+            self._origin.kept.setdefault("workers", []).extend(workers)
+        else:
+            for worker in workers + self._origin.kept.pop("workers", []):
+                worker.close()
+
+    def _start(self, scope: Scope) -> Worker:
+        """A worker with the task loaded: one that an earlier pass left, or a new one."""
+        for _ in range(_ATTEMPTS):
+            if self._closed:
+                raise Cancelled
+            worker = _pop_alive(self._origin.kept.get("workers", [])) or Worker(self._environment)
+            try:
+                self._update(worker, scope, starting=True)
+            except Cancelled:
+                self._adopt(worker)
+                raise
+            except BaseException as error:
+                worker.close()
+                if not isinstance(error, _Died):
+                    raise
+                cause = str(error)
+            else:
+                return worker
+        raise WorkerError(f"The workers of {self._origin} end with {cause} as they start. Their output may say why.")
+
+    def _update(self, worker: Worker, scope: Scope, starting: bool = False) -> None:
+        surroundings, load = self.mirror.current()
+        if worker.surroundings is not surroundings:
+            worker.ask(pack(("imitate", surroundings)), scope, starting)
+            worker.surroundings = surroundings
+        if worker.load is not load:
+            worker.ask(pack(("load", load)), scope, starting)
+            worker.load = load
+
+    def _adopt(self, worker: Worker) -> None:
+        with self._lock:
+            self._busy += 1
+        self._release(worker)
+
+    def _release(self, worker: Worker | None) -> None:
+        with self._lock:
+            self._busy -= 1
+            if worker and worker.alive and not self._closed and len(self) < self._most:
+                self._idle.append(worker)
+                return
+        if worker:
+            worker.close()

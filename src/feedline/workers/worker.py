@@ -1,0 +1,88 @@
+"""A worker process: it answers one request at a time, and dies with its parent."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import signal
+import socket
+import sys
+from contextlib import ExitStack
+from typing import Any
+
+from feedline.errors import WorkerError
+from feedline.persist.fingerprint import fingerprint
+from feedline.workers import channel
+from feedline.workers.mirror import Load
+from feedline.workers.parcels import Parcel, TransportError, pack, pack_error, pack_outcome, unpack
+from feedline.workers.surroundings import Imitation, Overrides, Surroundings
+from feedline.workers.task import Job, Outcome, Task
+
+
+def summary(outcome: Outcome) -> str:
+    """Equal for equal results."""
+    return fingerprint((outcome.chunk.rows(), type(outcome.error).__name__)).digest
+
+
+def _unreadable(error: Exception) -> TransportError:
+    return TransportError(
+        f"A worker cannot unpickle what it was sent ({error!r}). "
+        'Make it importable from a fresh interpreter, or use executor="thread".'
+    )
+
+
+class _Server:
+    loaded: Task
+
+    def __init__(self) -> None:
+        self._first_environment = dict.fromkeys(os.environ)
+        self._imitating = ExitStack()
+
+    def imitate(self, surroundings: Surroundings) -> Parcel:
+        os.chdir(surroundings.folder)
+        sys.path[:] = surroundings.path
+        self._imitating.close()
+        environment = self._first_environment | surroundings.environment
+        self._imitating.enter_context(Imitation(surroundings._replace(environment=environment)))
+        return pack(None)
+
+    def load(self, load: Load) -> Parcel:
+        try:
+            self.loaded = load.open(Overrides())
+        except WorkerError:
+            raise
+        except Exception as error:
+            raise _unreadable(error) from error
+        return pack(None)
+
+    def run(self, job: Job) -> Parcel:
+        return pack_outcome(self.loaded.run_in_worker(job))
+
+    def answer(self, parcel: Parcel) -> Parcel:
+        try:
+            request: tuple[Any, ...] = unpack(parcel, in_worker=True)
+        except Exception as error:
+            failure = _unreadable(error)
+            failure.__cause__ = error
+            return pack_error(failure)
+        try:
+            reply: Parcel = getattr(self, request[0])(*request[1:])
+        except BaseException as error:
+            return pack_error(error)
+        return reply
+
+
+def main(connection_fd: int, lifeline_fd: int) -> None:
+    # When the parent's end of this pipe closes, the kernel sends SIGKILL to this process and to those that it started.
+    fcntl.fcntl(lifeline_fd, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(lifeline_fd, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline_fd, fcntl.F_SETFL, os.O_ASYNC)
+    os.set_inheritable(connection_fd, False)
+    server = _Server()
+    with socket.socket(fileno=connection_fd) as connection:
+        os.register_at_fork(after_in_child=connection.close)  # Or the parent would not see this process end.
+        try:
+            while True:
+                channel.send(connection, server.answer(channel.receive(connection)))
+        except (EOFError, ConnectionError):
+            return
