@@ -85,6 +85,16 @@ _VALUES = {
     "parquet": "formats.parquet ParquetFormat",
     "parquet_schema": "formats.parquet_table Schema",
 }
+# By tag: the fields that version 1 did not have. With another value than its default, no entry of that version fits.
+_ADDED_LATER: dict[str, dict[str, Any]] = {
+    "csv": {},
+    "csv_schema": {},
+    # Parquet
+    "parquet": {},
+    "parquet_schema": {},
+    # Others
+    "text": {},
+}
 _PUBLIC = {
     "core.errors": "CheckpointError DataLossError NoRandomAccessError PipelineWarning WorkerError",
     "core.options": "Options",
@@ -135,6 +145,8 @@ def _shown(value: Any) -> str:
     """A format's `repr`."""
     if known := _VALUES.get(tag_of(type(value)) or ""):
         names = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
+        added = _ADDED_LATER.get(tag_of(type(value)) or "", {})
+        names = [name for name in names if name not in added or getattr(value, name) != added[name]]
         return f"{known.split()[1]}({', '.join(f'{name}={_shown(getattr(value, name))}' for name in names)})"
     if type(value) is tuple:
         return f"({', '.join(map(_shown, value))}{',' * (len(value) == 1)})"
