@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from feedline.dataset import Dataset
 from feedline.dataset.readers import (
     CsvDataset,
+    FileDataset,
     FixedLengthRecordDataset,
     ParquetDataset,
     TarDataset,
@@ -40,6 +41,7 @@ __all__ = [
     "DataLossError",
     "Dataset",
     "File",
+    "FileDataset",
     "FixedLengthRecordDataset",
     "Format",
     "Iterator",

@@ -13,7 +13,7 @@ from feedline.dataset import arguments as check
 from feedline.engine.options import AUTOTUNE
 from feedline.engine.origin import Origin
 from feedline.engine.stage import Stage
-from feedline.formats.protocol import ChunkedFormat
+from feedline.formats.protocol import ChunkedFormat, Format
 from feedline.plan.mistakes import warn_if_dealt_whole
 from feedline.stages.files import Files, NamedFiles
 from feedline.stages.interleave import AUTOMATIC_CYCLE
@@ -45,6 +45,29 @@ def _read(
         format = format.resolved(list(map(File, paths)))
     origin.arguments = {"files": len(paths), **origin.arguments}
     return Files(origin, format, tuple(paths), cycle)
+
+
+class FileDataset(Dataset):
+    """The elements of files in a format of your own.
+
+    `files` are paths, globs, URLs, shard specs or a dataset of paths. `format` is an instance of an `fl.Format`.
+    `num_parallel_reads` takes elements from that many files in turn. `name` labels the stage in reports and errors.
+
+    >>> class Numbers(fl.Format):
+    ...     def read(self, file, block):
+    ...         with file.open() as lines:
+    ...             yield from map(int, lines)
+    >>> _ = open("numbers.txt", "w").write("1\\n2\\n")
+    >>> list(fl.FileDataset("numbers.txt", Numbers()))
+    [1, 2]
+    """
+
+    def __init__(
+        self, files: Any, format: Format, *, num_parallel_reads: int | None = None, name: str | None = None
+    ) -> None:
+        from feedline.formats.custom import CustomFormat
+
+        super().__init__(_read(files, CustomFormat.of(format), num_parallel_reads, name))
 
 
 class TFRecordDataset(Dataset):

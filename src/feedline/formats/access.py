@@ -187,7 +187,7 @@ class RecordTable:
         def read_run(run: Indices) -> Chunk:
             file, block = File(self.paths[files[run[0]]]), Block(int(starts[run[0]]), int(ends[run[-1]]))
             with reading():
-                parts = list(self.format.read(file, block))
+                parts = self.format.read_all(file, block)
             chunks = [part.chunk for part in parts if not isinstance(part, Exception)]
             if len(chunks) < len(parts):
                 raise next(part for part in parts if isinstance(part, Exception))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from feedline.description import Description, describe, tag_of
@@ -110,7 +110,10 @@ class ChunkedFormat(Format):
     splits_by_index: ClassVar[bool] = False
 
     @abstractmethod
-    def read(self, file: File, block: Block) -> Iterator[PlacedChunk | Exception]: ...
+    def read(self, file: File, block: Block) -> Generator[PlacedChunk | Exception, None, None]: ...
+
+    def read_all(self, file: File, block: Block) -> list[PlacedChunk | Exception]:
+        return list(self.read(file, block))
 
     def resolved(self, files: Sequence[File]) -> ChunkedFormat:
         """This format with whatever must be the same for all these files settled, such as the types of columns."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from bisect import bisect_left
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import ClassVar, NamedTuple
 
 from feedline.elements.chunk import Chunk, Columns
@@ -71,7 +71,7 @@ class StreamedFormat(ChunkedFormat):
             return [WHOLE]
         return list(map(Block, starts, [*starts[1:], None]))
 
-    def read(self, file: File, block: Block = WHOLE) -> Iterator[PlacedChunk | Exception]:
+    def read(self, file: File, block: Block = WHOLE) -> Generator[PlacedChunk | Exception, None, None]:
         start, place = self.place_at(file, block.start) if block.start else (0, None)
         end = None if block.stop is None else self.place_at(file, block.stop)[0] if block.stop else 0
         if end is None or start < end:

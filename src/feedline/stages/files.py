@@ -46,7 +46,7 @@ class ReadFile(Stage):
             ctx.witness.opened(self.path)
         with reading():  # A format may open the file before its first block.
             blocks = self.format.read(File(self.path), Block(place=at.detail))
-        with closing(blocks):  # type: ignore[type-var]
+        with closing(blocks):
             while True:
                 try:
                     with reading():
