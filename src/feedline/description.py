@@ -47,3 +47,13 @@ def describe(value: Any) -> Description:
     tag, version = vars(type(value))["__feedline_tag__"]
     own = getattr(type(value), "described_arguments", None)
     return Description(tag, version, own(value) if own else fields_of(value))
+
+
+class Content:
+    """A source's data in its description. A cache goes by its `digest`, and a checkpoint by a glance at it."""
+
+    def __init__(self, data: Any, digest: Callable[[], str]) -> None:
+        self.data, self._digest = data, digest
+
+    def __feedline_fingerprint__(self) -> str:
+        return self._digest()

@@ -33,7 +33,7 @@ from feedline.formats.tfrecord.shard import TFRecordOptions
 from feedline.formats.tfrecord.writer import ShardedWriter, TFRecordWriter
 from feedline.iterator import Pass
 from feedline.plan.mistakes import warn_if_endless
-from feedline.stages.steps import Encode
+from feedline.stages.parse import Encode
 from feedline.storage.files import read_file
 from feedline.storage.patterns import expand
 

@@ -18,6 +18,7 @@ from feedline.elements.pace import BULK
 from feedline.elements.structure import Json
 from feedline.engine import passes
 from feedline.engine.cursor import Context, Cursor, Run
+from feedline.engine.depth import make_room
 from feedline.engine.options import Options
 from feedline.engine.position import START, Mark, Piece, Position, constant
 from feedline.engine.randomness import Draws
@@ -26,12 +27,13 @@ from feedline.engine.skips import Skips
 from feedline.engine.stage import Stage
 from feedline.errors import CheckpointError
 from feedline.functions import turns
-from feedline.plan import checkpoint, plan
-from feedline.plan.checkpoint import Start
+from feedline.persist import checkpoint
+from feedline.persist.checkpoint import Start
+from feedline.plan import plan
 from feedline.plan.lockstep import Lockstep, is_dealt
 from feedline.plan.ranks import with_rank
 from feedline.provenance import is_installed_file
-from feedline.stages.prefetch import WithOptions
+from feedline.stages.settings import WithOptions
 from feedline.workers import budget
 from feedline.workers.recycling import Claim, recycled
 
@@ -60,6 +62,7 @@ class Pass:
 
     def __init__(self, root: Stage, draws: Draws | None = None, rewrite: bool = True) -> None:
         """With no `draws`, it previews the next pass without using that up."""
+        make_room(root)
         draws = draws or passes.upcoming(root)
         self.root = root
         self.ctx = Context(Run(options_of(root), partial(plan, rewrite=rewrite)), Scope(), draws)

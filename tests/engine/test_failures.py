@@ -14,7 +14,7 @@ from PIL import Image
 
 import feedline as fl
 from feedline.failures import is_lasting, is_skippable, unskippable
-from feedline.workers.parcels import pack_error, unpack
+from feedline.workers.pickling import pack_error, unpack
 
 
 @dataclass(frozen=True)

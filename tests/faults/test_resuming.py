@@ -10,7 +10,7 @@ import pytest
 
 import feedline as fl
 from feedline import Dataset
-from feedline.plan import recipe_digest
+from feedline.persist import recipe_digest
 from feedline.testing import assert_same
 from tests.http_server import serve
 from tests.support import ints, write_numbers

@@ -21,16 +21,18 @@ from feedline import Dataset
 from feedline.description import describe, tag_of, tagged
 from feedline.engine.stage import Frozen
 from feedline.formats.protocol import Format
+from feedline.persist.cache_key import key_of
 from feedline.persist.fingerprint import fingerprint
-from feedline.plan.recipe_digest import lines_of
-from feedline.stages.caching.key import key_of
-from feedline.stages.slicing import Take
+from feedline.persist.recipe_digest import lines_of
+from feedline.stages.take import Take
 from tests.conformance.cases import SOURCES, STAGES, Knobs, build
 from tests.released import samples
 from tests.support import ints, run_script
 
 BASES = {"Stage", "Unary", "Nary", "Transparent", "Table", "Calling", "Keyed", "Greedy", "Step", "Call"}
-MADE_WHILE_RUNNING = {"Stored", "IndexedFiles", "File", "Permutation", "Lookup", "_Certain"}
+BASES |= {"Interleaving", "ChunkedFormat", "StreamedFormat"}
+MADE_WHILE_RUNNING = {"Stored", "IndexedFiles", "ReadFile", "Permutation", "Lookup", "_Certain"}
+MADE_WHILE_RUNNING |= {"Refer", "Dereference", "_Paths", "_IndexedPortion"}
 
 
 def descendants(base):
@@ -190,11 +192,15 @@ def test_the_digests_of_readers_never_change(tmp_path):
 
 
 RENAMED = [
-    "Shuffle", "Permute", "Group", "Collate", "Stacked", "Padded", "Slices", "Transform", "Deal", "KeyedPart",
+    "Shuffle", "Permute", "Group", "Collate", "Stacked", "Padded", "Slices", "Transform", "Distribute", "KeyedPart",
     "Interleave", "Randomness", "UserFunction", "Content", "Ranks", "TextLineFormat", "CsvFormat", "TFRecordFormat",
-    "Column", "Style", "ExampleParser", "_Arguments", "Manifest", "Recipe", "Batching", "Sources", "Cache",
+    "Style", "ExampleParser", "_Arguments", "Manifest", "Recipe", "Batching", "Sources", "Cache",
 ]  # fmt: skip
-MOVED = {"stages.shuffle": "stages.mixing", "formats.text": "formats.lines", "formats.features": "formats.declaring"}
+MOVED = {
+    "stages.shuffle": "stages.mixing",
+    "formats.text": "formats.lines",
+    "formats.example.features": "formats.declaring",
+}
 KEYS_AND_STATES = """
     spec = {"x": fl.io.FixedLenFeature([], np.int64), "y": fl.io.VarLenFeature(np.int64)}
     numbers = fl.Dataset.range(20)

@@ -138,6 +138,7 @@ def test_indexing_reports_damage(tmp_path, compression, tail, reason):
 @pytest.mark.parametrize("change", [lambda at: flipped(CONTENT, at + 9), lambda at: flipped(CONTENT, at + 13), None])
 def test_gather_reports_damage_that_came_after_indexing(tmp_path, path, change, either_way):
     table = RecordTable.of_all(AUTO, [save(tmp_path / "other", CONTENT), path])
+    assert everything(table) == RECORDS * 2
     offset = len(frame(RECORDS[:20]))
     overwrite_unnoticed(path, change(offset) if change else CONTENT[: offset + 3])
     with pytest.raises(DataLossError, match="damaged" if change else "truncated") as caught:

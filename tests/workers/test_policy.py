@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from feedline.workers.policy import MOST_THREADS, Belief, Limits, Sample, Settings, decide
+from feedline.workers.policy import MOST_THREADS, Limits, Sample, Settings, TunerState, decide
 
 TICK, SETTLING = 0.08, 0.04
 all_sizes = pytest.mark.parametrize("cores", [2, 4, 16, 64, 128])
@@ -36,21 +36,21 @@ class Simulation:
     def __init__(self, cores, budget=None, processes=True, seed=0):
         self.cores, self.rng = cores, np.random.default_rng(seed)
         self.limits = Limits(budget or cores, budget or cores, bool(budget), may_use_processes=processes)
-        self.belief = Belief(Settings(0 if budget else min(cores, 4)))
+        self.state = TunerState(Settings(0 if budget else min(cores, 4)))
 
     def run(self, work, seconds):
         """Returns the rates and CPU use of each tick."""
         clock, rates, used = 0.0, [], []
         while clock < seconds:
-            settings = self.belief.settings
+            settings = self.state.settings
             capacity, cpu = work.capacity(settings, self.cores)
             rate = min(capacity, work.demand)
             measured = rate * self.rng.normal(1, 0.02)
             busy = max(settings.workers, 1) * rate / capacity
             waited = 1 - rate / work.demand if settings.workers else busy
             sample = Sample(TICK, round(measured * TICK) or 1, busy * TICK, rate * cpu * TICK, waited * TICK)
-            self.belief = decide(self.belief, sample, self.limits)
-            after = self.belief.settings
+            self.state = decide(self.state, sample, self.limits)
+            after = self.state.settings
             starting = after.executor == "process" and (
                 settings.executor != "process" or after.workers > settings.workers
             )
@@ -84,7 +84,7 @@ def test_each_kind_of_work_gets_its_kind_of_workers(cores):
     def settled(work):
         simulation = Simulation(cores)
         simulation.run(work, 20)
-        return simulation.belief.trial.before if simulation.belief.trial else simulation.belief.settings
+        return simulation.state.trial.before if simulation.state.trial else simulation.state.settings
 
     assert settled(Work(locked=2e-7)).workers == 0
     assert settled(Work(waiting=0.02))[:2] == (MOST_THREADS, "thread")
@@ -105,7 +105,7 @@ def test_it_gives_workers_back_when_the_trainer_slows(cores):
     simulation = Simulation(cores)
     simulation.run(Work(waiting=0.01), 5)
     simulation.run(Work(waiting=0.01, demand=500), 3)
-    assert 5 <= simulation.belief.settings.workers <= 11
+    assert 5 <= simulation.state.settings.workers <= 11
     assert simulation.run(Work(waiting=0.01, demand=500), 20)[0].min() == 500
 
 
@@ -120,31 +120,31 @@ def test_the_cpu_budget_holds_from_the_start_and_is_used(budget, work):
 def test_a_function_that_may_not_move_never_does():
     simulation = Simulation(16, processes=False)
     simulation.run(Work(locked=1.5e-3), 30)
-    assert simulation.belief.settings.executor == "thread"
-    assert (simulation.belief.trial.before if simulation.belief.trial else simulation.belief.settings).workers <= 4
+    assert simulation.state.settings.executor == "thread"
+    assert (simulation.state.trial.before if simulation.state.trial else simulation.state.settings).workers <= 4
 
 
 def test_a_spell_on_a_busy_host_does_not_send_native_work_to_processes():
-    belief, limits = Belief(Settings(2)), Limits(2, 2, may_use_processes=True)
+    state, limits = TunerState(Settings(2)), Limits(2, 2, may_use_processes=True)
     for cores in [1.8] * 3 + [1.0] * 30:
-        belief = decide(belief, Sample(0.1, round(100 * cores), 0.19, 0.1 * cores, waited=0.1), limits)
-        assert belief.settings.executor == "thread"
+        state = decide(state, Sample(0.1, round(100 * cores), 0.19, 0.1 * cores, waited=0.1), limits)
+        assert state.settings.executor == "thread"
 
 
 def test_a_queue_whose_workers_never_rest_stays_short():
-    belief = Belief(Settings(1))
+    state = TunerState(Settings(1))
     for _ in range(9):
-        belief = decide(belief, Sample(1, 9, 0.97, 0, waited=0.9, stalled=0.2), Limits(2, 2, fixed=True))
-    assert belief.settings == Settings(1)
+        state = decide(state, Sample(1, 9, 0.97, 0, waited=0.9, stalled=0.2), Limits(2, 2, fixed=True))
+    assert state.settings == Settings(1)
 
 
 def test_a_stage_that_starves_the_others_of_the_gil_moves_only_if_that_helps():
     def settled(rate_in_processes):
-        belief, limits = Belief(Settings(2)), Limits(2, 1.75, may_use_processes=True)
+        state, limits = TunerState(Settings(2)), Limits(2, 1.75, may_use_processes=True)
         for _ in range(20):
-            elements = rate_in_processes if belief.settings.executor == "process" else 40
-            belief = decide(belief, Sample(0.1, elements, 0.08, 0.07, waited=0, starved=0.09), limits)
-        return belief.settings.executor
+            elements = rate_in_processes if state.settings.executor == "process" else 40
+            state = decide(state, Sample(0.1, elements, 0.08, 0.07, waited=0, starved=0.09), limits)
+        return state.settings.executor
 
     assert (settled(41), settled(52)) == ("thread", "process")
 
@@ -152,30 +152,30 @@ def test_a_stage_that_starves_the_others_of_the_gil_moves_only_if_that_helps():
 def test_a_crowd_of_threads_that_starts_computing_is_sent_home_at_once():
     simulation = Simulation(2)
     simulation.run(Work(waiting=0.02), 5)
-    assert simulation.belief.settings.workers == MOST_THREADS
+    assert simulation.state.settings.workers == MOST_THREADS
     simulation.run(Work(locked=1e-3), TICK)
-    assert simulation.belief.settings.workers == 2
+    assert simulation.state.settings.workers == 2
 
 
 def test_the_queue_deepens_on_stalls_and_shrinks_in_calm():
-    belief, limits = Belief(Settings(2)), Limits(2, 2, fixed=True, most_ahead=20)
+    state, limits = TunerState(Settings(2)), Limits(2, 2, fixed=True, most_ahead=20)
     for _ in range(9):
-        belief = decide(belief, Sample(1, 9, 1, 1, waited=0.2, stalled=0.2), limits)
-    assert belief.settings == Settings(2, "thread", 20)
+        state = decide(state, Sample(1, 9, 1, 1, waited=0.2, stalled=0.2), limits)
+    assert state.settings == Settings(2, "thread", 20)
     for _ in range(200):
-        belief = decide(belief, Sample(1, 9, 1, 1, waited=0), limits)
-    assert belief.settings == Settings(2)
+        state = decide(state, Sample(1, 9, 1, 1, waited=0), limits)
+    assert state.settings == Settings(2)
 
 
 @pytest.mark.parametrize("cpus", [1, 16, 128])
 def test_tasks_in_flight_follow_the_cluster_and_the_trainer(cpus):
-    def settled(belief, needed):
+    def settled(state, needed):
         for _ in range(20):
-            running = min(belief.settings.workers, cpus, needed)
-            belief = decide(belief, Sample(1, 100, running, running, waited=running < needed), Limits(2, 2))
-        return belief
+            running = min(state.settings.workers, cpus, needed)
+            state = decide(state, Sample(1, 100, running, running, waited=running < needed), Limits(2, 2))
+        return state
 
-    hungry = settled(Belief(Settings(4, "ray")), np.inf)
+    hungry = settled(TunerState(Settings(4, "ray")), np.inf)
     assert cpus < hungry.settings.workers <= 2 * cpus + 2
     assert settled(hungry, 0.5).settings.workers <= 4
 
@@ -183,5 +183,5 @@ def test_tasks_in_flight_follow_the_cluster_and_the_trainer(cpus):
 @pytest.mark.parametrize("all_cpu, tried", [(1.0, True), (1.6, False)])
 def test_built_in_work_is_tried_inline_only_if_the_pipeline_leaves_cores_idle(all_cpu, tried):
     sample = Sample(1.0, 10**6, busy=0.7, cpu=0.7, waited=0.9, starved=0.9, all_cpu=all_cpu)
-    belief = decide(Belief(Settings(2)), sample, Limits(2, 2, builtin=True))
-    assert (belief.settings.workers == 0) == tried
+    state = decide(TunerState(Settings(2)), sample, Limits(2, 2, builtin=True))
+    assert (state.settings.workers == 0) == tried

@@ -19,14 +19,15 @@ from feedline.dataset.sources import Sources
 from feedline.dataset.transforming import Transforming
 from feedline.elements.structure import Json
 from feedline.engine import passes
+from feedline.engine.depth import make_room
+from feedline.engine.settling import settled
 from feedline.engine.stage import INFINITE, UNKNOWN, Stage
 from feedline.errors import NoRandomAccessError
 from feedline.functions import turns
 from feedline.iterator import Iterator, Pass
-from feedline.plan import checkpoint
+from feedline.persist import checkpoint
 from feedline.plan.explain import chain
 from feedline.plan.ranks import with_rank
-from feedline.stages.distribute import settled
 
 
 def _call_site() -> tuple[int, int]:
@@ -51,6 +52,7 @@ class Dataset(Sources, Transforming, Ordering, Batching, Combining, Performance,
     def __init__(self, stage: Stage) -> None:
         if not isinstance(stage, Stage):
             raise TypeError("A Dataset is made by a source, such as Dataset.from_tensor_slices or fl.TFRecordDataset.")
+        make_room(stage)
         self._stage = stage
 
     @staticmethod
@@ -131,7 +133,7 @@ class Dataset(Sources, Transforming, Ordering, Batching, Combining, Performance,
         return {name: value for name, value in vars(self).items() if name not in ("_table", "_iterated_at")}
 
     def __feedline_fingerprint__(self) -> Any:
-        from feedline.stages.caching.key import key_of
+        from feedline.persist.cache_key import key_of
 
         return key_of(self._stage).parts
 

@@ -10,13 +10,13 @@ from feedline.engine.origin import Origin
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
-    from feedline.frameworks.jax import JaxFeed
-    from feedline.frameworks.keras import KerasFeed
-    from feedline.frameworks.torch import TorchFeed
+    from feedline.frameworks.jax import JaxLoader
+    from feedline.frameworks.keras import KerasLoader
+    from feedline.frameworks.torch import TorchLoader
 
 
 class Adapters(Recipe):
-    def to_torch(self, *, device: Any = None, pin_memory: bool = False) -> TorchFeed:
+    def to_torch(self, *, device: Any = None, pin_memory: bool = False) -> TorchLoader:
         """A loader of tensors that share the batches' memory, with `len`, `set_epoch`, `state_dict`, `load_state_dict`.
 
         For a CUDA `device`, batches are copied ahead through pinned memory on a side stream.
@@ -24,11 +24,11 @@ class Adapters(Recipe):
         >>> list(fl.Dataset.range(4).batch(2).to_torch())
         [tensor([0, 1]), tensor([2, 3])]
         """
-        from feedline.frameworks.torch import TorchFeed
+        from feedline.frameworks.torch import TorchLoader
 
-        return TorchFeed(cast("Dataset", self), Origin("to_torch"), device, pin_memory)
+        return TorchLoader(cast("Dataset", self), Origin("to_torch"), device, pin_memory)
 
-    def to_jax(self, sharding: Any = None) -> JaxFeed:
+    def to_jax(self, sharding: Any = None) -> JaxLoader:
         """A loader, like `to_torch`'s, of JAX arrays that are put on their devices ahead of the step.
 
         `sharding` is a `jax.sharding.Sharding`, a device, or a tuple or dict of those that follows the batch. If it
@@ -37,20 +37,20 @@ class Adapters(Recipe):
         >>> list(fl.Dataset.range(4).batch(2).to_jax())
         [Array([0, 1], dtype=int32), Array([2, 3], dtype=int32)]
         """
-        from feedline.frameworks.jax import JaxFeed
+        from feedline.frameworks.jax import JaxLoader
 
-        return JaxFeed(cast("Dataset", self), Origin("to_jax"), sharding)
+        return JaxLoader(cast("Dataset", self), Origin("to_jax"), sharding)
 
-    def to_keras(self) -> KerasFeed:
+    def to_keras(self) -> KerasLoader:
         """The input for Keras 3's `fit`, `evaluate` and `predict`, on any backend. Each epoch is the next pass.
 
         >>> import keras
         >>> keras.Sequential([keras.layers.ReLU()]).predict(fl.Dataset.range(-1, 3).batch(3).to_keras(), verbose=0)
         array([0., 0., 1., 2.], dtype=float32)
         """
-        from feedline.frameworks.keras import KerasFeed
+        from feedline.frameworks.keras import KerasLoader
 
-        return KerasFeed(cast("Dataset", self), Origin("to_keras"))
+        return KerasLoader(cast("Dataset", self), Origin("to_keras"))
 
     def to_tensorflow(self, output_signature: Any = None, *, state: Json = None) -> Any:
         """A `tf.data.Dataset` whose iterators each run the next pass. `state` is from the result's `state_dict()`.

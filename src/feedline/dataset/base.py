@@ -9,9 +9,9 @@ from feedline.dataset import arguments as check
 from feedline.engine.origin import Origin
 from feedline.engine.randomness import Randomness
 from feedline.engine.stage import Stage
-from feedline.functions.user import IN_ORDER, Use, UserFunction
+from feedline.functions.use import IN_ORDER, Use
+from feedline.functions.user import UserFunction
 from feedline.plan.mistakes import warn_about
-from feedline.stages.distribute import Deal
 from feedline.stages.transform import Transform
 from feedline.workers.task import Step
 
@@ -50,7 +50,7 @@ class Recipe:
 
 def randomness(purpose: str, seed: int | None, inputs: Sequence[Stage], **options: Any) -> Randomness:
     """After a `distribute`, each rank draws on its own."""
-    ranks = next((stage.ranks for input in inputs for stage in input.walk() if isinstance(stage, Deal)), None)
+    ranks = next((dealing.ranks for input in inputs for _, dealing in input.dealings()), None)
     source = Randomness(purpose, seed, ranks=ranks, **options)
     # Any rank's state must restore every rank, and it holds only that rank's seeds.
     if ranks and seed is None and not source.inner and not purpose.startswith("random_map"):

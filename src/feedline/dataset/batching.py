@@ -12,13 +12,14 @@ from feedline.dataset.base import Recipe
 from feedline.elements.spec import as_dtype
 from feedline.engine.options import AUTOTUNE
 from feedline.engine.stage import Stage, declared_spec
-from feedline.functions.user import Use
-from feedline.stages.batch import Collate, Group, Regroup, Unbatch
+from feedline.functions.use import Use
+from feedline.stages.batch import Collate, Group, Regroup
 from feedline.stages.buckets import Buckets, KeyedWindows
 from feedline.stages.interleave import Interleave
 from feedline.stages.packing import Pack, PackSplitting, TokenBatches
 from feedline.stages.stacking import Jagged, Padded, Stacked
 from feedline.stages.transform import Transform
+from feedline.stages.unbatch import Unbatch
 from feedline.stages.windows import Windows
 
 if TYPE_CHECKING:
@@ -165,7 +166,7 @@ class Batching(Recipe):
         windows = KeyedWindows(origin, self._stage, self._function("key_func", key_func), sizing, self._wrap)
         random = self._per_element("group_by_window", None, incidental=True, unseedable=True)
         return self._wrap(
-            Interleave(origin, windows, self._function("reduce_func", reduce_func), 1, 1, random, None, None)
+            Interleave(origin, windows, 1, 1, random, None, None, self._function("reduce_func", reduce_func))
         )
 
     def bucket_by_sequence_length(

@@ -14,9 +14,11 @@ from feedline.elements.spec import common_spec
 from feedline.elements.structure import StructureError, leaves, map_leaves
 from feedline.engine.origin import Origin
 from feedline.engine.stage import Stage, declared_spec, stage_of
-from feedline.stages.combine import Choose, Concatenate, PickByWeights, WeightedChoices, Zip
-from feedline.stages.sequential import Resample
+from feedline.stages.choose import Choose, PickByWeights, WeightedChoices
+from feedline.stages.concatenate import Concatenate
+from feedline.stages.resample import Resample
 from feedline.stages.transform import Transform
+from feedline.stages.zip import Zip
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset

@@ -13,17 +13,22 @@ from typing import TYPE_CHECKING, Any
 
 from feedline.dataset import arguments as check
 from feedline.dataset.base import Recipe, randomness
+from feedline.engine.drawing import agree_on_seeds
 from feedline.engine.randomness import Randomness
 from feedline.engine.ranks import Ranks
 from feedline.engine.stage import INFINITE, UNKNOWN, Stage
 from feedline.errors import NoRandomAccessError
 from feedline.plan.mistakes import require_fixed_order, require_seeds, warn_if_endless
-from feedline.stages.distribute import REMAINDERS, Deal, Mask
-from feedline.stages.drawing import agree_on_seeds
+from feedline.stages.distribute import REMAINDERS, Distribute, Mask
 from feedline.stages.keyed_split import KeyedPart
-from feedline.stages.sequential import TakeWhile
-from feedline.stages.shuffle import Permute, Shuffle
-from feedline.stages.slicing import Portion, Repeat, Shard, Skip, Take
+from feedline.stages.permute import Permute
+from feedline.stages.repeat import Repeat
+from feedline.stages.shard import Shard
+from feedline.stages.shuffle import Shuffle
+from feedline.stages.skip import Skip
+from feedline.stages.split import Portion
+from feedline.stages.take import Take
+from feedline.stages.take_while import TakeWhile
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -145,7 +150,8 @@ class Ordering(Recipe):
     ) -> list[Dataset]:
         """Disjoint random parts, the same in every pass and process.
 
-        With random access their sizes are exact. Without, an element's number decides its part, and they are close.
+        For data in memory, plain TFRecord and fixed-length files, and caches, their sizes are exact. Otherwise an
+        element's number decides its part, and they are close.
         With `key`, the name of a leaf or a function, a hash of the key decides: elements that share one stay together,
         in whatever order they come and whatever is added later.
 
@@ -168,7 +174,7 @@ class Ordering(Recipe):
         require_fixed_order(self._stage)
         kind: type[Permute | Portion] = Permute
         try:
-            self._stage.check_access()
+            self._stage.check_access(for_split=True)
         except NoRandomAccessError:
             kind = Portion
         origins = [
@@ -209,5 +215,5 @@ class Ordering(Recipe):
         if rank is not None and world_size is not None:
             ranks.resolve()
         origin = self._call("distribute", name, remainder=remainder)
-        deal = Deal(origin, self._stage, ranks, remainder, _name_across_ranks())
+        deal = Distribute(origin, self._stage, ranks, remainder, _name_across_ranks())
         return self._wrap(Mask(origin, deal) if remainder == "pad" else deal)

@@ -12,14 +12,13 @@ from feedline.dataset.base import Recipe
 from feedline.engine import passes
 from feedline.engine.options import AUTOTUNE, Options
 from feedline.engine.origin import Origin
+from feedline.engine.settling import job_rank, settled
 from feedline.iterator import Pass, options_of
 from feedline.plan.mistakes import warn_if_endless
-from feedline.plan.ranks import job_rank
 from feedline.stages.cache import Cache
-from feedline.stages.distribute import settled
-from feedline.stages.prefetch import Prefetch, WithOptions
+from feedline.stages.prefetch import Prefetch
+from feedline.stages.settings import WithOptions
 from feedline.storage.files import is_remote
-from feedline.workers.recycling import Claim
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -141,6 +140,4 @@ class Performance(Recipe):
         >>> ds.close()
         """
         for stage in self._stage.walk():
-            stage.origin.kept.pop(Claim, None)
-            for worker in stage.origin.kept.pop("workers", []):
-                worker.close()
+            stage.origin.release()

@@ -20,8 +20,8 @@ from feedline.functions import turns
 from feedline.iterator import Iterator, Pass
 from feedline.plan.explain import explain
 from feedline.plan.mistakes import warn_if_endless
-from feedline.stages.prefetch import AssertCardinality
-from feedline.stages.slicing import Take
+from feedline.stages.assert_cardinality import AssertCardinality
+from feedline.stages.take import Take
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -89,7 +89,7 @@ class Queries(Recipe):
         >>> bool(fl.Dataset.range(3).fingerprint() == fl.Dataset.range(3).prefetch(1).fingerprint())
         True
         """
-        from feedline.stages.caching.key import key_of
+        from feedline.persist.cache_key import key_of
 
         return np.uint64(int(key_of(self._stage).digest, 16))
 

@@ -12,17 +12,20 @@ from feedline.dataset import arguments as check
 from feedline.dataset.base import Recipe
 from feedline.elements.chunk import Columns
 from feedline.elements.spec import ArraySpec, as_dtype, as_signature, object_array
-from feedline.elements.structure import is_branch, map_leaves, rebuild
+from feedline.elements.structure import is_branch, leaves, map_leaves, rebuild
 from feedline.engine.options import check_executor
 from feedline.engine.origin import Origin
 from feedline.engine.randomness import Randomness
 from feedline.engine.stage import INFINITE, Stage
-from feedline.functions.user import Use, UserFunction
-from feedline.stages.counting import counting
+from feedline.functions.use import Use
+from feedline.functions.user import UserFunction
+from feedline.stages.arrays import ArrayRows
 from feedline.stages.generator import Generator
-from feedline.stages.shuffle import Permute
-from feedline.stages.sources import IndicesOf, RandomIntegers, Slices
-from feedline.stages.steps import Item
+from feedline.stages.permute import Permute
+from feedline.stages.random import RandomIntegers
+from feedline.stages.range import counting
+from feedline.stages.sequence import IndicesOf, Item, length_of
+from feedline.stages.slices import Slices, leading_length
 from feedline.stages.transform import Transform
 from feedline.storage.patterns import expand
 
@@ -99,6 +102,31 @@ class Sources(Recipe):
         return cls._wrap(stage)
 
     @classmethod
+    def from_array(cls, array: Any, name: str | None = None) -> Dataset:
+        """The rows of an array that need not fit in memory, read lazily along its own chunks.
+
+        `array` is a memmap, an HDF5 dataset, a Zarr array or anything else with a `shape`, a `dtype` and slicing, or a
+        dict or tuple of them. `name` labels the stage in reports and errors.
+
+        >>> np.save("rows.npy", np.arange(6).reshape(3, 2))
+        >>> fl.Dataset.from_array(np.load("rows.npy", mmap_mode="r"))[1]
+        array([2, 3])
+        """
+        for leaf in leaves(array):
+            if not all(hasattr(leaf, attribute) for attribute in ("shape", "dtype", "__getitem__")):
+                raise TypeError(
+                    f"from_array needs arrays, with a shape and a dtype, and not {type(leaf).__name__}. Of an HDF5 or "
+                    "Zarr group, pass a dict of its arrays. For lists, use from_tensor_slices."
+                )
+        origin = Origin("from_array", name, length=(length := leading_length(array, "from_array")))
+        if all(
+            isinstance(leaf, np.ndarray) and leaf.dtype.isnative and leaf.dtype.kind not in "SUT"
+            for leaf in leaves(array)
+        ):
+            return cls._wrap(Slices.of_arrays(origin, array))
+        return cls._wrap(ArrayRows(origin, map_leaves(lambda leaf: leaf, array), length))
+
+    @classmethod
     def from_generator(
         cls,
         generator: Callable[..., Iterable[Any]],
@@ -142,16 +170,17 @@ class Sources(Recipe):
     ) -> Dataset:
         """The items of anything with `__len__` and `__getitem__`, such as a torch or Hugging Face dataset.
 
-        `seed` is for what `obj` draws: from the global generators, and from any that it keeps.
+        `seed` is for what `obj` draws: from the global generators, and from any that it keeps. If `obj` has
+        `__getitems__` and draws nothing, many items are read in one call.
 
         >>> list(fl.Dataset.from_sequence(["a", "b", "c"], fl.AUTOTUNE).skip(1))
         ['b', 'c']
         """
-        if not (hasattr(obj, "__len__") and hasattr(obj, "__getitem__")):
+        if not ((hasattr(obj, "__len__") or getattr(obj, "shape", None)) and hasattr(obj, "__getitem__")):
             raise TypeError(
                 f"from_sequence needs __len__ and __getitem__, which {type(obj).__name__} lacks. Use from_generator."
             )
-        origin = Origin("from_sequence", name, length=len(obj), seed=check.seed(seed))
+        origin = Origin("from_sequence", name, length=length_of(obj), seed=check.seed(seed))
         random = Randomness("from_sequence", seed, incidental=True)
         parallel = check.workers(num_parallel_calls)
         function = UserFunction(obj, Use.of(parallel, executor, seed), method="__getitem__")

@@ -10,12 +10,16 @@ from feedline.dataset import arguments as check
 from feedline.dataset.base import Recipe
 from feedline.elements.spec import as_signature
 from feedline.engine.options import AUTOTUNE, check_executor
-from feedline.functions.user import Use, UserFunction
+from feedline.functions.use import Use
+from feedline.functions.user import UserFunction
+from feedline.stages.enumerate import Enumerate
+from feedline.stages.filter import Filter
+from feedline.stages.ignore_errors import IgnoreErrors
 from feedline.stages.interleave import AUTOMATIC_CYCLE, Interleave
-from feedline.stages.prefetch import IgnoreErrors
-from feedline.stages.sequential import Scan, Unique
-from feedline.stages.slicing import Enumerate
-from feedline.stages.steps import Filter, Map, Parse, RandomMap
+from feedline.stages.map import Map, RandomMap
+from feedline.stages.parse import Parse
+from feedline.stages.scan import Scan
+from feedline.stages.unique import Unique
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -119,7 +123,7 @@ class Transforming(Recipe):
         """
         function = self._function("map_func", map_func)
         random = self._per_element("flat_map", None, incidental=True, unseedable=True)
-        return self._wrap(Interleave(self._call("flat_map", name), self._stage, function, 1, 1, random, None, None))
+        return self._wrap(Interleave(self._call("flat_map", name), self._stage, 1, 1, random, None, None, function))
 
     def interleave(
         self,
@@ -144,7 +148,7 @@ class Transforming(Recipe):
         parallel = check.workers(num_parallel_calls)
         function = self._function("map_func", map_func, Use(parallel is not None, outlives_call=True))
         random = self._per_element("interleave", None, incidental=True, unseedable=True)
-        return self._wrap(Interleave(origin, self._stage, function, cycle, block, random, parallel, deterministic))
+        return self._wrap(Interleave(origin, self._stage, cycle, block, random, parallel, deterministic, function))
 
     def scan(self, initial_state: Any, scan_func: Callable[[Any, Any], Any], name: str | None = None) -> Dataset:
         """Maps with a state: `scan_func(state, element)` returns the new state and the output.

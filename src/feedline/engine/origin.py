@@ -16,10 +16,20 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _Error = TypeVar("_Error", bound=BaseException)
 
 
+class State:
+    """Something that outlives an iterator and stays in this process, such as tuned settings or idle workers."""
+
+    def release(self) -> None:
+        """Frees what only waits for the next pass."""
+
+
+_State = TypeVar("_State", bound=State)
+
+
 class Origin:
     """One call may add several stages, and the planner may move them. They all keep this object.
 
-    `arguments` are those that shape the output. `kept` holds what outlives an iterator: tuned settings, idle workers.
+    `arguments` are those that shape the output.
     """
 
     def __init__(self, kind: str, name: str | None = None, **arguments: Any) -> None:
@@ -27,7 +37,7 @@ class Origin:
         self.name = name
         self.arguments = arguments
         self.token = int.from_bytes(os.urandom(6))  # An identity that survives pickling.
-        self.kept: dict[Any, Any] = {}
+        self._states: dict[type[State], Any] = {}
         self.warned: set[str] = set()
         frame: FrameType = sys._getframe(1)
         while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back:
@@ -35,7 +45,16 @@ class Origin:
         self.file, self.line, self.function = frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "kept": {}}
+        return {**self.__dict__, "_states": {}}
+
+    def state(self, kind: type[_State]) -> _State:
+        """This call's one state of that kind, which is made on first use."""
+        found: _State = self._states.get(kind) or self._states.setdefault(kind, kind())
+        return found
+
+    def release(self) -> None:
+        for state in list(self._states.values()):
+            state.release()
 
     def __feedline_fingerprint__(self) -> str:
         return self.kind

@@ -6,7 +6,8 @@ import operator
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self, cast, dataclass_transform
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast, dataclass_transform
 
 from feedline.description import Description, describe
 from feedline.elements.chunk import Chunk
@@ -19,7 +20,10 @@ from feedline.errors import NoRandomAccessError
 
 if TYPE_CHECKING:
     from feedline.engine.cursor import Context
+    from feedline.engine.options import Options
+    from feedline.engine.ranks import Ranks
     from feedline.functions.user import UserFunction
+    from feedline.workers.task import Step
 
 INFINITE = -1
 UNKNOWN = -2
@@ -72,13 +76,39 @@ class Frozen:
         return tuple(cast("UserFunction", value) for value in vars(self).values() if isinstance(value, Argument))
 
 
+class Dealing(NamedTuple):
+    """How a `distribute` deals."""
+
+    ranks: Ranks
+    remainder: str
+    name: str  # The same on every rank.
+
+
 class Stage(Frozen):
+    """A stage needs only `run`. What else it declares lets it be planned, resumed and read by index more cheaply."""
+
     origin: Origin
 
     # It picks and orders elements without looking at them, so it does the same to their indices.
     reorders: ClassVar[bool] = False
+    # It gives all its input in an order that `permutation` computes, and is read only by index.
+    permutes: ClassVar[bool] = False
     # It resumes by reading again some input that it had read before.
     replays: ClassVar[bool] = False
+    # Its position follows from counts alone, so it is the same on ranks that have taken as many steps.
+    goes_by_count: ClassVar[bool] = False
+    # It keeps its input's elements, and plans that input itself, when something has to be computed.
+    caches: ClassVar[bool] = False
+    # Its random access needs an index or a full cache, which a plain pass would not.
+    needs_index: ClassVar[bool] = False
+    # Its `gather` reads files, so that it may wait or fail, and holds no data that a worker would have to be sent.
+    reads_files: ClassVar[bool] = False
+    # It computes its elements from their numbers, at almost no cost.
+    gives_indices: ClassVar[bool] = False
+    # It turns each element into a dataset or a file, and gives the elements of those.
+    flattens: ClassVar[bool] = False
+    # The stages before it drop their failed elements.
+    absorbs_errors: ClassVar[bool] = False
 
     @property
     def inputs(self) -> tuple[Stage, ...]:
@@ -102,12 +132,23 @@ class Stage(Frozen):
     def spec(self, probe: Probe) -> Any:
         return spec_of(probe(self))
 
-    def check_access(self) -> None:
-        """Raises `NoRandomAccessError` unless `indexed` would succeed."""
+    def explain(self, options: Options) -> str:
+        """How it runs, for `Dataset.explain`."""
+        return ""
+
+    # Random access.
+
+    @property
+    def has_access(self) -> bool:
+        """Whether it can be `indexed`, given that its inputs can."""
+        return False
+
+    def check_access(self, for_split: bool = False) -> None:
+        """Raises `NoRandomAccessError` unless `indexed` would succeed, and a split may go by that if asked."""
         if not self.has_access:
             raise NoRandomAccessError(f"{self.origin} can only be read in order")
         for stage in self.inputs:
-            stage.check_access()
+            stage.check_access(for_split)
 
     def indexed(self, ctx: Context) -> Stage:
         """This stage made ready for `gather`, with indexes built and caches filled. Its size is known."""
@@ -117,10 +158,109 @@ class Stage(Frozen):
         """The elements at `indices`, of which there is at least one, and all are in range."""
         raise NotImplementedError
 
+    def permutation(self, total: int) -> Stage:
+        """The indices that a stage which `permutes` gives, of so many."""
+        raise NotImplementedError
+
+    # For the planner.
+
+    def planned(self, ctx: Context) -> tuple[Stage, Context]:
+        """The stage that runs in its place, and the context in which its inputs are planned."""
+        return self, ctx
+
+    def as_table(self, ctx: Context) -> Stage | None:
+        """An `indexed` stage with the same elements, if it has one ready."""
+        return None
+
+    def by_reference(self, stride: int) -> tuple[Stage, Step] | None:
+        """A stage that gives references in place of elements and a step that reads them, if that is cheaper when only
+        one in `stride` is read."""
+        return None
+
+    def inputs_needed(self, count: int, lenient: bool) -> int | None:
+        """How many elements of each input its first `count` come of, if that is certain."""
+        return None
+
+    def tolerant(self) -> Stage:
+        """This stage as it must run when failed elements are dropped."""
+        return self
+
     @property
-    def has_access(self) -> bool:
-        """Whether this stage has random access, given that its inputs do."""
-        return type(self).gather is not Stage.gather
+    def ignores_order(self) -> bool:
+        """Whether each output depends on its own input alone, and not on that input's number."""
+        return False
+
+    @property
+    def rows_per_read(self) -> int | None:
+        """For a source that is read by index: how many neighbours come for the price of one, or 0 in memory."""
+        return None
+
+    @property
+    def takes(self) -> int | None:
+        """It gives its input up to this many elements, or all of it if this is below 0."""
+        return None
+
+    @property
+    def keeps_one_in(self) -> int:
+        """It keeps one in so many elements."""
+        return 1
+
+    @property
+    def repetitions(self) -> int | None:
+        """It goes through its input so many times, or for ever if this is below 0."""
+        return None
+
+    @property
+    def inputs_per_output(self) -> int:
+        """How many inputs make one output."""
+        return 1
+
+    @property
+    def lists_files(self) -> bool:
+        """Whether its elements are names of files, and not rows that hold some."""
+        return False
+
+    @property
+    def runs_function_inline(self) -> bool | None:
+        """Whether reading it calls a user's function on the reader's thread, or `None` if its inputs decide."""
+        return True if self.calls_user else None
+
+    # For checkpoints.
+
+    @property
+    def carries_position(self) -> bool:
+        """Whether its position is its input's, or follows from that alone."""
+        return False
+
+    @property
+    def runs_steps(self) -> bool:
+        """Whether it works on each element alone. It keeps their order, and may drop those that fail."""
+        return False
+
+    def may_lose_order(self, options: Options) -> bool:
+        return False
+
+    def checked_files(self) -> Sequence[str]:
+        """Those of its `files` whose sizes a checkpoint holds."""
+        return self.files()
+
+    # For ranks.
+
+    @property
+    def dealing(self) -> Dealing | None:
+        return None
+
+    @property
+    def stand_in_rank(self) -> tuple[int, int] | None:
+        """The rank and the world size that hold for its pipeline in place of the launcher's."""
+        return None
+
+    def with_rank(self, rank: tuple[int, int] | None) -> Stage:
+        """This stage with numbers for what it would otherwise look up."""
+        return self
+
+    def dealings(self) -> list[tuple[Stage, Dealing]]:
+        return [(stage, dealing) for stage in self.walk() if (dealing := stage.dealing)]
 
     @property
     def passes_holes(self) -> bool:
@@ -165,6 +305,11 @@ class Stage(Frozen):
             pending += order[-1].inputs
         return reversed(order)
 
+    @cached_property
+    def depth(self) -> int:
+        """The length of the longest chain of stages that ends here."""
+        return 1 + max((input.depth for input in self.inputs), default=0)
+
     def all_randomness(self) -> list[Randomness]:
         """Those that version 1 had come first, since its checkpoints and caches list their seeds in this order."""
         sources = distinct(source for stage in self.walk() for source in stage.randomness)
@@ -187,6 +332,8 @@ class Unary(Stage):
 
 class Transparent(Unary):
     """A stage whose elements and positions are its input's."""
+
+    has_access = carries_position = True
 
     def run(self, ctx: Context, at: Position) -> Output:
         with ctx.open(self.input, at) as source:

@@ -31,6 +31,7 @@ class CustomFormat(ChunkedFormat):
     """It gives no places, so a resume reads the current file again up to where it was."""
 
     kind: ClassVar[str] = "FileDataset"
+    is_built_in = False
 
     format: Format
     description: Any  # As it was at first, since a format may count its calls.
@@ -44,7 +45,8 @@ class CustomFormat(ChunkedFormat):
         if not isinstance(format, Format):
             shown = f"the class {format.__name__}" if isinstance(format, type) else type(format).__name__
             raise TypeError(f"The format must be an instance of a subclass of fl.Format, not {shown}.")
-        description, code = format.describe(), fingerprint(format)
+        description: Any = format.describe()
+        code = fingerprint(format)
         description = tuple(description) if isinstance(description, tuple) else description
         methods = {name: UserFunction(format, method=name) for name in _METHODS}
         return cls(format, description, None if code.unknown else code.digest, methods)

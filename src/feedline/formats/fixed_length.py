@@ -27,7 +27,7 @@ class FixedLengthFormat(StreamedFormat):
     """Records as `bytes`, between a header and a footer that are skipped. A place is `[offset, record]`."""
 
     kind: ClassVar[str] = "FixedLengthRecordDataset"
-    gives_bytes = splits_by_index = True
+    gives_bytes = splits_by_index = is_evenly_spaced = True
 
     record_bytes: int
     header_bytes: int = 0

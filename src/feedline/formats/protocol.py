@@ -103,11 +103,15 @@ class ChunkedFormat(Format):
     """
 
     kind: ClassVar[str]  # The name of its reader, such as "TFRecordDataset".
+    is_built_in: ClassVar[bool] = True
     gives_bytes: ClassVar[bool] = False
     has_schema: ClassVar[bool] = False  # Whether `resolved` looks at the files.
     # Its index comes from the file's structure alone, so `split` may go by it. The parts of other formats are drawn as
     # the elements stream by, and must never change.
     splits_by_index: ClassVar[bool] = False
+    indexes_by_headers: ClassVar[bool] = False  # Indexing seeks past large elements, and does not read them.
+    is_evenly_spaced: ClassVar[bool] = False  # The index follows from the file's size.
+    read_cost: ClassVar[int] = 1  # The time that reading a byte takes, as a multiple of that of copying it.
 
     @abstractmethod
     def read(self, file: File, block: Block) -> Generator[PlacedChunk | Exception, None, None]: ...

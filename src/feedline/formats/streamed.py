@@ -41,8 +41,6 @@ class StreamedFormat(ChunkedFormat):
     """A block is a range of bytes. A compressed file is one block."""
 
     framed: ClassVar[bool] = False  # Its records are TFRecord frames, which are checked and stripped as they are read.
-    # The time that reading a byte takes, as a multiple of that of copying it.
-    read_cost: ClassVar[int] = 1
 
     @abstractmethod
     def scan(self, path: str, place: Json, end: int | None) -> Generator[PlacedChunk | Exception, None, None]:

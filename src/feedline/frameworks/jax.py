@@ -11,14 +11,14 @@ from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
 from feedline.elements.ragged import Array, Ragged
 from feedline.elements.structure import is_branch, leaves, mismatch, rebuild
+from feedline.engine.drawing import agree_on_seeds
 from feedline.engine.origin import Origin
+from feedline.engine.settling import settled
 from feedline.engine.stage import Stage
-from feedline.frameworks.feed import Feed, Route
 from feedline.frameworks.leaves import as_numbers, map_parts
+from feedline.frameworks.loader import Loader, Route
 from feedline.frameworks.slices import data_rank
-from feedline.stages.distribute import Deal, settled
-from feedline.stages.drawing import agree_on_seeds
-from feedline.stages.prefetch import AsRank
+from feedline.stages.settings import AsRank
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _AHEAD = 2
 
 
-class JaxFeed(Feed):
+class JaxLoader(Loader):
     """What `Dataset.to_jax` returns."""
 
     def __init__(self, dataset: Dataset, origin: Origin, sharding: Any) -> None:
@@ -55,11 +55,11 @@ def _for_slice(root: Stage, origin: Origin, rank: tuple[int, int]) -> Stage:
     """Hosts that hold replicas of one slice of the batch count as one rank, so that they get the same batch."""
     root = settled(root, rank)
     if rank[1] < jax.process_count():
-        for deal in (stage for stage in root.walk() if isinstance(stage, Deal)):
-            if deal.ranks.resolve() not in (rank, (0, 1)):
+        for deal, dealing in root.dealings():
+            if dealing.ranks.resolve() not in (rank, (0, 1)):
                 raise ValueError(
                     f"The sharding makes this host number {rank[0]} of {rank[1]} that hold different rows, but "
-                    f"{deal.origin} says {deal.ranks.resolve()}. Leave out its rank and world_size."
+                    f"{deal.origin} says {dealing.ranks.resolve()}. Leave out its rank and world_size."
                 )
         agree_on_seeds(root, everywhere=True)
     return AsRank(origin, root, rank)

@@ -15,11 +15,11 @@ from keras.src.trainers.data_adapters.data_adapter import DataAdapter
 
 from feedline.elements.ragged import Ragged
 from feedline.elements.structure import map_leaves
-from feedline.frameworks.feed import Feed, Route, calling_frame
 from feedline.frameworks.leaves import as_numbers, map_parts
+from feedline.frameworks.loader import Loader, Route, calling_frame
 
 
-class KerasFeed(Feed, DataAdapter):  # type: ignore[misc]
+class KerasLoader(Loader, DataAdapter):  # type: ignore[misc]
     """What `Dataset.to_keras` returns."""
 
     batch_size = has_partial_batch = partial_batch_size = None

@@ -15,7 +15,7 @@ from feedline.elements.spec import OBJECT, ArraySpec, as_array, as_dtype, rough_
 from feedline.elements.structure import Json, leaves, located, map_across, map_leaves
 from feedline.engine.origin import Origin
 from feedline.engine.stage import INFINITE, UNKNOWN
-from feedline.frameworks.feed import Feed
+from feedline.frameworks.loader import Loader
 from feedline.frameworks.signature import certain_spec
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def to_tensorflow(dataset: Dataset, origin: Origin, output_signature: Any, state: Json) -> Any:
-    feed = Feed(dataset, origin)
+    feed = Loader(dataset, origin)
     if state is not None:
         feed.load_state_dict(state)
     converted = tf_dataset(dataset, feed.__iter__, output_signature)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from feedline.functions.bytecode import constants_in
 from feedline.functions.effects import Effects
 from feedline.functions.generators import control
 from feedline.functions.kinds import Kind
 from feedline.functions.reach import Node, Reach
+from feedline.functions.watch import members
 
 _PRIVATE = (Kind.LIBRARY, Kind.STREAM, Kind.MEMO, Kind.GENERATOR)
 
@@ -57,3 +60,21 @@ def with_holders(nodes: Iterable[Node]) -> dict[Node, None]:
             found[node] = None
             pending += node.parents
     return found
+
+
+def strings_in(analysis: Analysis) -> Iterator[Any]:
+    """Those that a function's code holds or can get at. Of a dict, only the values under keys that it names."""
+    reach = analysis.reach
+    written = {text for function, _ in reach.calls for text in constants_in(function.__code__)}
+    yield from written
+    yield from (
+        value for _, bindings in reach.calls for values in bindings.values() for value in values if type(value) is str
+    )
+    for node in reach.nodes.values():
+        if isinstance(node.value, dict) and not node.internal:
+            held = [node.value.get(key) for key in written]
+        elif isinstance(node.value, tuple) and node.kind is not Kind.VARIABLE:
+            held = list(node.value)
+        else:
+            held = [] if node.internal else members(node, reach)
+        yield from (value for value in held if issubclass(type(value), (str, os.PathLike)))

@@ -5,7 +5,9 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
+import types
 from bisect import bisect_left
+from collections.abc import Iterator
 from itertools import takewhile
 from types import CodeType
 from typing import Any, NamedTuple
@@ -94,3 +96,11 @@ def _chain(steps: list[dis.Instruction], start: int) -> Chain:
     following = map(steps.__getitem__, range(start + 1, len(steps)))
     loads = takewhile(lambda step: step.opname in _ATTRIBUTE_LOADS, following)
     return (steps[start].argval, *(step.argval for step in loads))
+
+
+def constants_in(code: types.CodeType) -> Iterator[str]:
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from constants_in(constant)
+        else:
+            yield from (each for each in (constant if type(constant) is tuple else [constant]) if type(each) is str)

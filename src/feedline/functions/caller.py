@@ -21,7 +21,7 @@ from feedline.functions.generators import global_generators
 from feedline.functions.instance import Change, Instance, Seeded, digests
 from feedline.functions.kinds import Kind
 from feedline.functions.turns import Turn
-from feedline.functions.user import Each, Findings, Results, Seeds, Use
+from feedline.functions.use import Each, Findings, Results, Seeds, Use
 from feedline.functions.watch import Watch, objects_in, probes
 
 _TRIAL_CALLS, _CALLS_CHECKED_FOR_DRAWS = 3, 64

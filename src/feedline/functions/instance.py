@@ -126,5 +126,13 @@ class Seeded:
                 self.drew_kept |= before[1] != digests(self._kept)
 
 
+def through(ready: Callable[..., Any], choose: Callable[[Any], Callable[..., Any]]) -> Callable[..., Any]:
+    """What `choose` makes of a function, with the same seeding."""
+    if not isinstance(ready, Seeded):
+        return choose(ready)
+    ready._function = choose(ready._function)
+    return ready
+
+
 def digests(generators: Sequence[Generator]) -> list[bytes]:
     return [generator.digest() for generator in generators]

@@ -14,10 +14,10 @@ import numpy as np
 from feedline.elements.structure import rebuild
 from feedline.image.codecs import as_array, open_image
 from feedline.image.geometry import as_method, as_size, room_for
-from feedline.image.source import Array, Box, Image, Pixels, Size, Source
+from feedline.image.source import Array, Box, Decodable, Image, Pixels, Size
 
 Images = Image | tuple[Image, ...]
-_Opened = TypeVar("_Opened", bound=Source)
+_Opened = TypeVar("_Opened", bound=Decodable)
 
 _ATTEMPTS = 10
 

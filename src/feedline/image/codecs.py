@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from feedline import _image
-from feedline.image.source import Array, Box, Encoded, Image, Pixels, Source, TurboJpeg
+from feedline.image.source import Array, Box, Decodable, Encoded, Image, Pixels, TurboJpeg
 
 if TYPE_CHECKING:
     from feedline.image.pillow import PillowImage
@@ -103,7 +103,7 @@ def encode_png(image: Image) -> bytes:
     return _encode(image, "PNG", (1, 2, 3, 4))
 
 
-def open_image(image: Image) -> Source:
+def open_image(image: Image) -> Decodable:
     return _open_encoded(image) if isinstance(image, _ENCODED) else Pixels(as_array(image))
 
 

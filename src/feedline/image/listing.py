@@ -20,6 +20,8 @@ class LabelledFiles:
     paths: list[str]
     labels: list[int]
 
+    __feedline_rows_per_read__ = 0  # Each image is a file of its own, so any order costs the same.
+
     def __len__(self) -> int:
         return len(self.paths)
 

@@ -39,7 +39,7 @@ def check_pixel_limit(data: bytes, height: int, width: int) -> None:
         raise undecodable(data, f"{height} x {width} is over the limit of {MAX_PIXELS:,} pixels")
 
 
-class Source(Protocol):
+class Decodable(Protocol):
     """Boxes lie within `size`. Results are new, contiguous arrays."""
 
     size: Size

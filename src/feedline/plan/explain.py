@@ -4,14 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from feedline.engine.options import AUTOTUNE, Options
+from feedline.engine.options import Options
 from feedline.engine.origin import Origin
 from feedline.engine.stage import Stage
-from feedline.stages.batch import Group
-from feedline.stages.cache import Cache
-from feedline.stages.files import NamedFiles
-from feedline.stages.interleave import Interleave
-from feedline.stages.prefetch import Prefetch
 from feedline.stages.transform import Transform
 
 
@@ -40,9 +35,9 @@ def explain(planned: Stage, options: Options, plan: Callable[[Stage], Stage]) ->
 def _rows(
     stage: Stage, options: Options, plan: Callable[[Stage], Stage], indent: str, on_indices: bool
 ) -> Iterator[tuple[str, str]]:
-    if isinstance(stage, Cache):
-        yield from _rows(plan(stage.input), options, plan, indent, False)
-    elif not (isinstance(stage, NamedFiles) and stage.input.origin is stage.origin):
+    if stage.caches:
+        yield from _rows(plan(stage.inputs[0]), options, plan, indent, False)
+    elif not (stage.flattens and stage.inputs[0].lists_files and stage.inputs[0].origin is stage.origin):
         looks_up = on_indices or (isinstance(stage, Transform) and stage.steps[0].looks_up)
         for input in stage.inputs:
             yield from _rows(input, options, plan, indent + "  | " * (len(stage.inputs) > 1), looks_up)
@@ -50,25 +45,4 @@ def _rows(
     if isinstance(stage, Transform):
         names = [("read " if step.looks_up else "") + _call(step.origin) for step in stage.steps]
         what = " + ".join(names + ([f"stack {stage.stacker.size}"] if stage.stacker else []))
-    yield indent + what, "on indices" if on_indices else _how(stage, options)
-
-
-def _workers(parallel: int | None, executor: str) -> str:
-    if parallel is None and executor == "thread":
-        return "in order, inline"
-    noun = {"thread": "threads", "process": "processes", "ray": "Ray tasks"}
-    if parallel == AUTOTUNE:
-        return f"tuned: {noun.get(executor, 'inline, threads or processes')}"
-    return f"{parallel or 1} {noun.get(executor, 'threads')}"
-
-
-def _how(stage: Stage, options: Options) -> str:
-    if isinstance(stage, Transform):
-        return _workers(stage.leader.parallel, stage.executor(options))
-    if isinstance(stage, Interleave):
-        return f"{stage.cycle} at a time, opened {'in order, inline' if stage.parallel is None else 'early on threads'}"
-    if isinstance(stage, Prefetch):
-        return f"1 thread, {'tuned depth' if stage.depth == AUTOTUNE else f'{stage.depth} ahead'}"
-    if isinstance(stage, Cache):
-        return f"{'on disk' if stage.path else 'in memory'}; the stages above run only for what it lacks"
-    return "cuts groups" if isinstance(stage, Group) else ""
+    yield indent + what, "on indices" if on_indices else stage.explain(options)

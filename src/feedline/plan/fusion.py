@@ -6,17 +6,13 @@ from dataclasses import replace
 
 from feedline.engine.options import AUTOTUNE, Options
 from feedline.engine.stage import Stage
-from feedline.stages.batch import Collate, EarlyCollate, Group
-from feedline.stages.cache import Cache
-from feedline.stages.prefetch import IgnoreErrors, Prefetch
-from feedline.stages.steps import Parse
 from feedline.stages.transform import Transform
 
 
 def fuse(stage: Stage, options: Options, lenient: bool) -> Stage:
-    if isinstance(stage, Cache):
+    if stage.caches:
         return stage
-    before = lenient or isinstance(stage, IgnoreErrors)
+    before = lenient or stage.absorbs_errors
     stage = stage.with_inputs(tuple(fuse(input, options, before) for input in stage.inputs))
     if not isinstance(stage, Transform):
         return stage
@@ -24,9 +20,7 @@ def fuse(stage: Stage, options: Options, lenient: bool) -> Stage:
     # Once a step may drop a failed element, the next numbers its elements differently.
     if isinstance(below, Transform) and not lenient and _compatible(below, stage, options):
         *first, last = below.steps
-        if isinstance(last, Collate) and isinstance(stage.steps[0], Parse):
-            last = replace(last, for_parser=True)
-        return replace(stage, input=below.input, steps=(*first, last, *stage.steps))
+        return replace(stage, input=below.input, steps=(*first, last.before(stage.steps[0]), *stage.steps))
     if not lenient:
         stage = _stacking_early(stage, options)
     if not stage.leader.heavy and stage.leader.parallel == AUTOTUNE and _runs_serial_function(below):
@@ -50,23 +44,16 @@ def _compatible(first: Transform, second: Transform, options: Options) -> bool:
 
 
 def _stacking_early(stage: Transform, options: Options) -> Transform:
-    step, group = stage.steps[0], stage.input
-    if not (isinstance(step, Collate) and not step.calls_user and type(group) is Group):
-        return stage
-    source = group.input
+    group = stage.input
+    stacker = stage.steps[0].stacker(group)
+    source = group.inputs[0] if stacker else None
     if not (isinstance(source, Transform) and source.has_access and source.leader.parallel is not None):
         return stage
     if not (options.deterministic if source.leader.deterministic is None else source.leader.deterministic):
         return stage
-    stacking = replace(source, stacker=EarlyCollate(step.origin, group.sizes[0], step))
-    return replace(stage, input=replace(group, input=stacking))
+    return replace(stage, input=group.with_inputs((replace(source, stacker=stacker),)))
 
 
 def _runs_serial_function(stage: Stage) -> bool:
-    """Whether reading it calls a user's function on the reader's thread."""
-    if isinstance(stage, Prefetch):
-        return False
-    parallel = stage.leader.parallel if isinstance(stage, Transform) else getattr(stage, "parallel", None)
-    if stage.calls_user:
-        return parallel is None
-    return any(map(_runs_serial_function, stage.inputs))
+    inline = stage.runs_function_inline
+    return any(map(_runs_serial_function, stage.inputs)) if inline is None else inline

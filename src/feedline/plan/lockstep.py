@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from feedline.engine import agreement, passes
 from feedline.engine.cursor import Run
+from feedline.engine.origin import State
 from feedline.engine.randomness import Draws
+from feedline.engine.settling import settled
 from feedline.engine.stage import Stage, Transparent
-from feedline.plan import checkpoint
-from feedline.stages.distribute import Deal, settled
-from feedline.stages.slicing import Shard, Take
+from feedline.persist import checkpoint
 from feedline.stages.transform import Transform
 
 # A loop that takes every batch with `next(iter(ds))` would otherwise train on one batch.
 _FREE_LOOKS = 16
 
 
+@dataclass
+class _Looks(State):
+    count: int = 0
+    only: bool = True  # No pass has gone past its first element.
+
+
+@dataclass
+class _Recipe(State):
+    lines: list[str] | None = None
+
+
 def _dealers(root: Stage) -> list[Stage]:
-    return [
-        stage for stage in root.walk() if isinstance(stage, Deal) or (isinstance(stage, Shard) and stage.shards > 1)
-    ]
+    return [stage for stage in root.walk() if stage.dealing or stage.keeps_one_in > 1]
 
 
 def is_dealt(root: Stage) -> bool:
@@ -31,12 +42,12 @@ class Lockstep:
     def __init__(self, root: Stage, draws: Draws, counted: bool, run: Run) -> None:
         self._root, self._draws, self._counted, self._lengths = root, draws, counted, run.dealt
         self.confirmed = False
-        deals = [stage for stage in dict.fromkeys(settled(root, draws.rank).walk()) if isinstance(stage, Deal)]
-        begun = ((deal, agreement.begin(deal.name, deal.ranks.resolve())) for deal in deals)
+        deals = dict(settled(root, draws.rank).dealings())
+        begun = ((deal, agreement.begin(dealing.name, dealing.ranks.resolve())) for deal, dealing in deals.items())
         self._agreements = [(deal, each) for deal, each in begun if each]
-        self._looks = _dealers(root)[0].origin.kept.setdefault("looks", {"count": 0, "only": True})
-        self._looks["count"] += 1
-        if self._looks["only"] and self._looks["count"] > _FREE_LOOKS:
+        self._looks = _dealers(root)[0].origin.state(_Looks)
+        self._looks.count += 1
+        if self._looks.only and self._looks.count > _FREE_LOOKS:
             self._count()
 
     @property
@@ -45,18 +56,18 @@ class Lockstep:
         stage = self._root
         while isinstance(stage, (Transparent, Transform)):
             stage = stage.input
-        return isinstance(stage, Take) and stage.count == 1
+        return stage.takes == 1
 
     def advance(self, final: bool = False) -> None:
         """For each step after the first."""
         if not self.confirmed:
-            self.confirmed, self._looks["only"] = True, False
+            self.confirmed, self._looks.only = True, False
             self._count()
             for deal, each in self._agreements:
                 each.publish(_recipe(deal), self._orders(deal))
         for deal, each in self._agreements:
             each.check(final=final)
-            if ended := self._lengths.pop(deal.name, None):
+            if deal.dealing and (ended := self._lengths.pop(deal.dealing.name, None)):
                 each.compare_length(*ended)
 
     def _count(self) -> None:
@@ -64,7 +75,7 @@ class Lockstep:
             self._counted = True
             passes.go_on_from(self._root, self._draws)
 
-    def _orders(self, deal: Deal) -> str:
+    def _orders(self, deal: Stage) -> str:
         drawn = ((source, *self._draws.passes[source.token]) for source in deal.all_randomness())
         shown = (
             f"seed {seed}" + f", pass {number}" * source.fresh
@@ -74,7 +85,7 @@ class Lockstep:
         return "; ".join(shown)
 
 
-def _recipe(deal: Deal) -> list[str]:
-    if "recipe" not in deal.origin.kept:
-        deal.origin.kept["recipe"] = checkpoint.describe(deal, contents=False)
-    return deal.origin.kept["recipe"]  # type: ignore[no-any-return]
+def _recipe(deal: Stage) -> list[str]:
+    known = deal.origin.state(_Recipe)
+    known.lines = known.lines or checkpoint.describe(deal, contents=False)
+    return known.lines

@@ -4,16 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from feedline.engine.drawing import orders, random_stages, warn_of_frozen_draws
 from feedline.engine.origin import Origin
 from feedline.engine.randomness import Cut
 from feedline.engine.stage import INFINITE, Stage
-from feedline.stages.batch import Group
-from feedline.stages.cache import Cache
-from feedline.stages.distribute import Deal
-from feedline.stages.drawing import orders, random_stages, warn_of_frozen_draws
-from feedline.stages.interleave import Interleave
-from feedline.stages.slicing import Repeat
-from feedline.stages.sources import Slices
 
 _UNEVEN = (
     "filter", "bucket_by_sequence_length", "batch_by_tokens", "pack", "group_by_window", "take_while", "unique",
@@ -32,7 +26,7 @@ def require_seeds(input: Stage) -> None:
 
 def require_fixed_order(input: Stage) -> None:
     for stage in input.walk():
-        if isinstance(stage, Repeat) and stage.count not in (0, 1) and stage.input.size() != 1:
+        if stage.repetitions not in (None, 0, 1) and stage.inputs[0].size() != 1:
             raise ValueError(f"The repeats of {stage.origin} would land in different parts. Split before repeat().")
     for stage, fresh, seeded in random_stages(input):
         if orders(stage) and (fresh or not seeded):
@@ -46,9 +40,9 @@ def _reshuffling(stage: Stage, scale: int = 1, cache: int | None = None) -> Iter
     """Each such stage, with how many of its elements make one here, and the cache that keeps its order."""
     if orders(stage) and any(source.fresh and not source.incidental for source in stage.randomness):
         yield stage, scale, cache
-    scale *= stage.sizes[0] if isinstance(stage, Group) else 1
+    scale *= stage.inputs_per_output
     for input in stage.inputs:
-        yield from _reshuffling(input, scale, stage.origin.token if isinstance(stage, Cache) else cache)
+        yield from _reshuffling(input, scale, stage.origin.token if stage.caches else cache)
 
 
 def _leaks(one: Cut, later: Cut) -> bool:
@@ -117,23 +111,17 @@ def warn_if_dealt_whole(origin: Origin, input: Stage) -> None:
 
 def refuse_dropping_files(root: Stage) -> None:
     """For a recipe whose ranks are settled."""
-    for reader in (stage for stage in root.walk() if isinstance(stage, Interleave)):
-        for deal in (stage for stage in reader.input.walk() if isinstance(stage, Deal) and stage.remainder == "drop"):
-            of_files = not reader.calls_user or _lists_files(deal)
-            count, world = deal.input.size(), deal.ranks.resolve()[1]
-            if of_files and count > 0 and count % world and not any(isinstance(s, Interleave) for s in deal.walk()):
+    for reader in (stage for stage in root.walk() if stage.flattens):
+        for deal in (stage for stage, dealing in reader.dealings() if dealing.remainder == "drop"):
+            of_files = not reader.calls_user or any(stage.lists_files for stage in deal.walk())
+            count, world = deal.inputs[0].size(), deal.keeps_one_in
+            if of_files and count > 0 and count % world and not any(stage.flattens for stage in deal.walk()):
                 raise ValueError(
                     f"{deal.origin} deals {count} files to {world} ranks, and would drop {count % world} whole. "
                     'Move distribute() after the reading, or pass remainder="uneven" and add repeat() and take().'
                 )
 
 
-def _lists_files(stage: Stage) -> bool:
-    """Whether its elements are names of files, and not rows that hold some."""
-    sources = (each for each in stage.walk() if isinstance(each, Slices))
-    return any(each.origin.kind == "list_files" or each.holds_only_paths for each in sources)
-
-
 def _dealt_evenly(input: Stage) -> bool:
-    deals = [stage for stage in input.walk() if isinstance(stage, Deal)]
+    deals = [dealing for _, dealing in input.dealings()]
     return any(deal.remainder != "uneven" and deal.ranks.world_size != 1 for deal in deals) and input.size() != INFINITE

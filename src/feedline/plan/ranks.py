@@ -3,16 +3,10 @@
 from __future__ import annotations
 
 from feedline.engine import keys
-from feedline.engine.launchers import known_rank
 from feedline.engine.randomness import Draws
+from feedline.engine.settling import job_rank, settled
 from feedline.engine.stage import Stage
 from feedline.functions import turns
-from feedline.stages.distribute import settled
-from feedline.stages.prefetch import AsRank
-
-
-def job_rank(root: Stage) -> tuple[int, int] | None:
-    return next((stage.rank for stage in root.walk() if isinstance(stage, AsRank)), None) or known_rank()
 
 
 def with_rank(draws: Draws, root: Stage) -> Draws:

@@ -8,13 +8,12 @@ from feedline.engine.options import AUTOTUNE
 from feedline.engine.randomness import Draws
 from feedline.engine.stage import Stage
 from feedline.engine.statistics import Meter
-from feedline.stages.cache import Cache
 from feedline.stages.files import Files
 from feedline.stages.generator import Generator
 from feedline.stages.interleave import Interleave
+from feedline.stages.map import Map
+from feedline.stages.parse import Parse
 from feedline.stages.prefetch import Prefetch
-from feedline.stages.slicing import Repeat
-from feedline.stages.steps import Map, Parse
 from feedline.stages.transform import Transform
 
 KEEPS_UP = "The pipeline keeps up. The consumer is the slow side, so there is nothing to gain here."
@@ -25,9 +24,9 @@ def advise(root: Stage, meter: Meter, name: str, draws: Draws, cores: float) -> 
     stage = [stage for stage in stages if stage.origin is meter.origin][-1]
     later = [other for other in stages if other is not stage and stage in other.walk()]
     step = stage.leader if isinstance(stage, Transform) else None
-    if any(isinstance(other, Cache) for other in later):
+    if any(other.caches for other in later):
         return f"{name} is filling a cache. Later passes will not run it."
-    again = any(number for _, number in draws.passes.values()) or any(isinstance(other, Repeat) for other in later)
+    again = any(number for _, number in draws.passes.values()) or any(other.repetitions is not None for other in later)
     repeatable = not any(source.fresh and not source.incidental for source in stage.all_randomness())
     if again and step and step.calls_user and isinstance(step, (Map, Parse)) and repeatable:
         return f"{name} is computed again on every pass. If it draws no random numbers, add cache() after it."

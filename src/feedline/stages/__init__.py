@@ -1,1 +1,1 @@
-"""The stages of a pipeline, one family a file."""
+"""The stages of a pipeline, one operator a file."""

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from feedline.description import tagged
-from feedline.elements.chunk import Chunk, Columns, Rows, Spans, concatenate, split_leading_axis
-from feedline.elements.pace import BULK, LARGEST_CHUNK
+from feedline.elements.chunk import Chunk, Columns, Rows, Spans
+from feedline.elements.pace import LARGEST_CHUNK
 from feedline.elements.ragged import Indices, Ragged, expand_ranges, splits_of
-from feedline.elements.spec import ArraySpec, as_column, unbatched_spec
+from feedline.elements.spec import ArraySpec
 from feedline.elements.structure import leaves, map_leaves
 from feedline.engine.cursor import Context, Cursor
+from feedline.engine.options import Options
 from feedline.engine.origin import Origin
 from feedline.engine.position import Detail, Mark, Piece, Position
 from feedline.engine.randomness import Draws
-from feedline.engine.stage import INFINITE, UNKNOWN, Output, Probe, Stage, Unary, declared_spec
+from feedline.engine.stage import UNKNOWN, Output, Probe, Stage, Unary
 from feedline.failures import unskippable
 from feedline.functions.user import UserFunction
 from feedline.stages.screen import Screen, Sorter
-from feedline.stages.sources import leading_length
 from feedline.stages.stacking import Stacked
 from feedline.workers.task import Limit, Progress, Step, call_each, call_user
 
@@ -87,6 +87,7 @@ class Group(Unary):
     sizes: tuple[int, ...]
     drop_remainder: bool
     screen: Screen | None = field(default=None, compare=False, kw_only=True)
+    has_access = True
 
     def run(self, ctx: Context, at: Position) -> Output:
         done, sizes, doubted = at.done, self.sizes, 0
@@ -163,6 +164,20 @@ class Group(Unary):
     def fixed_size(self) -> int | None:
         return self.sizes[0] if self.drop_remainder and len(set(self.sizes)) == 1 else None
 
+    def inputs_needed(self, count: int, lenient: bool) -> int | None:
+        return count * self.sizes[0] if len(self.sizes) == 1 else None
+
+    @property
+    def inputs_per_output(self) -> int:
+        return self.sizes[0]
+
+    @property
+    def carries_position(self) -> bool:
+        return self.has_access
+
+    def explain(self, options: Options) -> str:
+        return "cuts groups"
+
 
 def _between(start: Mark, end: Mark) -> Detail:
     return lambda k: (end if k else start).position(0)
@@ -170,12 +185,10 @@ def _between(start: Mark, end: Mark) -> Detail:
 
 @tagged("regroup")
 class Regroup(Group):
+    has_access = False
+
     def size(self, count_files: bool = False) -> int:
         return UNKNOWN
-
-    @property
-    def has_access(self) -> bool:
-        return False
 
     @property
     def fixed_size(self) -> int | None:
@@ -231,6 +244,17 @@ class Collate(Step):
     def calls_user(self) -> bool:
         return self.function is not None
 
+    def tolerant_input(self, input: Stage) -> Stage:
+        """Has the groups screened, so that an element which does not fit costs only itself."""
+        screens = not self.calls_user and isinstance(input, Group)
+        return replace(input, screen=Screen(self.style, [])) if screens else input  # type: ignore[call-arg]
+
+    def before(self, step: Step) -> Step:
+        return replace(self, for_parser=True) if step.takes_spans else self
+
+    def stacker(self, input: Stage) -> EarlyCollate | None:
+        return EarlyCollate(self.origin, input.sizes[0], self) if not self.calls_user and type(input) is Group else None
+
 
 @dataclass(frozen=True)
 class EarlyCollate:
@@ -244,59 +268,3 @@ class EarlyCollate:
         groups = Groups(chunk, np.arange(0, len(chunk) + 1, self.size))
         done = self.step.apply(groups, groups.splits, Draws({}), None)
         return chunk if done.error else Collated(done.chunk, self.size)  # The batch stage will meet the error in turn.
-
-
-@tagged("unbatch")
-class Unbatch(Unary):
-    """The detail is the input's position, and how much of the next batch was given out."""
-
-    def run(self, ctx: Context, at: Position) -> Output:
-        start, skipped = (Position(*at.detail[0]), at.detail[1]) if at.detail else (Position(0), 0)
-        with ctx.open(self.input, start) as source:
-            average = BULK
-            while piece := source.peek(max(1, ctx.want // average)):
-                parts, lengths, error = self._split(piece.chunk)
-                source.read(len(lengths) + (error is not None))
-                splits = splits_of(lengths)
-                if parts:
-                    chunk = concatenate(parts)
-                    average = max(1, len(chunk) // len(lengths))
-                    yield chunk.slice(skipped, len(chunk)), within_runs(piece.mark, splits, skipped)
-                skipped = 0
-                if error:
-                    ctx.fail(self.origin.blame(error, piece.mark.first + len(lengths)))
-
-    def _split(self, chunk: Chunk) -> tuple[list[Chunk], list[int], Exception | None]:
-        columns = leaves(chunk.tree) if isinstance(chunk, Columns) else []
-        sizes = {column.shape[1] if len(column.shape) > 1 else None for column in columns}
-        if isinstance(chunk, Columns) and len(sizes) == 1 and (size := sizes.pop()):
-            tree = map_leaves(lambda leaf: leaf.reshape(len(chunk) * size, *leaf.shape[2:]), chunk.tree)
-            return [split_leading_axis(tree, len(chunk) * size)], [size] * len(chunk), None
-
-        def split(element: Any) -> Chunk:
-            tree = map_leaves(as_column, element)
-            return split_leading_axis(tree, leading_length(tree, self.origin.kind))
-
-        parts, error = call_each(split, [(row,) for row in chunk.rows()])
-        return [part for part in parts if len(part)], list(map(len, parts)), error
-
-    def size(self, count_files: bool = False) -> int:
-        spec = declared_spec(self.input)
-        lengths = {leaf.shape[0] for leaf in leaves(spec) if leaf.shape} - {None} if spec is not None else None
-        if not lengths:
-            return INFINITE if self.input.size() == INFINITE else UNKNOWN
-        size = self.input.size(count_files)
-        return size if size < 0 else size * int(lengths.pop())
-
-    def spec(self, probe: Probe) -> Any:
-        return unbatched_spec(self.input.spec(probe))
-
-
-def within_runs(mark: Mark, splits: Indices, skipped: int) -> Detail:
-    """The detail for a stage that gives out each input as a run of outputs, which begin at `splits`."""
-
-    def detail(k: int) -> Any:
-        batch = int(splits.searchsorted(k + skipped, "right")) - 1
-        return [mark.position(batch), k + skipped - int(splits[batch])]
-
-    return detail

@@ -20,7 +20,7 @@ from feedline.engine.stage import Output, Probe, Stage, Unary
 from feedline.functions.user import UserFunction
 from feedline.stages.batch import Groups
 from feedline.stages.sequential import Judge, by_calling, by_element, judged
-from feedline.stages.sources import Slices
+from feedline.stages.slices import Slices
 from feedline.workers.task import Job, Limit
 
 # With more groups open than this, a position would not be small, and resuming replays the pass instead.

@@ -3,34 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from feedline.description import tagged
 from feedline.elements.chunk import Chunk
 from feedline.elements.pace import BULK
 from feedline.elements.ragged import Indices
 from feedline.engine.cursor import Context
+from feedline.engine.options import Options
+from feedline.engine.origin import State
 from feedline.engine.position import Position
 from feedline.engine.randomness import Draws
 from feedline.engine.stage import UNKNOWN, Output, Stage, Unary
-from feedline.stages.distribute import Deal
-from feedline.stages.slicing import gather_by_part
-from feedline.stages.sources import Table
+from feedline.stages.parts import gather_parts
+from feedline.stages.table import Table
 from feedline.workers import budget
 
 if TYPE_CHECKING:
-    from feedline.stages.caching.key import Key
+    from feedline.persist.cache_key import Key
+    from feedline.stages.caching.disk import DiskStore
     from feedline.stages.caching.store import Part, Store
     from feedline.stages.caching.witness import Witness
+
+
+@dataclass
+class _Stores(State):
+    """A pass under `ignore_errors` has a store of its own, and so has each rank."""
+
+    in_memory: dict[tuple[bool, tuple[tuple[int, int], ...]], Store] = field(default_factory=dict)
+    on_disk: dict[bool, DiskStore] = field(default_factory=dict)
+    keys_after_filling: dict[bool, list[list[str]]] = field(default_factory=dict)
+    spares: dict[Store, Store | None] = field(default_factory=dict)  # By the store that they stand in for.
 
 
 @tagged("cache")
 class Cache(Unary):
     path: str = field(compare=False)  # Empty for memory.
     version: Any
+    has_access = needs_index = caches = True
 
     def run(self, ctx: Context, at: Position) -> Output:
         from feedline.stages.caching.filling import Reading
@@ -48,11 +59,10 @@ class Cache(Unary):
         total = self._store(lenient=False).total
         return self.input.size(count_files) if total is None else total
 
-    @property
-    def has_access(self) -> bool:
-        return True
+    def explain(self, options: Options) -> str:
+        return f"{'on disk' if self.path else 'in memory'}; the stages above run only for what it lacks"
 
-    def check_access(self) -> None:
+    def check_access(self, for_split: bool = False) -> None:
         """Any input will do."""
 
     def indexed(self, ctx: Context) -> Stage:
@@ -60,11 +70,11 @@ class Cache(Unary):
         from feedline.stages.caching.store import MemoryStore
         from feedline.stages.caching.witness import Witness
 
-        use, kept, bulk = self._use(ctx), self.origin.kept, ctx.but(want=BULK)
+        use, spares, bulk = self._use(ctx), self.origin.state(_Stores).spares, ctx.but(want=BULK)
         if use.store.complete():
-            kept.pop(use.store, None)
+            spares.pop(use.store, None)
             return self._table(use.store, ctx)
-        spare = kept.get(use.store)
+        spare = spares.get(use.store)
         if spare and not spare.history.change():
             return self._table(spare, ctx)
         errors = ctx.tolerance.dropped if ctx.tolerance else 0
@@ -76,11 +86,11 @@ class Cache(Unary):
         if ctx.tolerance:
             ctx.tolerance.dropped = errors
         if Reading(spare, self.input, bulk, lambda: witness).fill():
-            kept[use.store] = None if witness.passing or witness.changed else spare
+            spares[use.store] = None if witness.passing or witness.changed else spare
             return self._table(spare, ctx, counted=True)
         raise OSError(f"{self.origin} could not keep every element, so it has no random access. Use shuffle(n).")
 
-    def if_full(self, ctx: Context) -> Stage | None:
+    def as_table(self, ctx: Context) -> Stage | None:
         """The stored elements as a table, if they are all there and few enough to be read at random quickly."""
         store = self._use(ctx).store
         small = store.covers(store.total) and store.figures()["stored_bytes"] <= budget.ram_budget(ctx.run.options)
@@ -105,26 +115,25 @@ class Cache(Unary):
         return use
 
     def _store(self, lenient: bool) -> Store:
-        from feedline.stages import version1
+        from feedline.persist import version1
+        from feedline.persist.cache_key import lineage_of
         from feedline.stages.caching.disk import DiskStore
-        from feedline.stages.caching.key import lineage_of
         from feedline.stages.caching.store import MemoryStore
 
-        kept, origin = self.origin.kept, self.origin
+        stores, origin = self.origin.state(_Stores), self.origin
         if not self.path:
-            ranks = tuple(stage.ranks.resolve() for stage in self.input.walk() if isinstance(stage, Deal))
-            memory: Store | None = kept.get(("store", lenient, ranks))
+            name = lenient, tuple(dealing.ranks.resolve() for _, dealing in self.input.dealings())
+            memory = stores.in_memory.get(name)
             if memory and memory.history.change():
-                del kept["store", lenient, ranks]
-            return kept.setdefault(("store", lenient, ranks), MemoryStore(origin))  # type: ignore[no-any-return]
-        key = self.key(lenient)
-        store: DiskStore | None = kept.get(("store", lenient))
-        if store is None or key.parts not in (store.key.parts, kept.get(("after", lenient))):
+                del stores.in_memory[name]
+            return stores.in_memory.setdefault(name, MemoryStore(origin))
+        key, store = self.key(lenient), stores.on_disk.get(lenient)
+        if store is None or key.parts not in (store.key.parts, stores.keys_after_filling.get(lenient)):
             store = DiskStore(origin, self.path, key, lineage_of(self.input, origin.file, origin.function))
             if not (key.unknown and self.version is None):
                 store.find_version_1(lambda: version1.entry_of(self.path, key.slot, self.input, self.version, lenient))
-            kept["store", lenient] = store
-            kept.pop(("after", lenient), None)
+            stores.on_disk[lenient] = store
+            stores.keys_after_filling.pop(lenient, None)
         if store.filling.acquire(blocking=False):
             try:
                 if store.filler is None:
@@ -134,7 +143,7 @@ class Cache(Unary):
         return store
 
     def key(self, lenient: bool) -> Key:
-        from feedline.stages.caching.key import key_of
+        from feedline.persist.cache_key import key_of
 
         key = key_of(self.input, self.version, lenient)
         if key.unknown and self.version is None:
@@ -176,19 +185,9 @@ class _Use:
             except OSError:
                 return
             # Files and variables that changed meanwhile are another matter, and must still be noticed.
-            self._cache.origin.kept["after", self._lenient] = [
+            self._cache.origin.state(_Stores).keys_after_filling[self._lenient] = [
                 old if old[0] == "environment" else [*new[:2], old[2]] for new, old in zip(after, store.key.parts)
             ]
-
-
-def gather_parts(parts: Sequence[Part], indices: Indices) -> Chunk:
-    if len(parts) == 1:
-        return parts[0].gather(indices)
-    firsts = np.array([part.first for part in parts])
-    return gather_by_part(
-        firsts.searchsorted(indices, "right") - 1,
-        lambda part, places: parts[part].gather(indices[places] - firsts[part]),
-    )
 
 
 class Stored(Table):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Generator
 from dataclasses import field, replace
 from typing import Any
 
@@ -17,14 +18,15 @@ from feedline.engine.cursor import Context
 from feedline.engine.position import START, Detail, Mark, Position, constant
 from feedline.engine.randomness import Draws
 from feedline.engine.ranks import Ranks
-from feedline.engine.stage import Output, Probe, Stage, Unary
+from feedline.engine.stage import INFINITE, UNKNOWN, Dealing, Output, Probe, Stage, Unary
 from feedline.failures import unskippable
 
+_FEWEST_NUMBERS = 1024  # Fewer cost as much to compute.
 REMAINDERS = ("drop", "wrap", "uneven", "pad")
 
 
 @tagged("deal")
-class Deal(Unary):
+class Distribute(Unary):
     """An element is given out once its whole round has been seen.
 
     The detail is the input's position after that round, which is the same on every rank and holds for any world size,
@@ -35,14 +37,17 @@ class Deal(Unary):
     remainder: str
     name: str = field(compare=False)  # The same on every rank.
     reorders = True
+    has_access = True
 
     def run(self, ctx: Context, at: Position) -> Output:
         rank, world = self.ranks.resolve()
         start = Position(*at.detail[0]) if at.detail else Position(at.done * world)
-        settled = end = Mark(start.done, constant(start.detail))
-        mine: list[Chunk] = []
         ctx.ordered = True  # Every rank must deal from one stream.
         ctx.draws = ctx.draws._replace(dealt=True, shard=keys.mix(*self.input.shares()))
+        if world > 1 and _only_numbers(self.input) and (size := self.input.size()) != UNKNOWN:
+            start = yield from self._own_numbers(ctx, start, size)
+        settled = end = Mark(start.done, constant(start.detail))
+        mine: list[Chunk] = []
         with ctx.open(self.input, start) as source:
             while piece := source.read(min(ctx.want * world, LARGEST_CHUNK)):
                 chunk, mark = piece
@@ -69,6 +74,17 @@ class Deal(Unary):
             return
         last = mine[0] if mine else self._filler(ctx, (rank - left) % end.first)
         yield last, lambda k: [end.position(0), not mine] if k else [settled.position(0), False]
+
+    def _own_numbers(self, ctx: Context, start: Position, size: int) -> Generator[tuple[Chunk, Detail], None, Position]:
+        """Computes only this rank's elements of the whole rounds, and returns where the short one begins."""
+        (rank, world), ctx.tolerance = self.ranks.resolve(), None  # Nothing here can fail, so the input can seek.
+        done, shift = divmod(start.done, world)  # A state of another world size may lie within a round.
+        while (count := LARGEST_CHUNK if size == INFINITE else min((size - shift) // world - done, LARGEST_CHUNK)) > 0:
+            count = min(count, max(ctx.want, _FEWEST_NUMBERS))
+            own = np.arange(done, done + count) * world + shift + rank
+            yield self.input.gather(own, ctx.draws), _whole_rounds(done * world + shift, world)
+            done += count
+        return Position(done * world + shift)
 
     def _filler(self, ctx: Context, number: int) -> Chunk:
         with ctx.open(self.input, Position(number) if number else START) as source:
@@ -98,16 +114,26 @@ class Deal(Unary):
     def pick(self) -> object:
         return self.ranks
 
+    @property
+    def keeps_one_in(self) -> int:
+        return self.ranks.resolve()[1]
 
-def settled(root: Stage, rank: tuple[int, int] | None) -> Stage:
-    """The recipe with numbers for its ranks, so that workers need not find them."""
+    @property
+    def dealing(self) -> Dealing:
+        return Dealing(self.ranks, self.remainder, self.name)
 
-    def settle(stage: Stage) -> Stage:
-        if isinstance(stage, Deal) and None in (stage.ranks.rank, stage.ranks.world_size):
-            return replace(stage, ranks=Ranks(*stage.ranks.resolve(rank)))
-        return stage
+    def with_rank(self, rank: tuple[int, int] | None) -> Stage:
+        is_settled = None not in (self.ranks.rank, self.ranks.world_size)
+        return self if is_settled else replace(self, ranks=Ranks(*self.ranks.resolve(rank)))
 
-    return root.rewritten(settle) if any(isinstance(stage, Deal) for stage in root.walk()) else root
+
+def _only_numbers(stage: Stage) -> bool:
+    """Whether any of its elements can be computed alone, at almost no cost."""
+    return all(each.has_access and (each.reorders or each.gives_indices) for each in stage.walk())
+
+
+def _whole_rounds(first: int, world: int) -> Detail:
+    return lambda k: [Position(first + k * world), False]
 
 
 def _after_rounds(settled: Mark, mark: Mark, round_ends: range) -> Detail:
@@ -116,7 +142,9 @@ def _after_rounds(settled: Mark, mark: Mark, round_ends: range) -> Detail:
 
 @tagged("mask")
 class Mask(Unary):
-    """Marks the filler of a `Deal`. The planner may put stages in between, but only ones that pass positions on."""
+    """Marks the filler of a `Distribute`. Any stage that the planner puts in between passes positions on."""
+
+    carries_position = True
 
     def run(self, ctx: Context, at: Position) -> Output:
         with ctx.open(self.input, at) as source:

@@ -30,7 +30,7 @@ from feedline.errors import CheckpointError
 from feedline.failures import unskippable
 from feedline.functions.user import UserFunction
 from feedline.stages.prefetch import Prefetch
-from feedline.stages.sources import unwrapped
+from feedline.stages.slices import unwrapped
 from feedline.workers.task import begin_functions
 
 # A checksum takes in each of the first elements, and then one in so many. One that comes or goes shifts them all.

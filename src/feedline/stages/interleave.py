@@ -1,4 +1,4 @@
-"""`interleave` and `flat_map`. The order depends on the cycle and the block, and never on parallelism."""
+"""Reading many datasets in turn. The order depends on the cycle and the block, and never on parallelism."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from feedline.elements.pace import BULK
 from feedline.elements.spec import spec_of
 from feedline.engine import passes
 from feedline.engine.cursor import Context, Run
-from feedline.engine.options import AUTOTUNE
+from feedline.engine.options import AUTOTUNE, Options
 from feedline.engine.position import START, Detail, Mark, Position
 from feedline.engine.randomness import Draws, Randomness, building
 from feedline.engine.scope import Scope
@@ -41,28 +41,20 @@ class _Open(NamedTuple):
     entry: Mark  # Of the input element that it was made from.
 
 
-@tagged("interleave")
-class Interleave(Unary):
+class Interleaving(Unary):
     """The detail is the position of the oldest input that is open, how many were taken, whose turn it is, how much of
     that block is used, and each slot's input number and position."""
 
-    function: UserFunction
     cycle: int
     block: int
     random: Randomness
     parallel: int | None = field(compare=False)
     deterministic: bool | None = field(compare=False)
-    replays = True
+    replays = flattens = True
 
     def inner(self, element: Any, number: int, draws: Draws) -> Stage:
-        building.depth += 1
-        try:
-            results, error = call_user(self.function, [element], np.array([number]), draws, None)
-        finally:
-            building.depth -= 1
-        if error:
-            raise error
-        return stage_of(results[0], f"What the function of {self.origin.kind} returns")
+        """The dataset that an input element stands for."""
+        raise NotImplementedError
 
     def only_copies(self, inner: Stage) -> bool:
         """Whether this input is read fastest by the thread that needs it in its cache, unless it has to wait."""
@@ -159,6 +151,32 @@ class Interleave(Unary):
             else:
                 opener.retire(lane)
 
+    def explain(self, options: Options) -> str:
+        return f"{self.cycle} at a time, opened {'in order, inline' if self.parallel is None else 'early on threads'}"
+
+    def may_lose_order(self, options: Options) -> bool:
+        ordered = options.deterministic if self.deterministic is None else self.deterministic
+        return self.cycle > 1 and self.parallel is not None and not ordered
+
+
+@tagged("interleave")
+class Interleave(Interleaving):
+    function: UserFunction
+
+    def inner(self, element: Any, number: int, draws: Draws) -> Stage:
+        building.depth += 1
+        try:
+            results, error = call_user(self.function, [element], np.array([number]), draws, None)
+        finally:
+            building.depth -= 1
+        if error:
+            raise error
+        return stage_of(results[0], f"What the function of {self.origin.kind} returns")
+
+    @property
+    def runs_function_inline(self) -> bool:
+        return self.parallel is None
+
     def spec(self, probe: Probe) -> Any:
         declared = declared_spec(self.inner(probe(self.input), 0, passes.upcoming(self)))
         return spec_of(probe(self)) if declared is None else declared
@@ -188,10 +206,10 @@ def _keep_fixed_orders(inner: Stage, run: Run) -> None:
 
 
 class _Opener:
-    """The window's feed. It makes a lane of each input element and, in parallel, starts that lane early."""
+    """The window's producer. It makes a lane of each input element and, in parallel, starts that lane early."""
 
     def __init__(
-        self, stage: Interleave, ctx: Context, start: Position, taken: int, resumed: dict[int, Any], ordered: bool
+        self, stage: Interleaving, ctx: Context, start: Position, taken: int, resumed: dict[int, Any], ordered: bool
     ) -> None:
         self.scope = Scope(ctx.scope)
         self.news = threading.Event()

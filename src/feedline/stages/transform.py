@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import nullcontext
-from dataclasses import field
+from dataclasses import field, replace
 from time import perf_counter
 from typing import Any
 
@@ -37,6 +37,7 @@ class Transform(Unary):
 
     steps: tuple[Step, ...]
     stacker: Stacker | None = field(default=None, compare=False)
+    runs_steps = True
 
     @classmethod
     def of(cls, input: Stage, step: Step) -> Transform:
@@ -56,8 +57,8 @@ class Transform(Unary):
         return options.executor
 
     def seeks(self, ctx: Context) -> bool:
-        drops_failures = ctx.tolerance and not ctx.holes and any(step.can_fail for step in self.steps)
-        return self.steps[-1].one_to_one and not drops_failures
+        drops = ctx.tolerance and not ctx.holes and any(step.can_fail for step in self.steps)
+        return self.steps[-1].one_to_one and not drops
 
     def run(self, ctx: Context, at: Position) -> Output:
         exact = self.seeks(ctx)
@@ -72,8 +73,8 @@ class Transform(Unary):
                 again, lasting = ctx.run.skips.again(site, lasting=False), ctx.run.skips.again(site, lasting=True)
                 # A cache keeps a gap only if it has seen the failure itself.
                 (due if ctx.witness else again).update(number for number in lasting if number >= start.done)
-            feed = _Feed(self, ctx, start, tuner, sorted(again))
-            with Window(ctx, leader.origin, feed, tuner, ordered=ordered) as window:
+            producer = _Producer(self, ctx, start, tuner, sorted(again))
+            with Window(ctx, leader.origin, producer, tuner, ordered=ordered) as window:
                 while result := window.get():
                     outcome, mark = result
                     piece = Piece(outcome.chunk, mark)
@@ -148,6 +149,38 @@ class Transform(Unary):
     def randomness(self) -> tuple[Randomness, ...]:
         return tuple(source for step in self.steps for source in step.randomness)
 
+    def inputs_needed(self, count: int, lenient: bool) -> int | None:
+        return count if self.has_access and not lenient else None
+
+    def tolerant(self) -> Stage:
+        return replace(self, input=self.steps[0].tolerant_input(self.input))
+
+    def may_lose_order(self, options: Options) -> bool:
+        ordered = self.leader.deterministic
+        ordered = options.deterministic if ordered is None else ordered
+        return self.calls_user and self.leader.parallel is not None and not ordered
+
+    def explain(self, options: Options) -> str:
+        parallel, executor = self.leader.parallel, self.executor(options)
+        if parallel is None and executor == "thread":
+            return "in order, inline"
+        noun = {"thread": "threads", "process": "processes", "ray": "Ray tasks"}
+        if parallel == AUTOTUNE:
+            return f"tuned: {noun.get(executor, 'inline, threads or processes')}"
+        return f"{parallel or 1} {noun.get(executor, 'threads')}"
+
+    @property
+    def ignores_order(self) -> bool:
+        return all(step.ignores_order for step in self.steps)
+
+    @property
+    def carries_position(self) -> bool:
+        return self.has_access
+
+    @property
+    def runs_function_inline(self) -> bool | None:
+        return self.leader.parallel is None if self.calls_user else None
+
 
 def _widened(spec: Any, input: Stage, probe: Probe) -> Any:
     """Frees the axes that seem to follow a free axis of the input, such as the size of a batch."""
@@ -164,7 +197,7 @@ def _widened(spec: Any, input: Stage, probe: Probe) -> Any:
     return map_leaves(widen, spec)
 
 
-class _Feed:
+class _Producer:
     def __init__(self, stage: Transform, ctx: Context, at: Position, tuner: Tuner, again: list[int]) -> None:
         """`again` are the numbers of the elements to skip once more."""
         self._again = [number for number in reversed(again) if number >= at.done]

@@ -17,7 +17,7 @@ from feedline.elements.structure import map_across, map_leaves
 from feedline.engine.cursor import Context, join
 from feedline.engine.position import Piece, Position
 from feedline.engine.stage import Output, Probe, Stage, Unary
-from feedline.stages.sources import Slices
+from feedline.stages.slices import Slices
 
 
 @tagged("windows")

@@ -1,4 +1,4 @@
-"""Parcels over a Unix socket.
+"""Pickles over a Unix socket.
 
 Large buffers go through an anonymous file that the receiver maps: one copy, with no name to leak, no descriptor to
 keep, and no use of /dev/shm.
@@ -15,7 +15,7 @@ import numpy as np
 
 from feedline.elements.ragged import Array
 from feedline.storage.mapping import map_file
-from feedline.workers.parcels import Parcel
+from feedline.workers.pickling import Pickled
 
 _HEADER = struct.Struct("<QQ")  # The body's length and the number of buffers.
 _ALIGNMENT = 64
@@ -27,19 +27,19 @@ def _offsets(sizes: list[int]) -> list[int]:
     return [0, *accumulate(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]
 
 
-def send(connection: socket.socket, parcel: Parcel) -> None:
-    sizes = [len(buffer) for buffer in parcel.buffers]
+def send(connection: socket.socket, pickled: Pickled) -> None:
+    sizes = [len(buffer) for buffer in pickled.buffers]
     offsets = _offsets(sizes)
-    header = _HEADER.pack(len(parcel.body), len(sizes))
-    pieces = [struct.pack(f"<{len(sizes)}Q", *sizes), parcel.body]
+    header = _HEADER.pack(len(pickled.body), len(sizes))
+    pieces = [struct.pack(f"<{len(sizes)}Q", *sizes), pickled.body]
     if offsets[-1] < _LEAST_MAPPED:
-        for buffer, start, stop in zip(parcel.buffers, offsets, offsets[1:]):
+        for buffer, start, stop in zip(pickled.buffers, offsets, offsets[1:]):
             pieces += buffer, bytes(stop - start - len(buffer))
         connection.sendall(b"".join([header, *pieces]), socket.MSG_NOSIGNAL)
         return
     with open(os.memfd_create("feedline"), "wb") as file:
         file.truncate(offsets[-1])
-        for buffer, start in zip(parcel.buffers, offsets):
+        for buffer, start in zip(pickled.buffers, offsets):
             file.seek(start)
             file.write(buffer)
         file.flush()
@@ -59,7 +59,7 @@ def _read(connection: socket.socket, size: int) -> Array:
     return data
 
 
-def receive(connection: socket.socket) -> Parcel:
+def receive(connection: socket.socket) -> Pickled:
     """Raises `EOFError` or `ConnectionError` if the other side is gone."""
     header, files, _, _ = socket.recv_fds(connection, _HEADER.size, 1)
     try:
@@ -76,4 +76,4 @@ def receive(connection: socket.socket) -> Parcel:
     finally:
         for file in files:
             os.close(file)
-    return Parcel(front[8 * count :].data, [memory[start : start + size] for start, size in zip(offsets, sizes)])
+    return Pickled(front[8 * count :].data, [memory[start : start + size] for start, size in zip(offsets, sizes)])

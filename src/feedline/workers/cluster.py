@@ -1,4 +1,4 @@
-"""Runs a task on a Ray cluster: one plain Ray task for each job, which Ray places, and restarts if its worker dies."""
+"""Runs a task on a Ray cluster: one plain Ray task for each job, which Ray places."""
 
 from __future__ import annotations
 
@@ -10,25 +10,19 @@ import threading
 from functools import cache
 from typing import Any
 
-from feedline.elements.chunk import Rows
 from feedline.engine.origin import Origin
 from feedline.engine.scope import Cancelled, Scope
 from feedline.errors import WorkerError
-from feedline.failures import unskippable
 from feedline.workers import cluster_link as link
-from feedline.workers.cluster_worker import PACKAGE_ADVICE, Header, Reply, lacking, uncrate
+from feedline.workers.cluster_worker import PACKAGE_ADVICE, Header, Reply, from_buffers, lacking
 from feedline.workers.mappings import UnmappableError
 from feedline.workers.mirror import Mirror
-from feedline.workers.parcels import Crate, TransportError, crate, pack, unpack
+from feedline.workers.pickling import Buffers, TransportError, pack, to_buffers, unpack
+from feedline.workers.retries import WorkerDied, run_with_retries
 from feedline.workers.task import Job, Outcome, Task
 
-_ATTEMPTS = 3
 _numbers = itertools.count()
 _open_numbers: set[int] = set()  # Workers forget the tasks of any others.
-
-
-class _Died(Exception):
-    """Every attempt at a job ended its worker."""
 
 
 @cache
@@ -47,17 +41,17 @@ def _entry() -> Any:
         return tuple(cluster_worker.serve(cluster_worker.Header(*header), task, job))
 
     # Naming the strategy keeps tasks out of the trainer's placement group, whose CPUs the trainer holds.
-    return link.import_ray().remote(num_cpus=1, max_retries=_ATTEMPTS - 1, scheduling_strategy="DEFAULT")(feedline_job)
+    return link.import_ray().remote(num_cpus=1, max_retries=0, scheduling_strategy="DEFAULT")(feedline_job)
 
 
-def _crated(what: str, value: Any) -> Crate:
+def _as_buffers(what: str, value: Any) -> Buffers:
     try:
-        return crate(pack(value))
+        return to_buffers(pack(value))
     except Exception as error:
         raise TransportError(f"{what} cannot be pickled for Ray ({error}). Leave that out.") from error
 
 
-def _nbytes(parts: Crate | None) -> int:
+def _nbytes(parts: Buffers | None) -> int:
     return sum(map(len, parts or ()))
 
 
@@ -81,12 +75,17 @@ class Cluster:
             return self._run(job, scope)
 
     def _run(self, job: Job, scope: Scope) -> Outcome:
-        sent = _crated("An element", job)
+        sent = _as_buffers("An element", job)
         moved = self._store_task(scope) + _nbytes(sent)
-        try:
-            reply = self._ask(sent, scope)
-        except _Died as death:
-            return self._after_death(job, death, scope)
+        return run_with_retries(
+            lambda: self._outcome(self._ask(sent, scope), job, moved),
+            job,
+            self._origin,
+            "Ray workers",
+            probe=lambda: _answer(self._ask(None, scope)),
+        )
+
+    def _outcome(self, reply: Reply, job: Job, moved: int) -> Outcome:
         outcome: Outcome = _answer(reply)
         outcome.moved = moved + _nbytes(reply.answer)
         self._task.learn(outcome)
@@ -113,7 +112,7 @@ class Cluster:
             current = self._mirror.current()
             if self._closed or all(map(operator.is_, current, self._sent)):
                 return 0
-            unsent = crate(pack(current))
+            unsent = to_buffers(pack(current))
             if self._stored is None:
                 link.connect(scope)
             with link.calling:
@@ -125,24 +124,23 @@ class Cluster:
                 self._replace(None)
             return _nbytes(unsent)
 
-    def _ask(self, job: Crate | None, scope: Scope) -> Reply:
+    def _ask(self, job: Buffers | None, scope: Scope) -> Reply:
         errors = self._ray.exceptions
-        for attempts_left in reversed(range(_ATTEMPTS)):
-            try:
-                reply = self._submit_and_wait(job, scope)
-                break
-            except (errors.WorkerCrashedError, errors.OutOfMemoryError) as error:
-                raise _Died from error
-            except errors.RayError as error:
-                # Ray counts a lost node among a job's attempts, though no element is to blame for it.
-                lost = isinstance(error, (errors.NodeDiedError, errors.LocalRayletDiedError, errors.ObjectLostError))
-                if not (lost and attempts_left):
-                    raise WorkerError(f"Ray could not run {self._origin}: {error}") from error
+        try:
+            reply = self._submit_and_wait(job, scope)
+        except errors.OutOfMemoryError as error:
+            raise WorkerDied("by running a node out of memory.", starved=True) from error
+        except errors.WorkerCrashedError as error:
+            raise WorkerDied("for a reason that Ray's logs give.") from error
+        except (errors.NodeDiedError, errors.LocalRayletDiedError, errors.ObjectLostError) as error:
+            raise WorkerDied(str(error), lost=True) from error
+        except errors.RayError as error:
+            raise WorkerError(f"Ray could not run {self._origin}: {error}") from error
         if isinstance(reply, str):
             raise WorkerError(f"{reply} {PACKAGE_ADVICE}")
         return Reply(*reply)
 
-    def _submit_and_wait(self, job: Crate | None, scope: Scope) -> Any:
+    def _submit_and_wait(self, job: Buffers | None, scope: Scope) -> Any:
         version = sys.modules["feedline"].__version__
         with link.calling:
             if scope.cancelled or (stored := self._stored) is None:
@@ -160,23 +158,6 @@ class Cluster:
                     if link.is_up():  # Only force reaches a function that sleeps, or runs native code.
                         self._ray.cancel(reference, force=True)
 
-    def _after_death(self, job: Job, death: _Died, scope: Scope) -> Outcome:
-        count = len(job.chunk)
-        if count > 1:  # One of these elements may be to blame: try each alone.
-            return Outcome(Rows([]), job.first, 0, leftovers=[job.part(i, i + 1) for i in range(count)])
-        try:
-            _answer(self._ask(None, scope))
-        except _Died as early:
-            message = f"The Ray workers of {self._origin} end before they get an element. Ray's logs may say why."
-            raise WorkerError(message) from early.__cause__
-        starved = isinstance(death.__cause__, self._ray.exceptions.OutOfMemoryError)
-        how = "ran a Ray node out of memory." if starved else f"ended {_ATTEMPTS} Ray workers. Ray's logs say how."
-        error = WorkerError(f"Element {job.first} of {self._origin} {how}")
-        error.__cause__ = death.__cause__
-        if starved:
-            unskippable(error, "memory ran out")
-        return Outcome(Rows([]), job.first, 0, self._origin.blame(error, job.first, job.chunk.rows()[0]))
-
     def _fault_of_node(self, error: BaseException, reply: Reply) -> WorkerError | None:
         """Such an error would strike good elements too, so it must never be ignored as a bad one."""
         if isinstance(error, ImportError):
@@ -192,7 +173,7 @@ class Cluster:
 
 def _answer(reply: Reply) -> Any:
     try:
-        answer = unpack(uncrate(reply.answer))
+        answer = unpack(from_buffers(reply.answer))
     except Exception as error:
         raise TransportError(f"A Ray worker's result cannot be unpickled ({error!r}). Return plain data.") from error
     if isinstance(answer, BaseException):

@@ -10,9 +10,18 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from feedline.errors import WorkerError
-from feedline.workers import parcels
+from feedline.workers import pickling
 from feedline.workers.mirror import Load
-from feedline.workers.parcels import Crate, Parcel, TransportError, crate, pack, pack_error, pack_outcome, unpack
+from feedline.workers.pickling import (
+    Buffers,
+    Pickled,
+    TransportError,
+    pack,
+    pack_error,
+    pack_outcome,
+    to_buffers,
+    unpack,
+)
 from feedline.workers.surroundings import Imitation, Overrides
 from feedline.workers.task import Outcome, Task
 
@@ -28,7 +37,7 @@ class Header(NamedTuple):
 
 
 class Reply(NamedTuple):
-    answer: Crate
+    answer: Buffers
     host: str
     unseen: list[str]  # Paths that the outcome's error names, and that this worker cannot read.
 
@@ -43,12 +52,12 @@ class _Loaded(NamedTuple):
 _loaded: dict[tuple[str, int], _Loaded] = {}
 
 
-def uncrate(parts: Crate) -> Parcel:
+def from_buffers(parts: Buffers) -> Pickled:
     """The one copy: arrays come out writable, and hold no part of the object store."""
-    return Parcel(parts[0].tobytes(), [part.copy() for part in parts[1:]])
+    return Pickled(parts[0].tobytes(), [part.copy() for part in parts[1:]])
 
 
-def serve(header: Header, sent_task: Crate, job: Crate | None) -> Reply:
+def serve(header: Header, sent_task: Buffers, job: Buffers | None) -> Reply:
     """With no job, it only loads the task."""
     unseen: list[str] = []
     try:
@@ -56,30 +65,30 @@ def serve(header: Header, sent_task: Crate, job: Crate | None) -> Reply:
             if job is None:
                 answer = pack(None)
             else:
-                outcome: Outcome = loaded.run_in_worker(_unpack(lambda: unpack(uncrate(job), in_worker=True)))
+                outcome: Outcome = loaded.run_in_worker(_unpack(lambda: unpack(from_buffers(job), in_worker=True)))
                 unseen = [path for path in _paths_named(outcome.error) if not os.access(path, os.R_OK)]
                 answer = pack_outcome(outcome)
     except BaseException as error:
         answer = pack_error(error)
-    return Reply(crate(answer), os.uname().nodename, unseen)
+    return Reply(to_buffers(answer), os.uname().nodename, unseen)
 
 
 @contextlib.contextmanager
-def _load(header: Header, sent_task: Crate) -> Iterator[Task]:
+def _load(header: Header, sent_task: Buffers) -> Iterator[Task]:
     for sender, number in list(_loaded):
         if sender == header.sender and number not in header.open_numbers:
             del _loaded[sender, number]
     key = header.sender, header.number
     if key not in _loaded:
         load: Load
-        surroundings, load = _unpack(lambda: unpack(uncrate(sent_task)))
+        surroundings, load = _unpack(lambda: unpack(from_buffers(sent_task)))
         imitation, overrides = Imitation(surroundings), Overrides()
         with imitation, overrides:
             task = _unpack(lambda: load.open(overrides))
-        _loaded[key] = _Loaded(task, dict(parcels._received_classes), imitation, overrides)
+        _loaded[key] = _Loaded(task, dict(pickling._received_classes), imitation, overrides)
     loaded = _loaded[key]
     # Ranks that got a class from one driver send it under different numbers, and each must get its own back.
-    parcels._received_classes.update(loaded.classes)
+    pickling._received_classes.update(loaded.classes)
     with loaded.imitation, loaded.overrides:
         yield loaded.task
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Protocol
 
 from feedline.engine.origin import Origin
 from feedline.engine.scope import Scope
-from feedline.workers.task import Job, Outcome, Task
+from feedline.workers.task import Job, Outcome, Refusal, Task
 
 if TYPE_CHECKING:
-    from feedline.workers.vetting import Vetting
+    from feedline.workers.process_check import ProcessCheck
 
 
 class Remote(Protocol):
@@ -26,7 +26,7 @@ class Remote(Protocol):
 
 
 class Executors:
-    """Runs a task on `executor`. One that `may_move` starts on threads, and goes to processes once it is vetted."""
+    """Runs a task on `executor`. One that `may_move` starts on threads, and goes to processes if that is safe."""
 
     def __init__(self, task: Task, origin: Origin, executor: str, may_move: bool = False) -> None:
         self.executor = executor
@@ -35,13 +35,13 @@ class Executors:
         split = max((index + 1 for index, step in enumerate(task.steps) if not step.portable), default=0)
         self._local, self._sent = Task(task.steps[:split]), replace(task, steps=task.steps[split:], base=split)
         self._remote: Remote | None = None
-        self._vetting: Vetting | None = None
+        self._check: ProcessCheck | None = None
         self._lock = threading.Lock()
 
     @property
     def refusal(self) -> str | None:
         """Why the task must stay on threads."""
-        return self._origin.kept.get("refusal") if self._movable else None
+        return self._origin.state(Refusal).reason if self._movable else None
 
     @property
     def may_move(self) -> bool:
@@ -50,29 +50,29 @@ class Executors:
     def switch(self, executor: str, workers: int) -> bool:
         """Changes over if that executor is ready for so many workers. If not, it gets ready in the background."""
         if self._movable and executor == "process":
-            from feedline.workers.vetting import Vetting
+            from feedline.workers.process_check import ProcessCheck
 
-            self._vetting = self._vetting or Vetting(self._sent, self._origin)
-            if not self._vetting.ready(workers):
+            self._check = self._check or ProcessCheck(self._sent, self._origin)
+            if not self._check.ready(workers):
                 return False
-        elif self._vetting:
-            self._vetting.close(finished=False)
-            self._vetting = None
+        elif self._check:
+            self._check.close(finished=False)
+            self._check = None
         elif self._remote:
             self._remote.keep_at_most(workers)
         self.executor = executor
         return True
 
     def run(self, job: Job, scope: Scope) -> Outcome:
-        vetting = self._vetting
-        if self.executor == "thread" and not (vetting and vetting.wants_sample):
+        check = self._check
+        if self.executor == "thread" and not (check and check.wants_sample):
             return self._task.run(job, scope)
         if job.step >= self._sent.base:
-            return self._send(job, scope, vetting)
+            return self._send(job, scope, check)
         local = self._local.run(job, scope)
         if not local.consumed:
             return local
-        outcome = self._send(job._replace(chunk=local.chunk, step=self._sent.base), scope, vetting)
+        outcome = self._send(job._replace(chunk=local.chunk, step=self._sent.base), scope, check)
         outcome.timings += local.timings
         outcome.cpu += local.cpu
         if local.error:
@@ -81,13 +81,13 @@ class Executors:
         return outcome
 
     def close(self, finished: bool) -> None:
-        for remote in self._remote, self._vetting:
+        for remote in self._remote, self._check:
             if remote:
                 remote.close(finished)
 
-    def _send(self, job: Job, scope: Scope, vetting: Vetting | None) -> Outcome:
+    def _send(self, job: Job, scope: Scope, check: ProcessCheck | None) -> Outcome:
         if self._movable:
-            return vetting.run(job, scope) if vetting else self._sent.run(job, scope)
+            return check.run(job, scope) if check else self._sent.run(job, scope)
         with self._lock:
             if self._remote is None and self.executor == "ray":
                 from feedline.workers.cluster import Cluster

@@ -16,7 +16,7 @@ from feedline.functions.kinds import Kind, attributes_of, kind_of
 from feedline.functions.reach import Node
 from feedline.functions.variables import MISSING, Variable
 from feedline.functions.watch import Watch, probes
-from feedline.workers.parcels import Crate, Parcel, TransportError, crate, pack, unpack
+from feedline.workers.pickling import Buffers, Pickled, TransportError, pack, to_buffers, unpack
 from feedline.workers.surroundings import Overrides, Surroundings
 from feedline.workers.task import Task
 
@@ -27,14 +27,14 @@ class _Global(NamedTuple):
     module: str
     owner: str
     name: str
-    value: Crate | None  # None if it does not pickle.
+    value: Buffers | None  # None if it does not pickle.
     shown: str
 
 
 class Load(NamedTuple):
     """A task as a worker gets it."""
 
-    task: Crate
+    task: Buffers
     imports: list[str]
     variables: list[_Global]
 
@@ -57,8 +57,8 @@ class Load(NamedTuple):
         return task
 
 
-def _opened(parts: Crate) -> Any:
-    return unpack(Parcel(parts[0].data, parts[1:]), in_worker=True)
+def _opened(parts: Buffers) -> Any:
+    return unpack(Pickled(parts[0].data, parts[1:]), in_worker=True)
 
 
 def _shown(value: Any) -> str:
@@ -157,7 +157,7 @@ class Mirror:
         analyses = [Analysis(function.current()) for function in self._task.functions]
         watch = Watch(probe for each in analyses for probe in probes(each.reach, each.reach.nodes.values()))
         try:
-            task = crate(pack(self._task, self.mapping))
+            task = to_buffers(pack(self._task, self.mapping))
         except Exception as error:
             raise TransportError(
                 f"The function, or something that it captured, cannot be pickled ({error}). "
@@ -173,7 +173,7 @@ class Mirror:
         if place is None or value is MISSING or _is_definition(value, *place, name):
             return None
         try:
-            return _Global(*place, name, crate(pack(value, self.mapping)), "")
+            return _Global(*place, name, to_buffers(pack(value, self.mapping)), "")
         except Exception:  # Objects refuse to be pickled with exceptions of every type.
             # One that the function opens for itself is opened again in the worker.
             return None if node in analysis.effects.assigned else _Global(*place, name, None, _shown(value))

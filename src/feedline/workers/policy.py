@@ -65,7 +65,7 @@ class Trial(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Belief:
+class TunerState:
     settings: Settings
     reason: str = "the starting point"
     clock: float = 0.0
@@ -79,68 +79,68 @@ class Belief:
     slack: tuple[float, float] | None = None  # Since when workers were to spare, and the peak load since.
 
 
-def decide(belief: Belief, sample: Sample, limits: Limits) -> Belief:
-    before = belief.last[1] if belief.last and belief.last[0][:2] == belief.settings[:2] else sample
-    belief = replace(belief, clock=belief.clock + sample.seconds, last=(belief.settings, sample))
-    belief = _set_depth(_average(belief, sample), sample, limits)
+def decide(state: TunerState, sample: Sample, limits: Limits) -> TunerState:
+    before = state.last[1] if state.last and state.last[0][:2] == state.settings[:2] else sample
+    state = replace(state, clock=state.clock + sample.seconds, last=(state.settings, sample))
+    state = _set_depth(_average(state, sample), sample, limits)
     if limits.fixed:
-        workers, executor, _ = belief.settings
+        workers, executor, _ = state.settings
         if executor == "thread" and workers > 1 and _needs_processes(sample, limits):
             settings = Settings(min(workers, 4 * math.ceil(limits.cores)), "process")
-            return replace(belief, settings=settings, reason=_HELD)
-        return belief
-    if belief.settings.executor == "ray":
-        return _follow_cluster(belief, sample)
-    if swamped(belief, sample.elements, sample.cpu, limits):
+            return replace(state, settings=settings, reason=_HELD)
+        return state
+    if state.settings.executor == "ray":
+        return _follow_cluster(state, sample)
+    if swamped(state, sample.elements, sample.cpu, limits):
         settings = Settings(min(math.ceil(limits.cores), 4))
-        return Belief(settings, "its threads went from waiting to computing", belief.clock)
-    if belief.trial:
-        trial = belief.trial
+        return TunerState(settings, "its threads went from waiting to computing", state.clock)
+    if state.trial:
+        trial = state.trial
         trial = trial._replace(elements=trial.elements + sample.elements, seconds=trial.seconds + sample.seconds)
         verdict = (
-            _processes_help(trial, sample) if trial.move == "processes" else _succeeded(trial, belief.settings, sample)
+            _processes_help(trial, sample) if trial.move == "processes" else _succeeded(trial, state.settings, sample)
         )
         if not verdict:
-            return replace(belief, trial=trial) if verdict is None else _revert(belief, trial)
-        retries = {move: retry for move, retry in belief.retries.items() if move != trial.move}
-        belief = replace(belief, trial=None, retries=retries, cost=None)
-    belief = _notice_change(belief, sample)
-    settings, used = belief.settings, sample.cpu / sample.seconds
+            return replace(state, trial=trial) if verdict is None else _revert(state, trial)
+        retries = {move: retry for move, retry in state.retries.items() if move != trial.move}
+        state = replace(state, trial=None, retries=retries, cost=None)
+    state = _notice_change(state, sample)
+    settings, used = state.settings, sample.cpu / sample.seconds
     if settings.executor == "thread" and _fills_cores(sample, limits):
-        belief = replace(belief, threads_until=belief.clock + _CALM_SECONDS)
+        state = replace(state, threads_until=state.clock + _CALM_SECONDS)
     elif used > 1.1:  # Cold caches make work that frees the GIL look as if it held it.
-        belief = replace(belief, threads_until=max(belief.threads_until, _WARMING_SECONDS))
-    if settings.executor == "thread" and belief.clock < belief.threads_until:
+        state = replace(state, threads_until=max(state.threads_until, _WARMING_SECONDS))
+    if settings.executor == "thread" and state.clock < state.threads_until:
         limits = limits._replace(may_use_processes=False)
     if limits.strict and settings.workers > 1 and used > max(limits.spare, 1) * 1.15:
         workers = max(1, int(settings.workers * limits.spare / used))
-        return replace(belief, settings=settings._replace(workers=workers), reason="it was over the CPU budget")
+        return replace(state, settings=settings._replace(workers=workers), reason="it was over the CPU budget")
     # A busy host disturbs a sample only for the worse, and any trial would beat that one.
     typical = max(sample, before, key=_rate) if _rate(before) < 2 * _rate(sample) and _waited_for(sample) else sample
     for move, proposal, must_gain, reason in _moves(settings, typical, limits):
-        if belief.clock >= belief.retries.get(move, (0, 0))[0]:
-            trial = Trial(move, settings, belief.mean_rate if move == "processes" else _rate(typical), must_gain)
-            return replace(belief, settings=proposal, trial=trial, reason=reason, slack=None)
-    return _give_back(belief, sample)
+        if state.clock >= state.retries.get(move, (0, 0))[0]:
+            trial = Trial(move, settings, state.mean_rate if move == "processes" else _rate(typical), must_gain)
+            return replace(state, settings=proposal, trial=trial, reason=reason, slack=None)
+    return _give_back(state, sample)
 
 
-def swamped(belief: Belief, elements: int, cpu: float, limits: Limits) -> bool:
+def swamped(state: TunerState, elements: int, cpu: float, limits: Limits) -> bool:
     """Whether a crowd of threads now computes. Their queue for the GIL stalls the whole process, so this is urgent."""
-    workers, executor, _ = belief.settings
-    if limits.fixed or executor != "thread" or workers <= 4 * limits.cores or not belief.cost or cpu < _CLEAR_CPU:
+    workers, executor, _ = state.settings
+    if limits.fixed or executor != "thread" or workers <= 4 * limits.cores or not state.cost or cpu < _CLEAR_CPU:
         return False
-    cost, (old_cost, old_seconds) = cpu / max(elements, 1), belief.cost
+    cost, (old_cost, old_seconds) = cpu / max(elements, 1), state.cost
     return cost > 4 * old_cost and cost * workers > 2 * limits.cores * old_seconds
 
 
-def while_preparing(belief: Belief, sample: Sample, limits: Limits) -> Belief:
+def while_preparing(state: TunerState, sample: Sample, limits: Limits) -> TunerState:
     """For a sample of the old settings, taken while the workers of a trial start. The trial must beat that too."""
-    belief, trial = _average(belief, sample), belief.trial
+    state, trial = _average(state, sample), state.trial
     if not trial or trial.move != "processes":
-        return belief
+        return state
     if _fills_cores(sample, limits):
-        return _revert(belief, trial)
-    return replace(belief, trial=trial._replace(rate=max(trial.rate, belief.mean_rate)))
+        return _revert(state, trial)
+    return replace(state, trial=trial._replace(rate=max(trial.rate, state.mean_rate)))
 
 
 def _fills_cores(sample: Sample, limits: Limits) -> bool:
@@ -149,19 +149,19 @@ def _fills_cores(sample: Sample, limits: Limits) -> bool:
     return cpu > max(0.65 * limits.cores, 1.3) * sample.seconds
 
 
-def _average(belief: Belief, sample: Sample) -> Belief:
-    weight = min(sample.seconds / _MEAN_SECONDS, 1) if belief.mean_rate else 1
-    return replace(belief, mean_rate=belief.mean_rate + weight * (_rate(sample) - belief.mean_rate))
+def _average(state: TunerState, sample: Sample) -> TunerState:
+    weight = min(sample.seconds / _MEAN_SECONDS, 1) if state.mean_rate else 1
+    return replace(state, mean_rate=state.mean_rate + weight * (_rate(sample) - state.mean_rate))
 
 
-def _follow_cluster(belief: Belief, sample: Sample) -> Belief:
+def _follow_cluster(state: TunerState, sample: Sample) -> TunerState:
     """Twice as many tasks as ran at once. That doubles while the cluster gives all it is asked for, and otherwise
     leaves a bounded backlog for its autoscaler to see."""
-    tasks, wanted = belief.settings.workers, min(math.ceil(2 * sample.busy / sample.seconds) + 2, MOST_THREADS)
+    tasks, wanted = state.settings.workers, min(math.ceil(2 * sample.busy / sample.seconds) + 2, MOST_THREADS)
     if not (wanted < 0.6 * tasks or (wanted > 1.2 * tasks and _waited_for(sample))):
-        return belief
+        return state
     reason = f"the cluster ran {sample.busy / sample.seconds:.1f} of its tasks at once"
-    return replace(belief, settings=belief.settings._replace(workers=wanted), reason=reason)
+    return replace(state, settings=state.settings._replace(workers=wanted), reason=reason)
 
 
 def _rate(sample: Sample) -> float:
@@ -262,62 +262,60 @@ def _processes_help(trial: Trial, sample: Sample) -> bool | None:
     return gain > needed or max(sample.waited, sample.starved) <= _WAITED_FOR * sample.seconds
 
 
-def _revert(belief: Belief, trial: Trial) -> Belief:
+def _revert(state: TunerState, trial: Trial) -> TunerState:
     first = _FIRST_PROCESS_RETRY if trial.move == "processes" else _FIRST_RETRY
-    pause = min(2 * belief.retries[trial.move][1], _LAST_RETRY) if trial.move in belief.retries else first
-    tried = (
-        f"{belief.settings.workers} {belief.settings.executor} workers" if belief.settings.workers else "inline work"
-    )
+    pause = min(2 * state.retries[trial.move][1], _LAST_RETRY) if trial.move in state.retries else first
+    tried = f"{state.settings.workers} {state.settings.executor} workers" if state.settings.workers else "inline work"
     return replace(
-        belief,
-        settings=trial.before._replace(ahead=belief.settings.ahead),
+        state,
+        settings=trial.before._replace(ahead=state.settings.ahead),
         trial=None,
-        retries={**belief.retries, trial.move: (belief.clock + pause, pause)},
+        retries={**state.retries, trial.move: (state.clock + pause, pause)},
         reason=f"a trial of {tried} was no better",
     )
 
 
-def _notice_change(belief: Belief, sample: Sample) -> Belief:
+def _notice_change(state: TunerState, sample: Sample) -> TunerState:
     """What failed before is worth another try once the work itself has changed."""
     cost = sample.cpu / max(sample.elements, 1), sample.busy / max(sample.elements, 1)
-    if belief.cost is None:
-        return replace(belief, cost=cost)
-    if all(old / 2.5 <= new <= old * 2.5 for old, new in zip(belief.cost, cost)):
-        return belief
+    if state.cost is None:
+        return replace(state, cost=cost)
+    if all(old / 2.5 <= new <= old * 2.5 for old, new in zip(state.cost, cost)):
+        return state
     return replace(
-        belief,
+        state,
         cost=cost,
         retries={},
         mean_rate=_rate(sample),
-        threads_until=min(belief.threads_until, _WARMING_SECONDS),
+        threads_until=min(state.threads_until, _WARMING_SECONDS),
     )
 
 
-def _give_back(belief: Belief, sample: Sample) -> Belief:
-    workers, load = belief.settings.workers, sample.busy / sample.seconds
+def _give_back(state: TunerState, sample: Sample) -> TunerState:
+    workers, load = state.settings.workers, sample.busy / sample.seconds
     # While the consumer starves, a few spare threads will be needed as soon as the slow stage is mended.
     soon_needed = sample.starved > 0.5 * sample.seconds and load > 0.1 * workers
     if workers <= 1 or load > 0.45 * workers or soon_needed or sample.stalled > _WAITED_FOR * sample.seconds:
-        return replace(belief, slack=None)
-    since, peak = belief.slack or (belief.clock - sample.seconds, 0.0)
+        return replace(state, slack=None)
+    since, peak = state.slack or (state.clock - sample.seconds, 0.0)
     peak = max(peak, load)
-    if belief.clock - since < _SLACK_SECONDS:
-        return replace(belief, slack=(since, peak))
-    settings = belief.settings._replace(workers=max(1, math.ceil(peak * 1.6)))
-    return replace(belief, settings=settings, slack=None, retries={}, reason="it had workers to spare")
+    if state.clock - since < _SLACK_SECONDS:
+        return replace(state, slack=(since, peak))
+    settings = state.settings._replace(workers=max(1, math.ceil(peak * 1.6)))
+    return replace(state, settings=settings, slack=None, retries={}, reason="it had workers to spare")
 
 
-def _set_depth(belief: Belief, sample: Sample, limits: Limits) -> Belief:
-    ahead = belief.settings.ahead
-    idled = sample.busy < 0.85 * belief.settings.workers * sample.seconds  # Or no depth would make more.
+def _set_depth(state: TunerState, sample: Sample, limits: Limits) -> TunerState:
+    ahead = state.settings.ahead
+    idled = sample.busy < 0.85 * state.settings.workers * sample.seconds  # Or no depth would make more.
     if idled and sample.stalled > _WAITED_FOR / 2 * sample.seconds:
-        ahead = max(2 * ahead, belief.settings.workers)
-    elif belief.clock - belief.last_stall > _CALM_SECONDS:
+        ahead = max(2 * ahead, state.settings.workers)
+    elif state.clock - state.last_stall > _CALM_SECONDS:
         ahead = ahead * 3 // 4
     elif ahead <= limits.most_ahead:
-        return belief
-    ahead = max(LEAST_AHEAD, min(ahead, limits.most_ahead, max(_DEEP, 4 * belief.settings.workers)))
-    reason = belief.reason
-    if ahead != belief.settings.ahead:
-        reason = "its queue ran dry after being full" if ahead > belief.settings.ahead else "a shorter queue will do"
-    return replace(belief, settings=belief.settings._replace(ahead=ahead), last_stall=belief.clock, reason=reason)
+        return state
+    ahead = max(LEAST_AHEAD, min(ahead, limits.most_ahead, max(_DEEP, 4 * state.settings.workers)))
+    reason = state.reason
+    if ahead != state.settings.ahead:
+        reason = "its queue ran dry after being full" if ahead > state.settings.ahead else "a shorter queue will do"
+    return replace(state, settings=state.settings._replace(ahead=ahead), last_stall=state.clock, reason=reason)

@@ -11,26 +11,21 @@ import subprocess
 import sys
 import threading
 import weakref
+from dataclasses import dataclass, field
 from typing import Any
 
-from feedline.elements.chunk import Rows
-from feedline.engine.origin import Origin
+from feedline.engine.origin import Origin, State
 from feedline.engine.scope import Cancelled, Scope
 from feedline.errors import WorkerError
-from feedline.failures import unskippable
 from feedline.workers import channel
 from feedline.workers.mirror import Mirror
 from feedline.workers.native_threads import SERIAL_ENVIRONMENT
-from feedline.workers.parcels import Parcel, TransportError, pack, unpack
+from feedline.workers.pickling import Pickled, TransportError, pack, unpack
+from feedline.workers.retries import ATTEMPTS, WorkerDied, run_with_retries
 from feedline.workers.task import Job, Outcome, Task
 
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; import feedline.workers.worker as w; w.main(*map(int, sys.argv[1:3]))"
-_ATTEMPTS = 3
 _POLL_MILLISECONDS = 10
-
-
-class _Died(Exception):
-    """Says how a worker ended."""
 
 
 class Worker:
@@ -60,7 +55,7 @@ class Worker:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def ask(self, request: Parcel, scope: Scope, starting: bool = False) -> tuple[Any, int]:
+    def ask(self, request: Pickled, scope: Scope, starting: bool = False) -> tuple[Any, int]:
         """The answer, and the bytes moved. A cancelled scope kills the worker.
 
         One that is `starting` is left to finish, or passes shorter than its imports would never have a worker.
@@ -75,14 +70,17 @@ class Worker:
             if starting:
                 scope.unwatch(kill)
                 self._await_answer(scope)
-            parcel = channel.receive(self._connection)
+            pickled = channel.receive(self._connection)
         except (EOFError, ConnectionError):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
             self.close()
             scope.check()
             code = self._process.returncode
-            raise _Died(f"exit status {code}" if code >= 0 else signal.Signals(-code).name) from None
+            how = f"exit status {code}" if code >= 0 else signal.Signals(-code).name
+            if how == "SIGKILL":
+                raise WorkerDied("with SIGKILL. SIGKILL often means that memory ran out.", starved=True) from None
+            raise WorkerDied(f"with {how}.") from None
         except Cancelled:
             raise
         except BaseException:
@@ -91,12 +89,12 @@ class Worker:
         finally:
             scope.unwatch(kill)
         try:
-            answer = unpack(parcel)
+            answer = unpack(pickled)
         except Exception as error:
             raise TransportError(f"A worker's result cannot be unpickled ({error!r}). Return plain data.") from error
         if isinstance(answer, BaseException):
             raise answer
-        return answer, request.nbytes + parcel.nbytes
+        return answer, request.nbytes + pickled.nbytes
 
     def _await_answer(self, scope: Scope) -> None:
         self._owes_answer = True
@@ -142,12 +140,24 @@ def _pop_alive(workers: list[Worker]) -> Worker | None:
     return None
 
 
+@dataclass
+class _Spare(State):
+    """The workers that a finished pass left for the next."""
+
+    workers: list[Worker] = field(default_factory=list)
+
+    def release(self) -> None:
+        while worker := _pop_alive(self.workers):
+            worker.close()
+
+
 class Processes:
     """The workers of one stage for one pass. After a finished pass they wait with the stage for the next."""
 
     def __init__(self, task: Task, origin: Origin, environment: dict[str, str] | None = None) -> None:
         self._task, self._origin, self._environment = task, origin, SERIAL_ENVIRONMENT | (environment or {})
         self.mirror = Mirror(task, environment=self._environment)
+        self._spare = origin.state(_Spare)
         self._lock = threading.Lock()
         self._idle: list[Worker] = []
         self._busy = 0
@@ -166,7 +176,7 @@ class Processes:
             while self._idle and len(self) > workers:
                 self._idle.pop().close()
 
-    def ask(self, request: Parcel, scope: Scope) -> tuple[Any, int]:
+    def ask(self, request: Pickled, scope: Scope) -> tuple[Any, int]:
         with self._lock:
             worker = _pop_alive(self._idle)
             self._busy += 1
@@ -183,23 +193,14 @@ class Processes:
         except Exception as refusal:
             advice = 'Leave that out, or use executor="thread".'
             raise TransportError(f"An element cannot be pickled ({refusal}). {advice}") from refusal
-        count = len(job.chunk)
-        for _ in range(_ATTEMPTS if count == 1 else _ATTEMPTS - 1):
-            try:
-                outcome, moved = self.ask(request, scope)
-            except _Died as death:
-                cause = str(death)
-            else:
-                outcome.moved = moved
-                self._task.learn(outcome)
-                return outcome  # type: ignore[no-any-return]
-        if count > 1:  # One of these elements may be to blame: try each alone.
-            return Outcome(Rows([]), job.first, 0, leftovers=[job.part(i, i + 1) for i in range(count)])
-        hint = " SIGKILL often means that memory ran out." if cause == "SIGKILL" else ""
-        error = WorkerError(f"Element {job.first} of {self._origin} ended {_ATTEMPTS} workers with {cause}.{hint}")
-        if hint:
-            unskippable(error, "memory may have run out")
-        return Outcome(Rows([]), job.first, 0, self._origin.blame(error, job.first, job.chunk.rows()[0]))
+
+        def attempt() -> Outcome:
+            outcome, moved = self.ask(request, scope)
+            outcome.moved = moved
+            self._task.learn(outcome)
+            return outcome  # type: ignore[no-any-return]
+
+        return run_with_retries(attempt, job, self._origin, "workers")
 
     def close(self, finished: bool) -> None:
         with self._lock:
@@ -208,17 +209,18 @@ class Processes:
         if finished:
             for worker in workers:
                 worker.surroundings = worker.load = None
-            self._origin.kept.setdefault("workers", []).extend(workers)
+            self._spare.workers.extend(workers)
         else:
-            for worker in workers + self._origin.kept.pop("workers", []):
+            for worker in workers:
                 worker.close()
+            self._spare.release()
 
     def _start(self, scope: Scope) -> Worker:
         """A worker with the task loaded: one that an earlier pass left, or a new one."""
-        for _ in range(_ATTEMPTS):
+        for _ in range(ATTEMPTS):
             if self._closed:
                 raise Cancelled
-            worker = _pop_alive(self._origin.kept.get("workers", [])) or Worker(self._environment)
+            worker = _pop_alive(self._spare.workers) or Worker(self._environment)
             try:
                 self._update(worker, scope, starting=True)
             except Cancelled:
@@ -226,12 +228,12 @@ class Processes:
                 raise
             except BaseException as error:
                 worker.close()
-                if not isinstance(error, _Died):
+                if not isinstance(error, WorkerDied):
                     raise
                 cause = str(error)
             else:
                 return worker
-        raise WorkerError(f"The workers of {self._origin} end with {cause} as they start. Their output may say why.")
+        raise WorkerError(f"The workers of {self._origin} end as they start, {cause} Their output may say why.")
 
     def _update(self, worker: Worker, scope: Scope, starting: bool = False) -> None:
         surroundings, load = self.mirror.current()

@@ -5,28 +5,37 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from feedline._native import recycler
-from feedline.engine.origin import Origin
+from feedline.engine.origin import Origin, State
 
 _MOST_BYTES = 96 << 20
 _SHARE_OF_BUDGET = 16
 _claims: dict[int, int] = {}
 
 
+@dataclass
+class _Waiting(State):
+    claim: Claim | None = None
+
+    def release(self) -> None:
+        self.claim = None
+
+
 class Claim:
     """Keeps the recycler open. After a finished pass it does so for the next, as long as `owner` lives."""
 
     def __init__(self, owner: Origin, ram_budget: int) -> None:
-        self._kept = owner.kept
+        self._waiting: _Waiting | None = owner.state(_Waiting)
         self._withdraw = weakref.finalize(self, _set, id(self), 0)
         _set(id(self), min(ram_budget // _SHARE_OF_BUDGET, _MOST_BYTES))
-        owner.kept.pop(Claim, None)
+        self._waiting.release()
 
     def close(self, finished: bool) -> None:
-        kept, self._kept = self._kept, {}
-        if finished:
-            kept[Claim] = self
+        waiting, self._waiting = self._waiting, None
+        if finished and waiting:
+            waiting.claim = self
         else:
             self._withdraw()
 

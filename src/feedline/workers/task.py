@@ -18,11 +18,12 @@ from feedline.elements.sizes import size_of
 from feedline.elements.structure import Json
 from feedline.engine import keys
 from feedline.engine.cursor import Context
-from feedline.engine.origin import Origin
+from feedline.engine.origin import Origin, State
 from feedline.engine.randomness import Draws, Randomness
 from feedline.engine.scope import Scope
 from feedline.engine.stage import Frozen, Probe, Stage
-from feedline.functions.user import Findings, UserFunction
+from feedline.functions.use import Findings
+from feedline.functions.user import UserFunction
 from feedline.storage import reads
 
 Convert = Callable[[Any], Any]
@@ -95,6 +96,7 @@ class Step(Frozen):
     deterministic: bool | None = field(default=None, compare=False, kw_only=True)
 
     one_to_one: ClassVar[bool] = True
+    takes_spans: ClassVar[bool] = False  # It reads records in the blocks that they were read into.
 
     def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
         raise NotImplementedError
@@ -130,6 +132,33 @@ class Step(Frozen):
     def portable(self) -> bool:
         """Whether it is small enough to send to workers."""
         return True
+
+    @property
+    def ignores_order(self) -> bool:
+        """Whether it may be given its elements in another order, or only some of them."""
+        return False
+
+    @property
+    def rows_per_read(self) -> int:
+        """For a step that `looks_up`: how many neighbours come for the price of one, or 0 if order does not matter."""
+        return 0
+
+    @property
+    def draws_afresh(self) -> bool:
+        """For a step that `looks_up`: whether an index gives another element in each repetition."""
+        return False
+
+    def before(self, step: Step) -> Step:
+        """This step as it runs when that one follows in the same task."""
+        return self
+
+    def stacker(self, input: Stage) -> Stacker | None:
+        """What lets the task before `input`, which cuts groups, do this step's stacking."""
+        return None
+
+    def tolerant_input(self, input: Stage) -> Stage:
+        """Its input as it must be when failed elements are dropped."""
+        return input
 
 
 class Stacker(Protocol):
@@ -281,3 +310,10 @@ def apply_at_once(function: Callable[[Chunk], Chunk], chunk: Chunk) -> Progress:
     right = apply_at_once(function, chunk.slice(half, len(chunk)))
     joined = concatenate([left.chunk, right.chunk]) if right.consumed else left.chunk
     return Progress(joined, half + right.consumed, right.error)
+
+
+@dataclass
+class Refusal(State):
+    """Why a stage's function must stay on threads."""
+
+    reason: str | None = None

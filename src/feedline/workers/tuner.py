@@ -8,18 +8,18 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from time import perf_counter, process_time
 
 from feedline.elements.pace import Pace
 from feedline.engine.cursor import Context
 from feedline.engine.options import AUTOTUNE
-from feedline.engine.origin import Origin
+from feedline.engine.origin import Origin, State
 from feedline.engine.statistics import Choice
 from feedline.functions.user import UserFunction
 from feedline.workers import budget
 from feedline.workers.executors import Executors
-from feedline.workers.policy import MOST_THREADS, Belief, Limits, Sample, Settings, decide, swamped, while_preparing
+from feedline.workers.policy import MOST_THREADS, Limits, Sample, Settings, TunerState, decide, swamped, while_preparing
 
 _SAMPLE_SECONDS = 0.08
 _CHUNK_SECONDS = {"thread": 0.012, "process": 0.06, "ray": 0.25}
@@ -41,6 +41,11 @@ def tuning(ctx: Context, stage: object, make: Callable[[], Tuner]) -> Iterator[T
         yield tuner
     finally:
         tuner.close(finished=False)
+
+
+@dataclass
+class _Learned(State):
+    by_limits: dict[tuple[int, str, Limits], TunerState] = field(default_factory=dict)
 
 
 class Tuner:
@@ -65,7 +70,7 @@ class Tuner:
         self.executors = executors
         self._statistics = ctx.run.statistics
         self._meters = [] if ctx.owner else [ctx.meter(origin) for origin in origins]
-        self._kept = origins[-1].kept
+        self._learned = origins[-1].state(_Learned).by_limits
         self._functions, self._nested = functions, ctx.owner is not None
         cores = budget.cpu_budget(ctx.run.options)
         executor = executors.executor if executors else "thread"
@@ -80,7 +85,7 @@ class Tuner:
         in_parallel = executor == "thread" and (workers > 0 or not fixed)
         self._callers = [function.caller for function in functions] if in_parallel else []
         self.settings = self._allowed(Settings(workers, executor))
-        self._belief = self._kept.get(self._key) or Belief(Settings(workers, executor))
+        self._state = self._learned.get(self._key) or TunerState(Settings(workers, executor))
         self._waiting_since: float | None = None
         self._after_full = False
         self._job_bytes = self._jobs = self._elements = self._unsettled = 0
@@ -109,9 +114,9 @@ class Tuner:
         self.pace.update(max(elements, 1), seconds, nbytes)
         self._job_bytes = nbytes
         refused = self.settings.executor == "process" and self.executors and self.executors.refusal
-        if refused or self.settings != self._allowed(self._belief.settings):
+        if refused or self.settings != self._allowed(self._state.settings):
             self._adopt(now)
-            if self.settings == self._allowed(self._belief.settings):
+            if self.settings == self._allowed(self._state.settings):
                 return
         self._jobs += 1
         elapsed = now - self._since
@@ -125,7 +130,7 @@ class Tuner:
         self._cpu += cpu
         workers = max(self.settings.workers, 1)
         enough = elapsed >= _SAMPLE_SECONDS and self._jobs >= (max(3 * workers, 8) if elapsed < 0.5 else workers)
-        if enough or swamped(self._belief, self._elements, self._cpu, self._limits):
+        if enough or swamped(self._state, self._elements, self._cpu, self._limits):
             self._decide(now)
 
     def close(self, finished: bool) -> None:
@@ -179,9 +184,9 @@ class Tuner:
             most_threads=min(self._limits.most_threads, self._most_threads()),
             held=any(caller.limit for caller in self._callers),
         )
-        ready = self._allowed(self._belief.settings) if limits.fixed else self._belief.settings
+        ready = self._allowed(self._state.settings) if limits.fixed else self._state.settings
         policy = decide if self.settings == ready else while_preparing
-        self._belief = policy(self._belief, sample, limits)
+        self._state = policy(self._state, sample, limits)
         self._restart(now, 0)
         self._adopt(now)
         for meter in self._meters:
@@ -189,20 +194,20 @@ class Tuner:
 
     def _adopt(self, now: float, force: bool = False) -> None:
         """Moves to the settings that the policy wants, once their workers are ready. Until then the old ones serve."""
-        wanted, before = self._belief.settings, self.settings
+        wanted, before = self._state.settings, self.settings
         if self.executors and wanted.executor == "process" and self.executors.refusal:
             wanted = before._replace(executor="thread", workers=self._key[0] if self._limits.fixed else before.workers)
-            self._belief = replace(self._belief, settings=wanted, trial=None, reason="it cannot move to processes")
+            self._state = replace(self._state, settings=wanted, trial=None, reason="it cannot move to processes")
             force = True
         allowed = self._allowed(wanted)
         if allowed != wanted and not self._limits.fixed and not any(caller.on_trial for caller in self._callers):
-            self._belief = replace(self._belief, settings=allowed, trial=None, reason="its function allows no more")
+            self._state = replace(self._state, settings=allowed, trial=None, reason="its function allows no more")
         switched = not self.executors or self.executors.switch(allowed.executor, allowed.workers)
         self.settings = allowed if switched else self._allowed(before)
         self._explain()
         # A trial does not carry over, since its other half was measured in this pass.
-        trial = self._belief.trial
-        self._kept[self._key] = replace(self._belief, settings=trial.before, trial=None) if trial else self._belief
+        trial = self._state.trial
+        self._learned[self._key] = replace(self._state, settings=trial.before, trial=None) if trial else self._state
         if self.settings == before and not force:
             return
         workers, executor, ahead = self.settings
@@ -214,7 +219,7 @@ class Tuner:
             workers,
             workers and workers + ahead,
             executor if workers else "inline",
-            "as asked" if self._limits.fixed and force else self._belief.reason,
+            "as asked" if self._limits.fixed and force else self._state.reason,
         )
         for meter in self._meters:
             meter.workers, meter.executor = workers, choice.executor

@@ -28,7 +28,7 @@ from feedline.workers.task import Job, Outcome
 from feedline.workers.tuner import Tuner
 
 
-class Feed(Protocol):
+class Producer(Protocol):
     """A window's input and its work. It reads under `scope`, which the window cancels on closing."""
 
     scope: Scope
@@ -56,14 +56,14 @@ class Window:
         self,
         ctx: Context,
         origin: Origin,
-        feed: Feed,
+        producer: Producer,
         tuner: Tuner,
         *,
         ordered: bool = True,
         capacity: int | None = None,
         on_ready: Callable[[], None] | None = None,
     ) -> None:
-        self._feed, self._tuner, self._scope = feed, tuner, feed.scope
+        self._producer, self._tuner, self._scope = producer, tuner, producer.scope
         self._ordered, self._capacity, self._on_ready = ordered, capacity, on_ready
         self._strict = ctx.tolerance is None
         self._meter = ctx.meter(origin)
@@ -134,7 +134,7 @@ class Window:
         return pieces
 
     def get_piece(self) -> Piece | None:
-        """`get`, for a feed whose work cannot fail."""
+        """`get`, for a producer whose work cannot fail."""
         result = self.get()
         if result and result[0].error:
             raise result[0].error
@@ -281,12 +281,12 @@ class Window:
         job = job._replace(patience=self._tuner.patience)
         outer, start, idle = nesting.seconds, perf_counter(), turns.thread.idle
         try:
-            outcome = self._feed.run(job)
+            outcome = self._producer.run(job)
         except caught as error:
             self._scope.check()
             outcome = Outcome(Rows([]), job.first, 0, error, fatal=True)
         seconds = perf_counter() - start
-        nesting.seconds = outer + seconds  # The feed books this time itself.
+        nesting.seconds = outer + seconds  # The producer books this time itself.
         seconds -= turns.thread.idle - idle
         if self._tuner.settings.executor == "ray":  # A wait in the cluster's queue says nothing about the work.
             seconds = sum(ran for _, _, ran in outcome.timings)
@@ -307,7 +307,7 @@ class Window:
     def _pull(self, size: int, caught: type[BaseException]) -> tuple[_Slot, Job] | None:
         start = perf_counter()
         try:
-            pulled = self._feed.pull(size)
+            pulled = self._producer.pull(size)
         except caught as error:
             self._scope.check()
             pulled, self._failure = None, error
@@ -368,4 +368,4 @@ class Window:
             while self._slots:
                 self._reserve(self._slots.pop(), 0)
             self._unclaimed = 0
-        self._feed.close()
+        self._producer.close()

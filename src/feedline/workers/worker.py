@@ -14,7 +14,7 @@ from feedline.errors import WorkerError
 from feedline.persist.fingerprint import fingerprint
 from feedline.workers import channel
 from feedline.workers.mirror import Load
-from feedline.workers.parcels import Parcel, TransportError, pack, pack_error, pack_outcome, unpack
+from feedline.workers.pickling import Pickled, TransportError, pack, pack_error, pack_outcome, unpack
 from feedline.workers.surroundings import Imitation, Overrides, Surroundings
 from feedline.workers.task import Job, Outcome, Task
 
@@ -38,7 +38,7 @@ class _Server:
         self._first_environment = dict.fromkeys(os.environ)
         self._imitating = ExitStack()
 
-    def imitate(self, surroundings: Surroundings) -> Parcel:
+    def imitate(self, surroundings: Surroundings) -> Pickled:
         os.chdir(surroundings.folder)
         sys.path[:] = surroundings.path
         self._imitating.close()
@@ -46,7 +46,7 @@ class _Server:
         self._imitating.enter_context(Imitation(surroundings._replace(environment=environment)))
         return pack(None)
 
-    def load(self, load: Load) -> Parcel:
+    def load(self, load: Load) -> Pickled:
         try:
             self.loaded = load.open(Overrides())
         except WorkerError:
@@ -55,18 +55,18 @@ class _Server:
             raise _unreadable(error) from error
         return pack(None)
 
-    def run(self, job: Job) -> Parcel:
+    def run(self, job: Job) -> Pickled:
         return pack_outcome(self.loaded.run_in_worker(job))
 
-    def answer(self, parcel: Parcel) -> Parcel:
+    def answer(self, pickled: Pickled) -> Pickled:
         try:
-            request: tuple[Any, ...] = unpack(parcel, in_worker=True)
+            request: tuple[Any, ...] = unpack(pickled, in_worker=True)
         except Exception as error:
             failure = _unreadable(error)
             failure.__cause__ = error
             return pack_error(failure)
         try:
-            reply: Parcel = getattr(self, request[0])(*request[1:])
+            reply: Pickled = getattr(self, request[0])(*request[1:])
         except BaseException as error:
             return pack_error(error)
         return reply

@@ -38,7 +38,7 @@ class TFRecordFormat(StreamedFormat):
     """A place is `[offset, record]`, with the offset in the inflated stream."""
 
     kind: ClassVar[str] = "TFRecordDataset"
-    gives_bytes = splits_by_index = framed = True
+    gives_bytes = splits_by_index = indexes_by_headers = framed = True
 
     compression: str | None = None
     max_record_bytes: int = 2**31

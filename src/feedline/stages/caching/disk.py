@@ -15,12 +15,12 @@ from typing import Any
 
 from feedline.engine.origin import Origin
 from feedline.engine.position import Piece
+from feedline.persist.cache_key import Key
+from feedline.persist.lock import Busy, Lock
 from feedline.persist.segments.file import SegmentError, encode_segment
 from feedline.persist.segments.folder import MANIFEST, Extent, Manifest, SegmentFolder
-from feedline.stages.caching.key import Key
-from feedline.stages.caching.lock import Busy, Lock
+from feedline.persist.superseding import entries, note_use, remove_superseded
 from feedline.stages.caching.store import SEGMENT_BYTES, CannotStore, Filed, Held, Part, Store, log
-from feedline.stages.caching.superseding import entries, note_use, remove_superseded
 from feedline.stages.caching.witness import History
 
 # Segments are cut by time too, so that a kill loses little of a slow pass. Each may take a little longer than the last.

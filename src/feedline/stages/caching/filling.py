@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from feedline.elements.pace import LARGEST_CHUNK
 from feedline.engine.cursor import Context, Cursor
+from feedline.engine.drawing import warn_of_frozen_draws
 from feedline.engine.position import Piece, Position
 from feedline.engine.randomness import Draws
 from feedline.engine.scope import Cancelled, Scope
@@ -14,7 +15,6 @@ from feedline.errors import CheckpointError
 from feedline.persist.fingerprint import fingerprint
 from feedline.stages.caching.store import CannotStore, Store, log
 from feedline.stages.caching.witness import History, Witness, count_stored_errors
-from feedline.stages.drawing import warn_of_frozen_draws
 from feedline.stages.generator import Generator
 from feedline.workers import budget
 

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -17,22 +17,22 @@ from feedline.elements.ragged import Indices
 from feedline.elements.spec import spec_of
 from feedline.elements.structure import Json
 from feedline.engine.cursor import Context
-from feedline.engine.origin import Origin
+from feedline.engine.drawing import orders, random_stages
+from feedline.engine.origin import Origin, State
 from feedline.engine.position import Position
 from feedline.engine.randomness import Draws
 from feedline.engine.stage import Output, Probe, Stage, Transparent
 from feedline.errors import DataLossError
+from feedline.persist.cache_key import files_part
 from feedline.persist.fingerprint import fingerprint
 from feedline.persist.segments.file import Segment, SegmentError
 from feedline.persist.segments.folder import MANIFEST, Extent, Manifest, SegmentFolder
-from feedline.stages.cache import gather_parts
-from feedline.stages.caching.key import files_part
 from feedline.stages.caching.store import SEGMENT_BYTES, Filed, MemoryStore, Store
-from feedline.stages.combine import Concatenate
-from feedline.stages.distribute import Deal
-from feedline.stages.drawing import orders, random_stages
-from feedline.stages.slicing import Shard
-from feedline.stages.sources import Table
+from feedline.stages.concatenate import Concatenate
+from feedline.stages.distribute import Distribute
+from feedline.stages.parts import gather_parts
+from feedline.stages.shard import Shard
+from feedline.stages.table import Table
 
 _PART = re.compile(r"part-(\d+)-of-(\d+)")
 
@@ -51,7 +51,9 @@ def keeping_the_remainder(root: Stage) -> Stage:
     """Saving has no steps to keep even, so no element need be dropped or repeated."""
 
     def uneven(stage: Stage) -> Stage:
-        return replace(stage, remainder="uneven") if isinstance(stage, Deal) and stage.remainder != "pad" else stage
+        return (
+            replace(stage, remainder="uneven") if isinstance(stage, Distribute) and stage.remainder != "pad" else stage
+        )
 
     return root.rewritten(uneven)
 
@@ -59,9 +61,9 @@ def keeping_the_remainder(root: Stage) -> Stage:
 def part_of(root: Stage, rank: tuple[int, int] | None) -> Part | None:
     number, parts, dealt, stage = 0, 1, False, root
     while stage.inputs:
-        if isinstance(stage, (Deal, Shard)):
-            index, count = stage.ranks.resolve() if isinstance(stage, Deal) else (stage.index, stage.shards)
-            number, parts, dealt = number + parts * index, parts * count, dealt or isinstance(stage, Deal)
+        if isinstance(stage, (Distribute, Shard)):
+            index, count = stage.ranks.resolve() if isinstance(stage, Distribute) else (stage.index, stage.shards)
+            number, parts, dealt = number + parts * index, parts * count, dealt or isinstance(stage, Distribute)
         stage = stage.inputs[0]
     if parts == 1:
         return None
@@ -155,6 +157,11 @@ def _write(chunks: Iterable[Chunk], folder: SegmentFolder, about: Json) -> None:
     folder.remove_segments(keep=manifest.run)
 
 
+@dataclass
+class _Folders(State):
+    by_path: dict[str, SegmentFolder] = field(default_factory=dict)
+
+
 @tagged("saved")
 class Saved(Table):
     path: str = field(compare=False)
@@ -173,7 +180,7 @@ class Saved(Table):
 
     @cached_property
     def _store(self) -> Store:
-        folder = self.origin.kept.setdefault(("folder", self.path), SegmentFolder(self.path))
+        folder = self.origin.state(_Folders).by_path.setdefault(self.path, SegmentFolder(self.path))
         store = MemoryStore(self.origin)
         store.parts = [
             Filed(extent.first, extent.length, partial(self._open, folder, extent))

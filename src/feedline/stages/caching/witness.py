@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import types
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,11 +16,11 @@ from feedline.engine.cursor import Context
 from feedline.engine.origin import Origin
 from feedline.engine.stage import Stage
 from feedline.failures import is_lasting
-from feedline.functions.analysis import Analysis
+from feedline.functions.analysis import Analysis, strings_in
 from feedline.functions.kinds import ATOMS, Kind, attributes_of
 from feedline.functions.user import UserFunction
-from feedline.functions.watch import Probe, Watch, checksum, members, probes
-from feedline.stages.prefetch import IgnoreErrors
+from feedline.functions.watch import Probe, Watch, checksum, probes
+from feedline.stages.ignore_errors import IgnoreErrors
 from feedline.storage import remote
 from feedline.storage.reads import WRITTEN, Reads, first_change, recording
 
@@ -65,32 +64,6 @@ class History:
 
 def ignorers(input: Stage) -> dict[str, IgnoreErrors]:
     return {str(number): stage for number, stage in enumerate(s for s in input.walk() if isinstance(s, IgnoreErrors))}
-
-
-def constants_in(code: types.CodeType) -> Iterator[str]:
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from constants_in(constant)
-        else:
-            yield from (each for each in (constant if type(constant) is tuple else [constant]) if type(each) is str)
-
-
-def strings_in(analysis: Analysis) -> Iterator[Any]:
-    """Those that a function's code holds or can get at. Of a dict, only the values under keys that it names."""
-    reach = analysis.reach
-    written = {text for function, _ in reach.calls for text in constants_in(function.__code__)}
-    yield from written
-    yield from (
-        value for _, bindings in reach.calls for values in bindings.values() for value in values if type(value) is str
-    )
-    for node in reach.nodes.values():
-        if isinstance(node.value, dict) and not node.internal:
-            held = [node.value.get(key) for key in written]
-        elif isinstance(node.value, tuple) and node.kind is not Kind.VARIABLE:
-            held = list(node.value)
-        else:
-            held = [] if node.internal else members(node, reach)
-        yield from (value for value in held if issubclass(type(value), (str, os.PathLike)))
 
 
 class Witness:

@@ -9,11 +9,11 @@ import pytest
 
 import feedline as fl
 from feedline.engine.origin import Origin
-from feedline.frameworks.feed import Feed, Route
+from feedline.frameworks.loader import Loader, Route
 from tests.support import eventually, ints, nothing_left_behind, until_error
 
 
-class RoutedFeed(Feed):
+class RoutedFeed(Loader):
     def __init__(self, dataset, route):
         super().__init__(dataset, Origin("to_framework"))
         self.route = route

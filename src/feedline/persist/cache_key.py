@@ -9,11 +9,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from feedline.engine.stage import Stage, Transparent
-from feedline.functions.analysis import Analysis
+from feedline.functions.analysis import Analysis, strings_in
 from feedline.functions.kinds import Kind, singleton_of
 from feedline.persist.fingerprint import Current, fingerprint
 from feedline.provenance import installed_code
-from feedline.stages.caching.witness import strings_in
 from feedline.storage.files import is_remote, stat_all
 
 _VARIABLE = re.compile(r"[A-Za-z_]\w*")

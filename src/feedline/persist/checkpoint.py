@@ -12,16 +12,9 @@ from feedline.engine.options import Options
 from feedline.engine.origin import Origin
 from feedline.engine.position import START, Position
 from feedline.engine.randomness import Draws
-from feedline.engine.stage import Stage, Transparent
+from feedline.engine.settling import job_rank, settled
+from feedline.engine.stage import Stage
 from feedline.errors import CheckpointError
-from feedline.plan.ranks import job_rank
-from feedline.stages.batch import Group
-from feedline.stages.combine import Concatenate, Zip
-from feedline.stages.distribute import Deal, Mask, settled
-from feedline.stages.interleave import Interleave
-from feedline.stages.prefetch import IgnoreErrors
-from feedline.stages.slicing import Enumerate, Repeat, Shard, Skip, Take
-from feedline.stages.transform import Transform
 
 FORMAT_VERSION = 2
 _KEYS = {"pipeline", "seeds", "ranks", "position"}
@@ -42,22 +35,13 @@ def _plain(value: Any) -> Json:
 
 
 def describe(root: Stage, contents: bool = True) -> list[str]:
-    from feedline.plan.recipe_digest import lines_of
+    from feedline.persist.recipe_digest import lines_of
 
     return lines_of(root, contents)
 
 
 def is_unordered(root: Stage, options: Options) -> bool:
-    for stage in root.walk():
-        if isinstance(stage, Transform) and stage.calls_user:
-            parallel, ordered = stage.leader.parallel, stage.leader.deterministic
-        elif isinstance(stage, Interleave) and stage.cycle > 1:
-            parallel, ordered = stage.parallel, stage.deterministic
-        else:
-            continue
-        if parallel is not None and not (options.deterministic if ordered is None else ordered):
-            return True
-    return False
+    return any(stage.may_lose_order(options) for stage in root.walk())
 
 
 def replayed_failures(root: Stage) -> dict[Origin, int]:
@@ -66,27 +50,27 @@ def replayed_failures(root: Stage) -> dict[Origin, int]:
     pending = [(root, False, False)]
     while pending:
         stage, lenient, replayed = pending.pop()
-        if lenient and replayed and isinstance(stage, Transform):
+        if lenient and replayed and stage.runs_steps:
             found.setdefault(stage.origin, len(found))
-        flags = lenient or isinstance(stage, IgnoreErrors), replayed or stage.replays
+        flags = lenient or stage.absorbs_errors, replayed or stage.replays
         pending += [(input, *flags) for input in stage.inputs]
     return found
 
 
 def _ranks(root: Stage) -> list[list[int]]:
-    return [list(stage.ranks.resolve()) for stage in root.walk() if isinstance(stage, Deal)]
+    return [list(dealing.ranks.resolve()) for _, dealing in root.dealings()]
 
 
 def _picky(root: Stage) -> list[Stage]:
     """The stages after a `distribute` whose positions are not simply their input's."""
-    after = (stage for stage in root.walk() if any(isinstance(s, Deal) and s is not stage for s in stage.walk()))
-    return [stage for stage in after if not _only_carries(stage)]
+    after = (stage for stage in root.walk() if any(input.dealings() for input in stage.inputs))
+    return [stage for stage in after if not stage.carries_position]
 
 
 def _own_key(root: Stage, rank: tuple[int, int] | None) -> str | None:
     """The key of a state that is this rank's alone. torch.distributed.checkpoint keeps one value for each key."""
-    deals = [stage for stage in root.walk() if isinstance(stage, Deal) and stage.ranks.resolve()[1] > 1]
-    sharded = any(isinstance(stage, Shard) and stage.shards > 1 for stage in root.walk())
+    deals = [dealing for stage, dealing in root.dealings() if stage.keeps_one_in > 1]
+    sharded = any(not stage.dealing and stage.keeps_one_in > 1 for stage in root.walk())
     drawn = any(not (source.seeded or source.agreed or source.incidental) for source in root.all_randomness())
     if sharded or (deals and (drawn or _picky(root) or any(deal.remainder == "uneven" for deal in deals))):
         return "rank " + "_".join(map(str, root.shares()))
@@ -104,7 +88,7 @@ def save(root: Stage, description: list[str], draws: Draws, position: Position, 
     }
     if run.skips:
         content["skips"] = run.skips.state()
-    if any(isinstance(stage, Interleave) and stage.calls_user for stage in root.walk()):
+    if any(stage.flattens and stage.calls_user for stage in root.walk()):
         content["inner_seeds"] = list(run.inner_seeds or run.saved_inner_seeds)
     key = _own_key(root, rank)
     return {"format": FORMAT_VERSION, **({key: content} if key else content)}
@@ -142,7 +126,7 @@ def _content(state: Any, own_key: str | None) -> Any:
 
 
 def _check_pipeline(root: Stage, saved_lines: list[str], version: int) -> None:
-    from feedline.stages import version1
+    from feedline.persist import version1
 
     lines = version1.checkpoint_lines(root) if version == 1 else describe(root)
     for saved, current in zip_longest(saved_lines, lines, fillvalue="         no further stage"):
@@ -166,14 +150,8 @@ def _for_this_rank(root: Stage, saved: list[list[int]], position: Position) -> P
                 f"nothing but one-to-one stages and batch follow distribute(), but {picky[0].origin} does."
             )
         return position
-    even = all(stage.remainder != "uneven" for stage in root.walk() if isinstance(stage, Deal))
-    if all(even and isinstance(stage, (Take, Skip, Shard, Repeat, Zip, Concatenate)) for stage in picky):
+    even = all(dealing.remainder != "uneven" for _, dealing in root.dealings())
+    if all(even and stage.goes_by_count for stage in picky):
         return position
     # The detail depends on the other rank's elements or draws. The number of steps does not, so replay to that.
     return Position(position.done)
-
-
-def _only_carries(stage: Stage) -> bool:
-    return isinstance(stage, (Transparent, Mask, Enumerate)) or (
-        isinstance(stage, (Transform, Group)) and stage.has_access
-    )

@@ -11,9 +11,9 @@ from feedline.engine.scope import Cancelled, Scope
 from feedline.errors import WorkerError
 from feedline.functions.copies import LARGEST_COPY
 from feedline.functions.kinds import Kind, buffer_bytes, mapping_of
-from feedline.workers.parcels import Parcel, TransportError, pack
+from feedline.workers.pickling import Pickled, TransportError, pack
 from feedline.workers.processes import Processes
-from feedline.workers.task import Job, Outcome, Task
+from feedline.workers.task import Job, Outcome, Refusal, Task
 from feedline.workers.worker import summary
 
 _TOO_LARGE = f'its function holds more than {LARGEST_COPY >> 20} MB, which executor="process" would copy to each worker'
@@ -23,7 +23,7 @@ class _Refused(Exception):
     pass
 
 
-class Vetting:
+class ProcessCheck:
     def __init__(self, task: Task, origin: Origin) -> None:
         self._task, self._origin = task, origin
         self._scope = Scope()
@@ -31,7 +31,7 @@ class Vetting:
         self._candidate: Processes | None = None
         self._threads: list[threading.Thread] = []
         self._serving = False
-        self._sample: tuple[Parcel, str] | None = None
+        self._sample: tuple[Pickled, str] | None = None
         self._sampling = threading.Lock()
         self._sampled = threading.Event()
         self._scope.watch(self._sampled.set)
@@ -39,7 +39,7 @@ class Vetting:
 
     def ready(self, workers: int) -> bool:
         """Whether the task has passed and so many workers are up. If not, goes on towards that in the background."""
-        if any(thread.is_alive() for thread in self._threads) or self._origin.kept.get("refusal"):
+        if any(thread.is_alive() for thread in self._threads) or self._origin.state(Refusal).reason:
             return False
         processes = self._processes
         if processes is not None:
@@ -85,7 +85,7 @@ class Vetting:
 
     def _refuse(self, error: Exception) -> None:
         reason = str(error) if isinstance(error, _Refused) else f"it fails in a worker: {error}".rstrip(".")
-        self._serving, self._origin.kept["refusal"] = False, reason
+        self._serving, self._origin.state(Refusal).reason = False, reason
 
     def _in_background(self, work: Callable[[], None]) -> threading.Thread:
         def attempt() -> None:
@@ -96,7 +96,7 @@ class Vetting:
             except Exception as error:
                 self._refuse(error)
 
-        thread = threading.Thread(target=attempt, name="feedline-vetting", daemon=True)
+        thread = threading.Thread(target=attempt, name="feedline-check", daemon=True)
         thread.start()
         self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
         return thread
@@ -111,7 +111,7 @@ class Vetting:
         ]
         for thread in starting:
             thread.join()
-        if self._processes is None and not self._origin.kept.get("refusal"):
+        if self._processes is None and not self._origin.state(Refusal).reason:
             self._compare(processes)
 
     def _observe(self, job: Job, scope: Scope) -> Outcome:
@@ -120,9 +120,9 @@ class Vetting:
         first = job.part(0, 1)
         try:
             body, buffers = pack(("run", first))
-            request = Parcel(body, [bytes(buffer) for buffer in buffers])  # The function may change its argument.
+            request = Pickled(body, [bytes(buffer) for buffer in buffers])  # The function may change its argument.
         except Exception as error:
-            self._origin.kept["refusal"] = f"its input does not pickle ({error})"
+            self._origin.state(Refusal).reason = f"its input does not pickle ({error})"
             self._sampled.set()
             return self._task.run(job, scope)
         outcome = replace(self._task, stacker=None).run(first, scope)

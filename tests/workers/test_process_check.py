@@ -17,9 +17,9 @@ from tests.support import nothing_left_behind
 
 @pytest.fixture(autouse=True)
 def wanting_processes(monkeypatch):
-    def decide(belief, sample, limits):
+    def decide(state, sample, limits):
         executor = "process" if limits.may_use_processes else "thread"
-        return replace(belief, settings=belief.settings._replace(workers=1, executor=executor))
+        return replace(state, settings=state.settings._replace(workers=1, executor=executor))
 
     monkeypatch.setattr(tuner, "decide", decide)
 

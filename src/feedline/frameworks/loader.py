@@ -15,10 +15,9 @@ from feedline.elements.structure import Json
 from feedline.engine import passes
 from feedline.engine.origin import Origin
 from feedline.engine.position import Position
+from feedline.engine.settling import job_rank
 from feedline.errors import CheckpointError
 from feedline.iterator import Iterator
-from feedline.plan.ranks import job_rank
-from feedline.stages.distribute import Deal
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -64,7 +63,7 @@ def calling_frame(qualified_name: str) -> FrameType | None:
     return frame
 
 
-class Feed:
+class Loader:
     """Each iteration is the next pass. Which one that is gets settled at its first batch."""
 
     def __init__(self, dataset: Dataset, origin: Origin) -> None:
@@ -144,7 +143,7 @@ class Feed:
         route, iterator = self._route(), self._open()
         self._progress = progress = _Progress(self._epoch, iterator, deque([iterator.position()], route.held + 1))
         iterator.steps_by_hand, length = True, self._dataset.cardinality()
-        if not any(isinstance(stage, Deal) for stage in self._dataset._stage.walk()):
+        if not self._dataset._stage.dealings():
             self._count(progress)
         # The thread that reads ahead makes the generator itself, so that it also closes it.
         sending = partial(self._send, iterator, route)

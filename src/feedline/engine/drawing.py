@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from feedline.engine import keys
 from feedline.engine.origin import Origin
 from feedline.engine.stage import Stage, Transparent
-from feedline.stages.cache import Cache
-from feedline.stages.transform import Transform
 
 
 def random_stages(stage: Stage) -> Iterator[tuple[Stage, bool, bool]]:
@@ -18,7 +16,7 @@ def random_stages(stage: Stage) -> Iterator[tuple[Stage, bool, bool]]:
             yield stage, source.fresh, source.seeded
     for input in stage.inputs:
         for found, fresh, seeded in random_stages(input):
-            yield found, fresh and not isinstance(stage, Cache), seeded
+            yield found, fresh and not stage.caches, seeded
 
 
 def warn_of_frozen_draws(cache: Origin, stage: Stage) -> None:
@@ -30,7 +28,7 @@ def warn_of_frozen_draws(cache: Origin, stage: Stage) -> None:
 
 
 def orders(stage: Stage) -> bool:
-    return not isinstance(stage, Transform) and bool(stage.inputs or stage.origin.kind != "random")
+    return not stage.runs_steps and bool(stage.inputs or stage.origin.kind != "random")
 
 
 def agree_on_seeds(input: Stage, everywhere: bool = False) -> None:

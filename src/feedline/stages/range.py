@@ -1,20 +1,43 @@
-"""Ranges and counters that may outgrow their dtype."""
+"""`range` and `counter`, which may outgrow their dtype."""
 
 from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
 
 from feedline.description import tagged
 from feedline.elements.chunk import Chunk, Columns
 from feedline.elements.exact import FLOAT64, INT64, DType, LossError, cast
 from feedline.elements.ragged import Indices
+from feedline.elements.spec import ArraySpec
 from feedline.engine.cursor import Context
 from feedline.engine.origin import Origin
 from feedline.engine.position import Position
 from feedline.engine.randomness import Draws
-from feedline.engine.stage import INFINITE, Output
-from feedline.stages.sources import Range, read_by_index
+from feedline.engine.stage import INFINITE, Output, Probe
+from feedline.stages.table import Table, read_by_index
 
 # No run counts further than this.
 _REACH = 2**48
+
+
+@tagged("range")
+class Range(Table):
+    count: int
+    start: float = 0
+    step: float = 1
+    dtype: np.dtype[Any] = np.dtype(np.int64)
+    gives_indices = True
+
+    def size(self, count_files: bool = False) -> int:
+        return self.count
+
+    def spec(self, probe: Probe) -> Any:
+        return ArraySpec((), self.dtype)
+
+    def gather(self, indices: Indices, draws: Draws) -> Chunk:
+        return Columns((indices * self.step + self.start).astype(self.dtype, copy=False), len(indices))
 
 
 def counting(origin: Origin, count: int, start: float, step: float, dtype: DType) -> Range:
@@ -35,6 +58,8 @@ def counting(origin: Origin, count: int, start: float, step: float, dtype: DType
 @tagged("range")
 class CheckedRange(Range):
     """Raises at the first number that its dtype would wrap or round."""
+
+    gives_indices = False  # It may fail.
 
     def run(self, ctx: Context, at: Position) -> Output:
         done = at.done

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from feedline.engine.origin import Origin
+from feedline.persist.cache_key import Key
+from feedline.persist.lock import LOCK, Lock
 from feedline.persist.segments.file import SegmentError
 from feedline.persist.segments.folder import MANIFEST, Manifest, SegmentFolder
-from feedline.stages.caching.key import Key
-from feedline.stages.caching.lock import LOCK, Lock
 
 # The entry that each cache of this process last used, and the lines that have used each entry.
 _in_use: weakref.WeakKeyDictionary[Origin, str] = weakref.WeakKeyDictionary()

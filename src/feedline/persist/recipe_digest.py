@@ -7,24 +7,29 @@ from __future__ import annotations
 
 import os
 import zlib
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from feedline.description import tag_of
+from feedline.description import Content, tag_of
 from feedline.elements.glance import files_named_in, glance_at_data, shared_folder, spread
-from feedline.engine.origin import Origin
+from feedline.engine.origin import Origin, State
 from feedline.engine.randomness import Randomness
 from feedline.engine.stage import Stage, Transparent
 from feedline.persist.anatomy import Parts, unnamed
 from feedline.persist.fingerprint import Current, fingerprint
-from feedline.stages.sources import Content, checked_files
 from feedline.storage import remote
-from feedline.storage.files import is_remote, open_binary, stat_all
+from feedline.storage.files import FileStat, is_remote, open_binary, stat_all
 
 # They belong to a function, or only limit what is accepted.
 _LEFT_OUT = frozenset({"arguments", "signature", "max_record_bytes", "ranks"})
 _WHOLE_BYTES, _SAMPLED_FILES, _SAMPLE_BYTES = 16 << 20, 128, 4096
+
+
+@dataclass
+class _Samples(State):
+    latest: tuple[list[FileStat], list[int]] | None = None
 
 
 class _ForCheckpoints(Current):
@@ -64,19 +69,20 @@ def _named_files(stage: Stage) -> list[str]:
 
 
 def _files(stage: Stage, contents: bool) -> Any:
-    paths = checked_files(stage) or (_named_files(stage) if contents and not stage.inputs else ())
+    paths = stage.checked_files() or (_named_files(stage) if contents and not stage.inputs else ())
     stats = stat_all(paths)
     names = [path.partition("?")[0] if is_remote(path) else path for path in paths]
     folder, sizes = shared_folder(names), [status.size for status in stats]
     known = [name.removeprefix(folder) for name in names], sizes
     if not (contents and paths):
         return known
-    if stage.origin.kept.get("samples", (None,))[0] != stats:
+    state = stage.origin.state(_Samples)
+    if state.latest is None or state.latest[0] != stats:
         chosen = spread(list(zip(paths, sizes)), _SAMPLED_FILES)
         whole = sum(sizes) <= _WHOLE_BYTES
         samples = remote.map_requests(lambda file: _sample(file[0], file[1], whole), chosen, any(map(is_remote, paths)))
-        stage.origin.kept["samples"] = stats, samples
-    return known, stage.origin.kept["samples"][1]
+        state.latest = stats, samples
+    return known, state.latest[1]
 
 
 def lines_of(root: Stage, contents: bool = True) -> list[str]:

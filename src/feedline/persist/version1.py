@@ -11,9 +11,8 @@ from feedline.description import tag_of
 from feedline.engine.stage import Argument, Frozen, Stage, Transparent
 from feedline.persist import anatomy
 from feedline.persist.anatomy import Parts, unnamed
+from feedline.persist.cache_key import files_part
 from feedline.persist.fingerprint import Rules, fingerprint
-from feedline.stages.caching.key import files_part
-from feedline.stages.sources import checked_files
 from feedline.storage.files import stat_all
 
 # By tag: the class's name, and its fields in order.
@@ -33,7 +32,7 @@ _STAGES = {
     "deal": "Deal ranks remainder",
     "mask": "Mask",
     "interleave": "Interleave function cycle block random",
-    "named_files": "NamedFiles function cycle block random",
+    "named_files": "NamedFiles format cycle block random",
     "shuffle": "Shuffle buffer_size random",
     "permute": "Permute random low high",
     "scan": "Scan function initial",
@@ -179,7 +178,7 @@ def checkpoint_lines(root: Stage) -> list[str]:
     lines = {}
     for stage in root.walk():
         if not isinstance(stage, Transparent) and stage.origin not in lines:
-            sizes = [status.size for status in stat_all(checked_files(stage))]
+            sizes = [status.size for status in stat_all(stage.checked_files())]
             files = f" with file sizes {sum(sizes)}/{zlib.crc32(repr(sizes).encode()):08x}" if sizes else ""
             lines[stage.origin] = stage.origin.call() + files
     return list(lines.values())

@@ -30,7 +30,7 @@ _sent_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDiction
 _received_classes: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
 
 
-class Parcel(NamedTuple):
+class Pickled(NamedTuple):
     body: bytes | memoryview
     buffers: Sequence[Any]
 
@@ -39,12 +39,12 @@ class Parcel(NamedTuple):
         return len(self.body) + sum(memoryview(buffer).nbytes for buffer in self.buffers)
 
 
-# A parcel as plain arrays, which travel inside another parcel or through Ray without being pickled again.
-Crate = list[Array]
+# A pickle as plain arrays, which travel inside another pickle or through Ray without being pickled again.
+Buffers = list[Array]
 
 
-def crate(parcel: Parcel) -> Crate:
-    return [np.frombuffer(part, np.uint8) for part in (parcel.body, *parcel.buffers)]
+def to_buffers(pickled: Pickled) -> Buffers:
+    return [np.frombuffer(part, np.uint8) for part in (pickled.body, *pickled.buffers)]
 
 
 class TransportError(WorkerError):
@@ -107,7 +107,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduced
 
 
-def pack(value: Any, mapping: bool = False) -> Parcel:
+def pack(value: Any, mapping: bool = False) -> Pickled:
     """With `mapping`, a memmap travels as a reference to its file."""
     stream = io.BytesIO()
     buffers: list[pickle.PickleBuffer] = []
@@ -115,11 +115,11 @@ def pack(value: Any, mapping: bool = False) -> Parcel:
     pickler.classes, pickler.mapping = {}, mapping
     pickler.dump(value)
     pickler.dump(dict(pickler.classes))
-    return Parcel(stream.getvalue(), [buffer.raw() for buffer in buffers])
+    return Pickled(stream.getvalue(), [buffer.raw() for buffer in buffers])
 
 
-def unpack(parcel: Parcel, in_worker: bool = False) -> Any:
-    unpickler = pickle.Unpickler(io.BytesIO(parcel.body), buffers=parcel.buffers)
+def unpack(pickled: Pickled, in_worker: bool = False) -> Any:
+    unpickler = pickle.Unpickler(io.BytesIO(pickled.body), buffers=pickled.buffers)
     value = unpickler.load()
     if in_worker:
         _received_classes.update({kind: number for number, kind in unpickler.load().items()})
@@ -168,12 +168,12 @@ def _rebuild(
     return _with_trace(error, attributes.get("__notes__", []), trace, verdict)
 
 
-def pack_error(error: BaseException) -> Parcel:
+def pack_error(error: BaseException) -> Pickled:
     return pack(_Raised(error))
 
 
-def pack_outcome(outcome: Outcome) -> Parcel:
-    """Spends the outcome. If its elements do not pickle, the parcel holds a `TransportError` instead."""
+def pack_outcome(outcome: Outcome) -> Pickled:
+    """Spends the outcome. If its elements do not pickle, the result holds a `TransportError` instead."""
     for part in outcome, *outcome.leftovers:
         if isinstance(part, Outcome) and part.error:
             part.error = _Raised(part.error)  # type: ignore[assignment]

@@ -1,0 +1,47 @@
+"""How a stage uses its function, and what the calls have shown."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    pass
+
+
+Results = tuple[list[Any], Exception | None]
+
+
+# Calls the function that it is given on the rows that it is given.
+Each = Callable[[Callable[..., Any], Sequence[Any]], Results]
+
+
+Seeds = Callable[[], Sequence[int]]
+
+
+class Use(NamedTuple):
+    """How a stage uses its function."""
+
+    parallel: bool = False
+    seeded: bool = False  # The user gave a seed, so even calls in order reseed the generators that they keep.
+    trusted: bool = False  # The user chose threads.
+    in_worker: bool = False  # This process has the function, and the global generators, to itself.
+    outlives_call: bool = False  # What it returns goes on using what it reaches, as a dataset does.
+    tried: bool = False  # The same code has just passed its trial.
+
+    @classmethod
+    def of(cls, parallel: int | None, executor: str = "auto", seed: int | None = None) -> Use:
+        return cls(parallel is not None, seed is not None, executor == "thread")
+
+
+IN_ORDER = Use()
+
+
+@dataclass
+class Findings:
+    """What calls have shown, which holds for later passes too."""
+
+    draws: bool = False  # From the global generators.
+    is_random: bool = False  # Some result came of a draw.
+    changes: str | None = None

@@ -1,0 +1,103 @@
+"""`choose_from_datasets` and `sample_from_datasets`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from feedline.description import tagged
+from feedline.elements.chunk import Chunk, Columns, Rows
+from feedline.elements.pace import BULK
+from feedline.elements.ragged import Indices
+from feedline.elements.spec import common_spec
+from feedline.engine import keys
+from feedline.engine.cursor import Context
+from feedline.engine.position import START, Detail, Mark, Position
+from feedline.engine.randomness import Draws, Randomness
+from feedline.engine.stage import INFINITE, UNKNOWN, Nary, Output, Probe
+from feedline.stages.lanes import Lane, weave
+from feedline.stages.table import Table
+from feedline.workers.task import Limit, Progress, Step, apply_at_once
+
+
+@tagged("choose")
+class Choose(Nary):
+    """The last source gives the number of the source to take each element from."""
+
+    stop_on_empty: bool
+
+    def run(self, ctx: Context, at: Position) -> Output:
+        starts = [Position(*start) for start in at.detail] if at.detail else [START] * len(self.sources)
+        with ExitStack() as stack:
+            *cursors, choices = (stack.enter_context(ctx.open(*source)) for source in zip(self.sources, starts))
+            lanes = list(map(Lane, cursors, starts))
+            alive = np.ones(len(lanes), bool)
+            for chunk, mark in choices.chunks(BULK):
+                numbers = np.array(chunk.tree if isinstance(chunk, Columns) else chunk.rows())
+                if numbers.ndim != 1 or numbers.dtype.kind not in "iu":
+                    raise TypeError(
+                        f"choice_dataset must give integers, not {numbers.dtype} of shape {numbers.shape[1:]}."
+                    )
+                valid = (numbers >= 0) & (numbers < len(lanes))
+                places = np.arange(len(numbers) if valid.all() else valid.argmin())
+                while len(places := places[alive[numbers[places]]]):
+                    if not lanes[numbers[places[0]]].fill(max(ctx.want, BULK)):
+                        alive[numbers[places[0]]] = False
+                        if self.stop_on_empty or not alive.any():
+                            return
+                        continue
+                    reach = sum(lane.buffered for lane in lanes)
+                    woven, positions = weave(lanes, numbers[places[:reach]].astype(np.int64))
+                    yield woven, _chosen(positions, mark, places)
+                    places = places[len(woven) :]
+                if not valid.all():
+                    raise ValueError(
+                        f"choice_dataset gave {numbers[valid.argmin()]}, but there are {len(lanes)} datasets."
+                    )
+
+    def size(self, count_files: bool = False) -> int:
+        return INFINITE if all(source.size() == INFINITE for source in self.sources) else UNKNOWN
+
+    def spec(self, probe: Probe) -> Any:
+        return common_spec([source.spec(probe) for source in self.sources[:-1]])
+
+
+def _chosen(positions: Callable[[int], list[Position | None]], mark: Mark, places: Indices) -> Detail:
+    return lambda k: [*positions(k), mark.position(int(places[k - 1]) + 1 if k else int(places[0]))]
+
+
+def _pick(weights: Any, key: int, numbers: Indices) -> Chunk:
+    """`weights` has one row, or a row for each number."""
+    if weights.ndim != 2 or not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any(axis=1).all()):
+        raise ValueError("Weights must be a number for each dataset, none below 0 and not all 0.")
+    edges = weights.cumsum(axis=1)
+    return Columns((edges <= keys.uniform(key, numbers)[:, None] * edges[:, -1:]).sum(axis=1), len(numbers))
+
+
+@tagged("weighted_choices")
+class WeightedChoices(Table):
+    weights: tuple[float, ...]
+    random: Randomness
+
+    def size(self, count_files: bool = False) -> int:
+        return INFINITE
+
+    def gather(self, indices: Indices, draws: Draws) -> Chunk:
+        return _pick(np.array([self.weights]), draws.key(self.random), indices)
+
+
+@tagged("pick_by_weights")
+class PickByWeights(Step):
+    """For weights that come from a dataset."""
+
+    random: Randomness
+
+    def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
+        def pick(pairs: Chunk) -> Chunk:
+            weights, chosen = zip(*pairs.rows())
+            return _pick(np.array(weights, float), draws.key(self.random), np.array(chosen))
+
+        return apply_at_once(pick, Rows(list(zip(chunk.rows(), numbers))))

@@ -1,0 +1,65 @@
+"""`map` and `random_map`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from feedline.description import tagged
+from feedline.elements.chunk import Chunk, Rows
+from feedline.elements.declared import converter
+from feedline.elements.ragged import Indices
+from feedline.engine import keys
+from feedline.engine.randomness import Draws, Randomness
+from feedline.engine.stage import Probe, Stage
+from feedline.functions.user import UserFunction
+from feedline.workers.task import Limit, Progress, Step, call_user
+
+if TYPE_CHECKING:
+    pass
+
+
+class Call(Step):
+    """Calls a user's function on each element."""
+
+    function: UserFunction
+    random: Randomness
+
+    @property
+    def calls_user(self) -> bool:
+        return True
+
+
+@tagged("map")
+class Map(Call):
+    signature: Any = None
+    ignores_order = True
+
+    def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
+        results, error = call_user(
+            self.function,
+            chunk.rows(),
+            numbers,
+            draws,
+            limit,
+            converter(self.signature),
+            random=self.random,
+            own=True,
+            adapt=lambda function: self.bound(function, numbers, draws),
+        )
+        return Progress(Rows(results), len(results), error)
+
+    def bound(self, function: Callable[..., Any], numbers: Indices, draws: Draws) -> Callable[..., Any]:
+        return function
+
+    def spec(self, input: Stage, probe: Probe) -> Any:
+        return self.signature
+
+
+@tagged("random_map")
+class RandomMap(Map):
+    ignores_order = False
+
+    def bound(self, function: Callable[..., Any], numbers: Indices, draws: Draws) -> Callable[..., Any]:
+        generators = keys.generators(draws.key(self.random), numbers)
+        return lambda *arguments: function(*arguments, next(generators))

@@ -1,0 +1,83 @@
+"""`repeat`."""
+
+from __future__ import annotations
+
+from itertools import count as count_from
+
+import numpy as np
+
+from feedline.description import tagged
+from feedline.elements.chunk import Chunk
+from feedline.elements.pace import LARGEST_CHUNK
+from feedline.elements.ragged import Indices
+from feedline.engine.cursor import Context
+from feedline.engine.position import START, Position
+from feedline.engine.randomness import Draws
+from feedline.engine.stage import INFINITE, Output, Stage, Unary
+from feedline.failures import unskippable
+from feedline.stages.parts import gather_by_part, numbered
+from feedline.stages.range import Range
+from feedline.stages.table import read_by_index
+
+
+@tagged("repeat")
+class Repeat(Unary):
+    count: int  # Below 0, for ever.
+    reorders = True
+    has_access = goes_by_count = True
+
+    def run(self, ctx: Context, at: Position) -> Output:
+        if isinstance(self.input, Range) and self.input.count > 0:
+            # Tiled, so that repeating a few elements does not make for tiny chunks.
+            yield from read_by_index(self, ctx, at, LARGEST_CHUNK)
+            return
+        if at.detail:
+            first, start = at.detail[0], Position(*at.detail[1])
+        else:
+            first, within = divmod(at.done, self.input.size()) if at.done else (0, 0)
+            start = Position(within)
+        for index in count_from(first) if self.count < 0 else range(first, self.count):
+            empty = not start.done
+            with ctx.open(self.input, start, draws=ctx.draws.repeated(index)) as source:
+                for chunk, mark in source:
+                    empty = False
+                    yield chunk, numbered(index, mark)
+            if empty and self.count < 0:
+                raise self._nothing_to_repeat()
+            start = START
+
+    def _nothing_to_repeat(self) -> Exception:
+        return unskippable(
+            ValueError(
+                f"{self.origin} is to go on for ever, but its input is empty. Check its files and filters. If it is "
+                "sharded by file, there may be fewer files than shards: deal the records with distribute() instead."
+            )
+        )
+
+    def indexed(self, ctx: Context) -> Stage:
+        table = self.input.indexed(ctx)
+        if self.count < 0 and not table.size():
+            raise self._nothing_to_repeat()
+        return self.with_inputs((table,))
+
+    def seeks(self, ctx: Context) -> bool:
+        return isinstance(self.input, Range) if ctx.tolerance else self.input.size() > 0
+
+    def size(self, count_files: bool = False) -> int:
+        size = self.input.size(count_files and self.count > 0)
+        if not self.count or not size:
+            return 0
+        return INFINITE if self.count < 0 else size if size < 0 else size * self.count
+
+    def gather(self, indices: Indices, draws: Draws) -> Chunk:
+        size = self.input.size()
+        if size == INFINITE:
+            return self.input.gather(indices, draws)
+        rounds, within = np.divmod(indices, size)
+        if not self.input.all_randomness():
+            return self.input.gather(within, draws)
+        return gather_by_part(rounds, lambda part, chosen: self.input.gather(within[chosen], draws.repeated(part)))
+
+    @property
+    def repetitions(self) -> int:
+        return self.count

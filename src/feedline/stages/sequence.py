@@ -1,0 +1,134 @@
+"""`from_sequence`: the items of anything with a length."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from feedline.description import Content, tagged
+from feedline.elements.chunk import Chunk, Columns, Rows
+from feedline.elements.ragged import Indices
+from feedline.elements.structure import leaves
+from feedline.engine.origin import State
+from feedline.engine.randomness import Draws
+from feedline.stages.arrays import rows_per_read
+from feedline.stages.map import Map
+from feedline.stages.table import Table
+from feedline.workers.task import Limit, Progress, call_user
+
+if TYPE_CHECKING:
+    pass
+
+
+_READERS = ("__getitem__", "__getitems__")
+
+
+@tagged("item")
+class Item(Map):
+    """Reads a sequence, which stands in place of the function."""
+
+    def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
+        items = self._read_at_once([int(index) for index in chunk.rows()], numbers, draws) if self._in_bulk else None
+        return super().apply(chunk, numbers, draws, limit) if items is None else Progress(Rows(items), len(items))
+
+    def bound(self, function: Callable[..., Any], numbers: Indices, draws: Draws) -> Callable[..., Any]:
+        return lambda index: _plain(function(int(index)))
+
+    @property
+    def _in_bulk(self) -> bool:
+        """Draws are seeded for each element, so a sequence that makes any is read one at a time."""
+        if not _has_getitems(type(self.function.target)) or self.origin.state(_Bulk).is_refused:
+            return False
+        caller = self.function.caller
+        return not (caller.draws or caller.analysis.generators or self.function.findings.is_random)
+
+    def _read_at_once(self, indices: list[int], numbers: Indices, draws: Draws) -> list[Any] | None:
+        """With `None`, reading one at a time finds the item that fails."""
+        from feedline.functions.instance import through
+
+        def read(method: Any) -> Callable[[list[int]], Any]:
+            return lambda wanted: _if_separate(method.__self__.__getitems__(wanted), wanted)
+
+        results, error = call_user(
+            self.function,
+            [indices],
+            numbers,
+            draws,
+            None,
+            random=self.random,
+            own=True,
+            adapt=lambda ready: through(ready, read),
+        )
+        if not error and results[0] is None and len(set(indices)) == len(indices):
+            self.origin.state(_Bulk).is_refused = True
+        return None if error or not self._in_bulk else results[0]
+
+    @property
+    def looks_up(self) -> bool:
+        return True
+
+    @property
+    def rows_per_read(self) -> int:
+        return rows_per_read(self.function.target)
+
+
+@dataclass
+class _Bulk(State):
+    is_refused: bool = False
+
+
+def _plain(item: Any) -> Any:
+    """Any kind of dict becomes a plain one, which a cache can store."""
+    return dict(item) if isinstance(item, dict) and type(item) is not dict else item
+
+
+def _if_separate(items: Any, indices: list[int]) -> list[Any] | None:
+    """Some `__getitems__` return a collated batch, and some only loop over a `__getitem__` that reuses its buffer."""
+    if not isinstance(items, list) or len(items) != len(indices):
+        return None
+    places = [place for item in items for place in set(map(_address, [item, *leaves(item)])) if place]
+    return list(map(_plain, items)) if len(set(places)) == len(places) else None
+
+
+def _address(value: Any) -> int:
+    """Where its content lies, or 0 if that cannot change."""
+    if isinstance(value, np.ndarray):
+        return value.size and int(value.ctypes.data)
+    if getattr(value, "is_cpu", False) and not value.is_sparse:
+        return int(value.data_ptr())
+    return 0 if value is None or isinstance(value, (str, bytes, int, float, tuple, np.generic)) else id(value)
+
+
+def _has_getitems(kind: type) -> bool:
+    """One that is inherited from above the class's own `__getitem__` may bypass that."""
+    first = next((base for base in kind.__mro__ if not vars(base).keys().isdisjoint(_READERS)), object)
+    return callable(vars(first).get("__getitems__"))
+
+
+def length_of(sequence: Any) -> int:
+    """A Zarr array has a shape and no `__len__`."""
+    return len(sequence) if hasattr(sequence, "__len__") else int(sequence.shape[0])
+
+
+@tagged("indices_of")
+class IndicesOf(Table):
+    """The indices of a sequence, however long it is when a pass begins."""
+
+    sequence: Any
+    gives_indices = True
+
+    def size(self, count_files: bool = False) -> int:
+        return length_of(self.sequence)
+
+    def gather(self, indices: Indices, draws: Draws) -> Chunk:
+        return Columns(indices.copy(), len(indices))
+
+    def described_arguments(self) -> dict[str, Any]:
+        # A cache's key has the whole sequence, from the step that reads it.
+        return {
+            "length": length_of(self.sequence),
+            "elements": Content(getattr(self.sequence, "__feedline_data__", self.sequence), lambda: ""),
+        }
