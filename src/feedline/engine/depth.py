@@ -14,10 +14,10 @@ _PYTHONS_LIMIT = 1000
 
 def make_room(root: Stage) -> None:
     """Raises Python's recursion limit if need be, so that users' functions keep the room that they have by default."""
-    if root.depth > MOST_STAGES:
+    if root.chain_length > MOST_STAGES:
         raise ValueError(
             f"A pipeline may chain up to {MOST_STAGES:,} stages. If a loop adds them, loop inside one function instead."
         )
-    needed = _PYTHONS_LIMIT + _FRAMES_PER_STAGE * root.depth
-    if root.depth > _FITS_ANYWAY and sys.getrecursionlimit() < needed:
+    needed = _PYTHONS_LIMIT + _FRAMES_PER_STAGE * root.chain_length
+    if root.chain_length > _FITS_ANYWAY and sys.getrecursionlimit() < needed:
         sys.setrecursionlimit(needed)

@@ -306,9 +306,9 @@ class Stage(Frozen):
         return reversed(order)
 
     @cached_property
-    def depth(self) -> int:
+    def chain_length(self) -> int:
         """The length of the longest chain of stages that ends here."""
-        return 1 + max((input.depth for input in self.inputs), default=0)
+        return 1 + max((input.chain_length for input in self.inputs), default=0)
 
     def all_randomness(self) -> list[Randomness]:
         """Those that version 1 had come first, since its checkpoints and caches list their seeds in this order."""

@@ -1,4 +1,4 @@
-"""Checks for users' own pipelines."""
+"""Comparing elements, and resumed streams."""
 
 from __future__ import annotations
 
@@ -12,8 +12,6 @@ import numpy as np
 from feedline.dataset import Dataset
 from feedline.elements.ragged import Ragged
 from feedline.elements.structure import is_branch
-
-__all__ = ["assert_resumes", "assert_same"]
 
 
 def assert_same(actual: Any, expected: Any, where: str = "element") -> None:
