@@ -9,6 +9,7 @@ from feedline.dataset import Dataset
 from feedline.dataset.readers import (
     CsvDataset,
     FixedLengthRecordDataset,
+    JsonDataset,
     ParquetDataset,
     TarDataset,
     TextLineDataset,
@@ -43,6 +44,7 @@ __all__ = [
     "FixedLengthRecordDataset",
     "Format",
     "Iterator",
+    "JsonDataset",
     "NoRandomAccessError",
     "Options",
     "ParquetDataset",

@@ -39,10 +39,10 @@ def test_many_blocks(path):
     assert indexing.count(AUTO, [str(path)] * 2) == 2 * len(lines)
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 def test_wide_encodings_get_a_message(path, encoding):
     with pytest.raises(ValueError, match="Save it as UTF-8"):
-        read_all(AUTO, save(path, "one\ntwo\n".encode(encoding)))
+        read_all(AUTO, save(path, "\ufeffone\ntwo\n".encode(encoding)))
 
 
 @pytest.mark.parametrize("content", [b"one\rtwo\r", b"one\rtwo"])

@@ -75,7 +75,11 @@ class TFRecordDataset(Dataset):
 
 
 class TextLineDataset(Dataset):
-    """The lines of text files, as `bytes` without their line ends.
+    """The lines of text files, as `bytes` without their line ends. Files that are not compressed have random access.
+
+    `filenames` names the files. The compression is found from the content unless `compression_type` gives it.
+    `buffer_size` is the bytes to read at once. `num_parallel_reads` takes lines from that many files in turn. `name`
+    labels the stage in reports and errors.
 
     >>> _ = open("poem.txt", "w").write("one\\ntwo\\n")
     >>> list(fl.TextLineDataset("poem.txt"))
@@ -93,6 +97,31 @@ class TextLineDataset(Dataset):
         from feedline.formats.text import TextLineFormat
 
         super().__init__(_read(filenames, TextLineFormat(compression_type, buffer_size), num_parallel_reads, name))
+
+
+class JsonDataset(Dataset):
+    """The rows of JSON Lines files, or of files with one array of objects, as dicts of Python's own values.
+
+    `files` names the files, which may be compressed. Those that are not have random access. `columns` lists the keys
+    to keep: a row that lacks one gets `None`, and a key that is found in no row is an error. `num_parallel_reads` takes
+    rows from that many files in turn. `name` labels the stage in reports and errors.
+
+    >>> _ = open("pets.jsonl", "w").write('{"name": "Rex", "toys": ["ball"]}\\n{"name": "Tom", "age": 3}\\n')
+    >>> list(fl.JsonDataset("pets.jsonl", ["name", "toys"]))
+    [{'name': 'Rex', 'toys': ['ball']}, {'name': 'Tom', 'toys': None}]
+    """
+
+    def __init__(
+        self,
+        files: Any,
+        columns: Sequence[str] | None = None,
+        *,
+        num_parallel_reads: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        from feedline.formats.json.format import JsonFormat
+
+        super().__init__(_read(files, JsonFormat(columns), num_parallel_reads, name))
 
 
 class FixedLengthRecordDataset(Dataset):

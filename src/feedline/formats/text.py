@@ -3,33 +3,40 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
 from feedline.description import tagged
 from feedline.elements.chunk import Columns
+from feedline.elements.ragged import Indices
 from feedline.elements.structure import Json
+from feedline.formats.lines import line_ends, mark_length, next_line_start, runs_of_ends
 from feedline.formats.protocol import PlacedChunk
-from feedline.formats.stream import Stream, open_stream, settle_options, wrong_compression, wrong_format
-from feedline.formats.streamed import StreamedFormat
-from feedline.storage.compression import by_magic_number, is_utf8
+from feedline.formats.stream import Stream, open_stream, settle_options
+from feedline.formats.streamed import Records, StreamedFormat
+from feedline.storage.compression import is_utf8
 from feedline.storage.file import File
+from feedline.storage.lines import line_at
 
 MAX_LINE_BYTES = 256 << 20
-_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-_SAMPLE_BYTES = 64
 
 
 @tagged("text")
 @dataclass(frozen=True)
 class TextLineFormat(StreamedFormat):
-    """Lines as `bytes`. As in TensorFlow, a line ends at LF and loses every CR. A place is `[offset, line]`."""
+    """Lines as `bytes`. As in TensorFlow, a line ends at LF and loses every CR.
+
+    A place is `[offset, line]`, where lines count from where the file was entered.
+    """
 
     kind: ClassVar[str] = "TextLineDataset"
     gives_bytes = True
+    read_cost = 4
 
     compression: str | None = None
     buffer_size: int | None = field(default=None, compare=False)
@@ -37,46 +44,79 @@ class TextLineFormat(StreamedFormat):
     def __post_init__(self) -> None:
         settle_options(self)
 
-    def is_enterable(self, file: File) -> bool:
-        return False
-
     def scan(self, path: str, place: Json, end: int | None) -> Generator[PlacedChunk | Exception, None, None]:
-        with open_stream(path, self.compression, is_utf8, self.buffer_size) as stream:
-            if place is None:
-                _pass_mark(stream)
-            else:
-                stream.resume(place)
-            needed, more = 1, True
-            while more:
-                more = stream.fill_block(needed)
-                ends = np.flatnonzero(np.frombuffer(stream.data, np.uint8) == ord("\n")) + 1
-                if len(ends):
-                    yield stream.take_block(_lines(stream.data[: ends[-1]], len(ends)), np.append(0, ends))
-                if len(stream.data) > MAX_LINE_BYTES:
-                    raise ValueError(
-                        f"{path}, line {stream.record + 1}: longer than the limit of {MAX_LINE_BYTES:,} bytes. "
-                        "To read a file in one piece, use fl.io.read_file."
-                    )
-                needed = min(2 * len(stream.data), MAX_LINE_BYTES) + 1
-            stream.check_end()
-            if not stream.record and b"\r" in bytes(stream.data).strip(b"\r"):
-                raise ValueError(f"{path} ends its lines with CR alone. Save it with LF or CRLF line ends.")
-            if (last := _lines(stream.data, 1)).tree[0]:
-                yield stream.take_block(last, np.array([0, len(stream.data)]))
+        with self._open(path) as stream:
+            for ends in _ends_of_lines(stream, place, end):
+                yield stream.take_block(_lines(bytes(stream.data[: ends[-1]]), len(ends)), np.append(0, ends))
+
+    def is_enterable(self, file: File) -> bool:
+        if file.is_pipe:
+            return False
+        with self._open(file.path) as stream:
+            return stream.size is not None
+
+    def place_at(self, file: File, offset: int) -> tuple[int, Json]:
+        start = next_line_start(file, offset, MAX_LINE_BYTES)
+        return start, [start, 0]
+
+    def index(self, file: File) -> Indices | None:
+        with self._open(file.path) as stream:
+            if stream.size is None:
+                return None
+            # The first line has the byte order mark.
+            return np.concatenate([[0], *(stream.offset + ends for ends in _ends_of_lines(stream))])
+
+    def count(self, file: File) -> int:
+        with self._open(file.path) as stream:
+            for ends in _ends_of_lines(stream):
+                stream.record += len(ends)
+            return stream.record
+
+    def decode(self, records: Records) -> Columns:
+        lines: list[bytes] = records.data.tree.tolist()
+        for at in np.flatnonzero(records.starts == 0).tolist():
+            lines[at] = lines[at].removeprefix(codecs.BOM_UTF8)
+        text, ends = b"".join(lines), np.fromiter(map(len, lines), np.int64, len(lines)).cumsum()
+        if not np.array_equal(line_ends(text), ends):
+            text = b"".join(_with_its_end(line, records, at) for at, line in enumerate(lines))
+        return _lines(text, len(lines))
+
+    def _open(self, path: str) -> AbstractContextManager[Stream]:
+        return open_stream(path, self.compression, is_utf8, self.buffer_size)
 
 
-def _lines(data: memoryview, count: int) -> Columns:
-    return Columns(np.fromiter(bytes(data).replace(b"\r", b"").split(b"\n"), object, count), count)
+def _ends_of_lines(stream: Stream, place: Json = None, end: int | None = None) -> Iterator[Indices]:
+    """Yields where the next lines end in `stream.data`. The file's last line needs no LF."""
+    first = mark_length(stream)
+    stream.end_at(end)
+    offset, line = place or (0, 0)
+    stream.resume([max(offset, first), line])
+    yield from runs_of_ends(stream, line_ends, MAX_LINE_BYTES, partial(_too_long, stream))
+    stream.check_end()
+    last = bytes(stream.data).strip(b"\r")
+    if stream.offset == first and b"\r" in last:
+        raise ValueError(f"{stream.path} ends its lines with CR alone. Save it with LF or CRLF line ends.")
+    if last:
+        yield np.array([len(stream.data)])
 
 
-def _pass_mark(stream: Stream) -> None:
-    stream.fill(_SAMPLE_BYTES)
-    head = bytes(stream.data[:_SAMPLE_BYTES])
-    if not stream.compression and by_magic_number(head) == "GZIP":
-        raise wrong_format(wrong_compression("", "GZIP"), stream.path)
-    # Without a mark, Latin text in UTF-16 shows as NUL in every other byte.
-    halves = sorted([head[::2].count(0), head[1::2].count(0)])
-    if head.startswith(_WIDE_MARKS) or (halves[0] == 0 and halves[1] > max(2, len(head) // 3)):
-        raise ValueError(f"{stream.path} is UTF-16 or UTF-32 text, which cannot be split as bytes. Save it as UTF-8.")
-    if head.startswith(codecs.BOM_UTF8):
-        stream.move_to(len(codecs.BOM_UTF8))
+def _too_long(stream: Stream) -> ValueError:
+    line = stream.record + 1 if stream.size is None else line_at(stream.path, stream.offset)
+    return ValueError(
+        f"{stream.path}, line {line}: longer than the limit of {MAX_LINE_BYTES:,} bytes. "
+        "To read a file in one piece, use fl.io.read_file."
+    )
+
+
+def _lines(text: bytes, count: int) -> Columns:
+    return Columns(np.fromiter(text.replace(b"\r", b"").split(b"\n"), object, count), count)
+
+
+def _with_its_end(line: bytes, records: Records, at: int) -> bytes:
+    """Raises unless this is one line."""
+    if line and line.find(b"\n") == len(line) - 1:
+        return line
+    end = records.starts[at] + len(records.data.tree[at])
+    if b"\n" in line or end != File(records.paths[records.files[at]]).size:
+        raise records.misfit(at)
+    return line + b"\n"
