@@ -1,4 +1,3 @@
-import bz2
 import gzip
 
 import pytest
@@ -66,5 +65,5 @@ def test_a_cut_line_of_a_cut_stream_is_not_delivered(path):
 def test_compression_mistakes(path):
     with pytest.raises(DataLossError, match="is not compressed"):
         read_all(TextLineFormat("GZIP"), save(path, b"plain\n"))
-    with pytest.raises(DataLossError, match="bzip2"):
-        read_all(AUTO, save(path, bz2.compress(b"packed\n")))
+    with pytest.raises(DataLossError, match="ZIP"):
+        read_all(AUTO, save(path, b"PK\3\4packed\n"))

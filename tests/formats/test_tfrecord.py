@@ -1,4 +1,3 @@
-import bz2
 import gzip
 import hashlib
 import io
@@ -215,7 +214,7 @@ def test_other_files_are_not_tfrecord(path, content, compression):
 
 
 def test_other_compressors_are_named(path):
-    assert "bzip2" in outcomes(AUTO, save(path, bz2.compress(CONTENT)))[1].reason
+    assert "ZIP" in outcomes(AUTO, save(path, b"PK\3\4" + CONTENT))[1].reason
     assert "compressed twice" in outcomes(AUTO, save(path, gzip.compress(CONTENT), "GZIP"))[1].reason
 
 
@@ -254,7 +253,7 @@ def test_closing_early_closes_the_file(path):
     assert os.listdir("/dev/fd") == before
 
 
-@pytest.mark.parametrize("options", [{"compression": "zstd"}, {"max_record_bytes": -1}, {"buffer_size": -5}])
+@pytest.mark.parametrize("options", [{"compression": "snappy"}, {"max_record_bytes": -1}, {"buffer_size": -5}])
 def test_bad_options(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         TFRecordFormat(**options)

@@ -16,7 +16,6 @@ from feedline.errors import DataLossError
 from feedline.formats.protocol import PlacedChunk
 from feedline.formats.stream import Stream, open_stream, settle_options
 from feedline.formats.streamed import StreamedFormat
-from feedline.storage.compression import inflates
 from feedline.storage.failures import unreadable
 from feedline.storage.file import File
 
@@ -70,11 +69,7 @@ class FixedLengthFormat(StreamedFormat):
         return None if count is None else range(first, first + (count + 1) * self.record_bytes, self.record_bytes)
 
     def _open(self, path: str) -> AbstractContextManager[Stream]:
-        return open_stream(path, self.compression, self._is_plain, self.buffer_size)
-
-    def _is_plain(self, head: bytes) -> bool:
-        # Raw records can start with any bytes, so a magic number alone counts only if compression was asked for.
-        return self.compression is None and not inflates(head)
+        return open_stream(path, self.compression, None, self.buffer_size, any_bytes=True)
 
     def _count_by_size(self, stream: Stream) -> int | None:
         if stream.size is None:

@@ -18,9 +18,10 @@ from feedline.elements.structure import Json
 from feedline.errors import DataLossError
 from feedline.formats.protocol import PlacedChunk
 from feedline.storage import progress
-from feedline.storage.compression import WINDOW_BITS, InflateError, by_magic_number, compression_name, inflate
+from feedline.storage.compression import READABLE, InflateError, compression_name, inflate
+from feedline.storage.detection import open_detecting
 from feedline.storage.failures import unreadable
-from feedline.storage.files import is_remote, open_binary
+from feedline.storage.files import is_remote
 
 BLOCK_BYTES = 1 << 20
 _FIRST_BLOCK_BYTES = 64 << 10
@@ -48,7 +49,7 @@ class Stream:
         self.record = 0
         self.data = self._memory = self._inflated = memoryview(b"")
         self._file = file
-        self._pieces = inflate(file, compression) if compression else None
+        self._pieces = inflate(file, compression, path) if compression else None
         self._fault: str | None = None
         self._lent = self._saw_end = False
         self.is_part = False  # The file goes on after `size`.
@@ -178,15 +179,19 @@ def _size_of(file: io.BufferedReader) -> int | None:
 
 @contextmanager
 def open_stream(
-    path: str, compression: str | None, is_plain: Callable[[bytes], bool], buffer_size: int | None = None
+    path: str,
+    compression: str | None,
+    is_plain: Callable[[bytes], bool] | None = None,
+    buffer_size: int | None = None,
+    *,
+    any_bytes: bool = False,
 ) -> Iterator[Stream]:
-    """Finds the compression if it is None. A format's own test of the first bytes wins over a magic number."""
-    with open_binary(path) as file:
-        head = file.peek()
-        found = "" if compression == "" or is_plain(head) else by_magic_number(head)
-        if found and found not in WINDOW_BITS:
-            raise wrong_format(f"this is a {found} file. Unpack it: only GZIP and ZLIB can be read.", path)
-        if compression and head and found != compression:
+    """Finds the compression if it is None. Text needs neither `is_plain` nor `any_bytes`: see `open_detecting`."""
+    file, found = open_detecting(path, compression, is_plain, any_bytes)
+    with file:
+        if found and found not in READABLE:
+            raise wrong_format(f"this is a {found} file. Unpack it: only {', '.join(READABLE)} can be read.", path)
+        if compression and found != compression and file.peek():
             raise wrong_format(wrong_compression(compression, found), path)
         yield Stream(path, file, found, buffer_size)
 

@@ -15,7 +15,7 @@ from feedline.elements.structure import Json
 from feedline.formats.protocol import PlacedChunk
 from feedline.formats.stream import Stream, open_stream, settle_options, wrong_compression, wrong_format
 from feedline.formats.streamed import StreamedFormat
-from feedline.storage.compression import by_magic_number, is_utf8
+from feedline.storage.detection import by_magic_number, is_utf8
 from feedline.storage.file import File
 
 MAX_LINE_BYTES = 256 << 20

@@ -1,91 +1,74 @@
-"""Recognising and inflating GZIP and ZLIB."""
+"""Decompressing GZIP, ZLIB, Zstandard, xz and bzip2 in pieces of bounded size."""
 
 from __future__ import annotations
 
-import codecs
+import sys
 import zlib
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import IO, Any
 
-# The `wbits` that selects each container in zlib and ISA-L.
+from feedline.storage.failures import unreadable
+
+# The `wbits` that selects each container in zlib and ISA-L. Only these two can be written.
 WINDOW_BITS = {"GZIP": 31, "ZLIB": 15}
+READABLE = (*WINDOW_BITS, "ZSTD", "XZ", "BZIP2")
+# What `zstd --long=31` needs. The memory is taken only as content arrives.
+MAX_WINDOW_BYTES = 2 << 30
 
-_INPUT_BYTES = 256 << 10
-_OUTPUT_BYTES = 1 << 20
+_SPELLINGS = {"NONE": "", "GZ": "GZIP", "ZST": "ZSTD", "ZSTANDARD": "ZSTD", "LZMA": "XZ", "BZ2": "BZIP2"}
+# Bytes in and out for each call. ISA-L needs a whole header in one piece. The others lose a failed call's output.
+_DEFLATE_STEPS, _OTHER_STEPS = (256 << 10, 1 << 20), (64 << 10, 256 << 10)
 # Deflate grows data at most 1032-fold, so this much input needs no limit on its output.
 _SALVAGE_BYTES = 4096
-_OTHER_FORMATS = {
-    b"\x28\xb5\x2f\xfd": "Zstandard",
-    b"\xfd7zXZ\x00": "XZ",
-    b"PK\x03\x04": "ZIP",
-    b"\x04\x22\x4d\x18": "LZ4",
-    **{b"BZh%d1AY&SY" % level: "bzip2" for level in range(1, 10)},
-}
+_OVER_LIMIT = ("too much memory", "Memory usage limit")  # Neither library has a class for it.
 
 
 class InflateError(Exception):
-    """A compressed stream cannot be read any further."""
+    """A compressed stream is cut or damaged."""
+
+
+class WindowError(ValueError):
+    """A compressed stream asks for more memory than the limit."""
 
 
 def compression_name(given: Any) -> str:
-    """The spelling "GZIP", "ZLIB" or "" of a `compression_type` argument."""
+    """The one spelling of a reader's `compression_type`: a name in `READABLE`, or "" for none."""
+    name = _spelling(given)
+    if name not in ("", *READABLE):
+        raise ValueError(f'The compression must be "GZIP", "ZLIB", "ZSTD", "XZ", "BZIP2" or "" for none, not {given!r}')
+    return str(name)
+
+
+def writable_name(given: Any) -> str:
+    """The one spelling of a writer's compression: "GZIP", "ZLIB" or ""."""
+    name = _spelling(given)
+    if name not in ("", *WINDOW_BITS):
+        advice = f". {name} can only be read: write a plain file, and compress it afterwards" * (name in READABLE)
+        raise ValueError(f'The compression must be "GZIP", "ZLIB", or "" for none, not {given!r}{advice}')
+    return str(name)
+
+
+def _spelling(given: Any) -> str | None:
     name = given.decode(errors="replace") if isinstance(given, bytes) else given
-    if not isinstance(name, str) or name.upper() not in ("", "NONE", *WINDOW_BITS):
-        raise ValueError(f'The compression must be "GZIP", "ZLIB", or "" for none, not {given!r}')
-    return name.upper().removeprefix("NONE")
+    return _SPELLINGS.get(name.upper(), name.upper()) if isinstance(name, str) else None
 
 
-def by_magic_number(head: bytes) -> str:
-    """The compression that a file's first bytes suggest, which may be one that cannot be read, or ""."""
-    if head.startswith(b"\x1f\x8b\x08"):
-        return "GZIP"
-    # Deflate with a window of at most 32 KB, no preset dictionary, and the header's own check.
-    if len(head) > 1 and head[0] & 0x8F == 8 and not head[1] & 0x20 and int.from_bytes(head[:2]) % 31 == 0:
-        return "ZLIB"
-    return next((name for magic, name in _OTHER_FORMATS.items() if head.startswith(magic)), "")
-
-
-def is_utf8(head: bytes) -> bool:
-    """Whether these bytes, which may end within a character, are UTF-8."""
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(head)
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def is_text(head: bytes) -> bool:
-    return is_utf8(head) and b"\0" not in head
-
-
-def inflates(head: bytes) -> bool:
-    """Whether these first bytes of a file are surely GZIP or ZLIB, and not data that starts like them."""
-    compression = by_magic_number(head)
-    if compression != "ZLIB":
-        return compression == "GZIP"
-    inflater = zlib.decompressobj()
-    try:
-        inflater.decompress(head[:_SALVAGE_BYTES])
-    except zlib.error:
-        return False
-    return inflater.eof or len(head) >= _SALVAGE_BYTES
-
-
-def inflate(file: BinaryIO, compression: str) -> Iterator[bytes]:
-    """The content of all members, in pieces of bounded size. Every byte before a fault is yielded."""
-    from isal import igzip_lib
-
-    flag = igzip_lib.DECOMP_GZIP if compression == "GZIP" else igzip_lib.DECOMP_ZLIB
+def inflate(file: IO[bytes], compression: str, path: str = "") -> Iterator[bytes]:
+    """The content of all members or frames. All that can be decoded before a cut is yielded before the error."""
+    is_deflate = compression in WINDOW_BITS
+    input_bytes, output_bytes = _DEFLATE_STEPS if is_deflate else _OTHER_STEPS
     pending = b""
-    while pending := _next_member(file, pending):
-        start = file.tell() - len(pending) if file.seekable() else None
-        inflater = igzip_lib.IgzipDecompressor(flag)
+    while pending := _next_member(file, pending, input_bytes):
+        start = file.tell() - len(pending) if is_deflate and file.seekable() else None
+        inflater, failure = _decompressor(compression)
         delivered = 0
         while not inflater.eof:
-            starved = inflater.needs_input and not (pending := pending or file.read(_INPUT_BYTES))
+            starved = inflater.needs_input and not (pending := pending or file.read(input_bytes))
             try:
-                piece = inflater.decompress(pending, _OUTPUT_BYTES)
-            except igzip_lib.IsalError as error:  # type: ignore[misc]
+                piece = inflater.decompress(pending, output_bytes)
+            except failure as error:
+                if any(words in str(error) for words in _OVER_LIMIT):
+                    raise unreadable(_over_limit(compression, path)) from None
                 if start is not None:
                     file.seek(start)
                     yield from _salvage(file, compression, delivered)
@@ -99,14 +82,46 @@ def inflate(file: BinaryIO, compression: str) -> Iterator[bytes]:
         pending = inflater.unused_data
 
 
-def _next_member(file: BinaryIO, pending: bytes) -> bytes:
-    """Skips padding, and returns enough input to hold the whole header, which ISA-L needs in one piece."""
-    while len(pending := pending.lstrip(b"\0")) < _INPUT_BYTES // 2 and (more := file.read(_INPUT_BYTES)):
+def _decompressor(compression: str) -> tuple[Any, type[Exception]]:
+    """A decompressor for one member, and the class of its errors."""
+    if compression == "ZSTD":
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
+
+        limit: dict[int, int] = {zstd.DecompressionParameter.window_log_max: MAX_WINDOW_BYTES.bit_length() - 1}
+        return zstd.ZstdDecompressor(options=limit), zstd.ZstdError
+    if compression == "XZ":
+        import lzma
+
+        # The decoder's own tables count too.
+        return lzma.LZMADecompressor(lzma.FORMAT_XZ, MAX_WINDOW_BYTES + (1 << 20)), lzma.LZMAError
+    if compression == "BZIP2":
+        import bz2
+
+        return bz2.BZ2Decompressor(), OSError
+    from isal import igzip_lib
+
+    flag = igzip_lib.DECOMP_GZIP if compression == "GZIP" else igzip_lib.DECOMP_ZLIB
+    return igzip_lib.IgzipDecompressor(flag), igzip_lib.IsalError  # type: ignore[return-value]
+
+
+def _over_limit(compression: str, path: str) -> WindowError:
+    return WindowError(
+        f"{path}: its {compression} window is over the limit of {MAX_WINDOW_BYTES >> 30} GiB "
+        f"({MAX_WINDOW_BYTES:,} bytes). Compress the file again with a smaller window or dictionary."
+    )
+
+
+def _next_member(file: IO[bytes], pending: bytes, input_bytes: int) -> bytes:
+    """Skips padding, and returns enough input to hold the whole header."""
+    while len(pending := pending.lstrip(b"\0")) < input_bytes // 2 and (more := file.read(input_bytes)):
         pending += more
     return pending
 
 
-def _salvage(file: BinaryIO, compression: str, delivered: int) -> Iterator[bytes]:
+def _salvage(file: IO[bytes], compression: str, delivered: int) -> Iterator[bytes]:
     """What a damaged member holds after its first `delivered` bytes. A call that fails loses its output."""
     inflater = zlib.decompressobj(WINDOW_BITS[compression])
     step = _SALVAGE_BYTES

@@ -7,8 +7,12 @@ import os
 from dataclasses import dataclass
 from typing import IO, Any
 
-from feedline.storage.compression import by_magic_number, inflate, inflates
-from feedline.storage.files import is_remote, open_binary, stat
+from feedline.errors import DataLossError
+from feedline.storage.compression import READABLE, InflateError, inflate
+from feedline.storage.detection import open_detecting
+from feedline.storage.files import is_remote, stat
+
+_BUFFER_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -35,13 +39,54 @@ class File:
 
     @property
     def is_compressed(self) -> bool:
-        with open_binary(self.path) as file:
-            return inflates(file.peek())
+        """Whether `open` decompresses it. A pipe is not looked into, since that would use it up."""
+        if self.is_pipe:
+            return False
+        file, compression = open_detecting(self.path, any_bytes=True)
+        file.close()
+        return compression in READABLE
 
     def open(self, encoding: str | None = None) -> IO[Any]:
-        """The content, decompressed: as bytes, or as text in `encoding`. It can seek unless it is compressed."""
-        file: IO[bytes] = open_binary(self.path)
-        if inflates(head := file.peek()):  # type: ignore[attr-defined]
-            with file:
-                file = io.BytesIO(b"".join(inflate(file, by_magic_number(head))))  # type: ignore[arg-type]
+        """The content, decompressed as it is read: as bytes, or as text in `encoding`.
+
+        It can seek unless it is compressed. Reading past a cut or damage raises `fl.DataLossError`.
+        """
+        file, compression = open_detecting(self.path, any_bytes=not encoding)
+        if compression in READABLE:
+            file = io.BufferedReader(_Content(self.path, file, compression), _BUFFER_BYTES)
         return io.TextIOWrapper(file, encoding) if encoding else file
+
+
+class _Content(io.RawIOBase):
+    """What a compressed file holds."""
+
+    def __init__(self, path: str, file: IO[bytes], compression: str) -> None:
+        self.name, self._file = path, file
+        self._pieces = inflate(file, compression, path)
+        self._piece, self._offset = memoryview(b""), 0
+        self._failure: Exception | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._offset
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._piece and not self._failure:
+            try:
+                self._piece = memoryview(next(self._pieces, b""))
+            except InflateError as error:
+                self._failure = DataLossError(str(error), self.name, self._offset, 0)
+            except Exception as error:
+                self._failure = error
+        if self._failure:  # Each time, or a second read would look like the end.
+            raise self._failure
+        count = min(len(buffer), len(self._piece))
+        buffer[:count], self._piece = self._piece[:count], self._piece[count:]
+        self._offset += count
+        return count
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()

@@ -14,7 +14,7 @@ from feedline._native import framing
 from feedline.formats.tfrecord import drafts, generations
 from feedline.formats.tfrecord.shard import Shard, TFRecordOptions
 from feedline.storage import files
-from feedline.storage.compression import compression_name
+from feedline.storage.compression import writable_name
 from feedline.storage.patterns import shard_names
 from feedline.tools.errors import UsageError
 from feedline.tools.records import Batches, framed_bytes
@@ -54,7 +54,7 @@ class Output:
         if os.path.isdir(path) or not os.path.basename(path):
             raise UsageError(f"{path!r} is a folder. Name the file to write, such as {os.path.join(path, 'train')!r}.")
         default = "GZIP" if path.lower().endswith(".gz") else ""
-        vars(self).update(path=path, compression=compression_name(self.compression or default))
+        vars(self).update(path=path, compression=writable_name(self.compression or default))
 
     @property
     def is_sharded(self) -> bool:

@@ -11,7 +11,7 @@ from feedline.elements.chunk import Chunk
 from feedline.formats.protocol import WHOLE, ChunkedFormat
 from feedline.formats.tfrecord.format import TFRecordFormat
 from feedline.storage import files
-from feedline.storage.compression import by_magic_number
+from feedline.storage.detection import by_magic_number
 from feedline.storage.file import File
 from feedline.storage.patterns import expand
 from feedline.tools.errors import UsageError

@@ -31,7 +31,7 @@ from feedline.formats.csv.values import (
 from feedline.formats.protocol import PlacedChunk
 from feedline.formats.stream import Stream, open_stream
 from feedline.formats.table_options import check_columns, check_no_others
-from feedline.storage.compression import by_magic_number, inflates
+from feedline.storage.detection import by_magic_number, inflates
 from feedline.storage.failures import unreadable
 
 if TYPE_CHECKING:

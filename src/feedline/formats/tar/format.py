@@ -16,7 +16,7 @@ from feedline.formats.protocol import PlacedChunk
 from feedline.formats.stream import BLOCK_BYTES, Stream, open_stream
 from feedline.formats.streamed import StreamedFormat
 from feedline.formats.tar.members import Members, TarError
-from feedline.storage.compression import by_magic_number
+from feedline.storage.detection import by_magic_number
 from feedline.storage.failures import unreadable
 from feedline.storage.file import File
 

@@ -21,7 +21,7 @@ from feedline.formats.access import DAMAGE
 from feedline.formats.protocol import PlacedChunk
 from feedline.formats.stream import BLOCK_BYTES, Stream, open_stream, settle_options, wrong_compression, wrong_format
 from feedline.formats.streamed import Records, StreamedFormat
-from feedline.storage.compression import inflates, is_text
+from feedline.storage.detection import inflates, is_text
 from feedline.storage.failures import unreadable
 from feedline.storage.file import File
 
@@ -56,7 +56,7 @@ class TFRecordFormat(StreamedFormat):
         if not os.path.isfile(file.path):  # A pipe cannot be looked into twice.
             return False
         with open(file.path, "rb", buffering=0) as raw:
-            return _is_plain(raw.read(framing.HEADER_BYTES))
+            return _starts_with_header(raw.read(framing.HEADER_BYTES))
 
     def scan(self, path: str, place: Json, end: int | None) -> Generator[PlacedChunk | Exception, None, None]:
         with self._open(path) as stream:
@@ -105,7 +105,7 @@ class TFRecordFormat(StreamedFormat):
     @contextmanager
     def _open(self, path: str) -> Iterator[Stream]:
         # The content is looked at even if the file is said to be plain: unlike text, frames leave no doubt.
-        with open_stream(path, self.compression or None, _is_plain, self.buffer_size) as stream:
+        with open_stream(path, self.compression or None, _starts_with_header, self.buffer_size) as stream:
             if self.compression == "" and stream.compression:
                 raise wrong_format(wrong_compression("", stream.compression), path)
             yield stream
@@ -135,10 +135,6 @@ def _record_ends(stream: Stream) -> Iterator[Indices]:
 
 def _starts_with_header(data: bytes | memoryview) -> bool:
     return framing.announced_length(data) is not None
-
-
-def _is_plain(head: bytes) -> bool:
-    return _starts_with_header(head) or is_text(head)
 
 
 def _has_header(stream: Stream) -> bool:

@@ -10,7 +10,8 @@ from contextlib import suppress
 
 from feedline._native import framing
 from feedline.storage import files, remote
-from feedline.storage.compression import WINDOW_BITS, by_magic_number
+from feedline.storage.compression import WINDOW_BITS
+from feedline.storage.detection import by_magic_number
 
 # Not a record, so a reader of the set fails on it.
 UNFINISHED = b"feedline has not finished replacing these shards. If it was stopped, write them again.\n"

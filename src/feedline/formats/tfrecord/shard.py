@@ -7,7 +7,7 @@ import zlib
 from dataclasses import dataclass, fields
 from typing import Any
 
-from feedline.storage.compression import WINDOW_BITS, compression_name
+from feedline.storage.compression import WINDOW_BITS, writable_name
 
 _BUFFER_BYTES = 128 << 10
 _TENSORFLOW_CODES = {None: "", 0: "", 1: "ZLIB", 2: "GZIP"}
@@ -43,7 +43,7 @@ class TFRecordOptions:
     def get_compression_type_string(cls, options: Any) -> str:
         """The name "GZIP", "ZLIB" or "" for options, a name, or one of TensorFlow's codes."""
         given = getattr(options, "compression_type", options)
-        return compression_name(_TENSORFLOW_CODES.get(given, given) if isinstance(given, int | None) else given)
+        return writable_name(_TENSORFLOW_CODES.get(given, given) if isinstance(given, int | None) else given)
 
 
 def as_options(given: Any) -> TFRecordOptions:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from feedline.formats.example.wire import FEATURE_LISTS, message_field, messages_in
 from feedline.formats.table_options import check_columns
-from feedline.storage.compression import by_magic_number
+from feedline.storage.detection import by_magic_number
 from feedline.storage.files import open_binary
 from feedline.tools.errors import UsageError
 from feedline.tools.records import Advance
