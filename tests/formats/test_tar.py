@@ -14,7 +14,7 @@ from tests.record_files import read_file_as
 FORMATS = [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]
 DEEP = "d" * 90 + "/" + "é" * 20
 NAMES = ["__meta__/a.txt", "__index.x__", "README", "a.jpg", "a.CLS", "a.seg.png", "v1.2/b.txt", "d/._c.jpg", ".hidden"]
-NAMES += [f"{DEEP}.txt", f"{DEEP}.bin", "./a.jpg", "a.jpg"]
+NAMES += [f"{DEEP}.txt", f"{DEEP}.bin", "./a.jpg", "e.jpg"]
 
 
 def archive(names, form=tarfile.PAX_FORMAT):
@@ -57,10 +57,9 @@ def test_groups_files_and_resumes(save, form, pack, monkeypatch):
     assert stream(pickle.loads(pickle.dumps(TarFormat())), path) == [
         {"__key__": "a", "jpg": b"a.jpg", "cls": b"a.CLS", "seg.png": b"a.seg.png"},
         {"__key__": "v1.2/b", "txt": b"v1.2/b.txt"},
-        {"__key__": "d/", "_c.jpg": b"d/._c.jpg"},
         {"__key__": DEEP, "txt": f"{DEEP}.txt".encode(), "bin": f"{DEEP}.bin".encode()},
         {"__key__": "./a", "jpg": b"./a.jpg"},
-        {"__key__": "a", "jpg": b"a.jpg"},
+        {"__key__": "e", "jpg": b"e.jpg"},
     ]
     assert_resumes_everywhere(TarFormat(), path)
 
@@ -69,7 +68,11 @@ def test_groups_files_and_resumes(save, form, pack, monkeypatch):
 @pytest.mark.parametrize("form", FORMATS)
 def test_agrees_with_webdataset(save, form):
     rules = pytest.importorskip("webdataset.tariterators")
-    path = save(archive([*NAMES, "x.y/.z", "x.y/z", "q.", "__a__.txt", "__a/b__.txt"], form))
+    path = save(
+        archive(
+            [*(name for name in NAMES if "._" not in name), "x.y/.z", "x.y/z", "q.", "__a__.txt", "__a/b__.txt"], form
+        )
+    )
     with open(path, "rb") as file:
         expected = list(rules.group_by_keys(rules.tar_file_expander([{"url": path, "stream": file}])))
     assert [sample | {"__url__": path} for sample in stream(TarFormat(), path)] == expected

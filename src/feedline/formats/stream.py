@@ -111,6 +111,12 @@ class Stream:
         self.data, self.offset = self.data[offset - self.offset :], offset
         return True
 
+    def stop_reading_ahead(self) -> None:
+        """From here on a local file is read only as far as `fill` asks, for those who seek from header to header."""
+        if self.seeks_cheaply:
+            self._file.raw.seek(self.offset + len(self.data), os.SEEK_SET)
+            self._file = io.BufferedReader(self._file.raw, 1)
+
     def end_at(self, end: int | None) -> None:
         """Takes the content of a plain file to end at this offset."""
         if end is not None and self.size is not None and end < self.size:

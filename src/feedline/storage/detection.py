@@ -10,7 +10,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import islice
+from itertools import accumulate
 from typing import IO, Any
 
 from feedline.storage.compression import READABLE, WINDOW_BITS, InflateError, WindowError, inflate
@@ -128,8 +128,9 @@ def _is_prose(head: bytes) -> bool:
 def _fault_in(found: str, head: bytes) -> str:
     """What is wrong with these bytes as a whole stream, or "". A bomb is believed after its first pieces."""
     try:
-        for _ in islice(inflate(io.BytesIO(head), found), 4):
-            pass
+        for size in accumulate(map(len, inflate(io.BytesIO(head), found))):
+            if size > 4 << 20:
+                break
     except (InflateError, WindowError) as error:
         return str(error)
     return ""

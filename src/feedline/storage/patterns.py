@@ -5,8 +5,8 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from itertools import chain, product
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,9 @@ from feedline.storage.files import WILDCARD, AnyPath, as_path, is_remote, stat, 
 
 MAX_SHARDS = 1_000_000
 
-
+_CHARACTER_SET = re.compile(r"\[[!^]?+\]?+[^\]]*\]")
+_MOST_DOUBTS = 8  # Each name with brackets doubles the globs to try.
 _NUMBER_RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
-
-
 _SHARD_COUNT = re.compile(r"(.*)@(\d+)(\.[^/@]*)?", re.DOTALL)
 
 
@@ -35,7 +34,12 @@ def expand(patterns: AnyPath | Iterable[Any]) -> list[str]:
     if reads.thread.reads:
         for pattern in given:
             reads.thread.reads.note("pattern", pattern)
-    return list(chain.from_iterable(remote.map_requests(_expand_one, given, any(map(is_remote, given)))))
+    found = remote.map_requests(_expand_one, given, any(map(is_remote, given)))
+    for pattern, paths in zip(given, found):
+        if reads.thread.reads and "[" in pattern and not is_remote(pattern):  # A plain glob does not find these.
+            for path in paths:
+                reads.thread.reads.note_path(path)
+    return list(chain.from_iterable(found))
 
 
 def _one_or_many(patterns: Any) -> Iterable[Any]:
@@ -88,13 +92,30 @@ def _match(pattern: str) -> list[str]:
         return [pattern]
     if _exists(pattern):
         return [pattern]
-    if is_remote(pattern):
-        matches = remote.glob(pattern)
-    else:
-        matches = [path for path in glob.glob(pattern, recursive=True) if not os.path.isdir(path)]
-    if not matches:
-        raise FileNotFoundError(f"No file matches {pattern!r}. {where_to_look(pattern)}")
-    return sorted(matches)
+    for reading in _readings(pattern):
+        if is_remote(pattern):
+            matches = remote.glob(reading)
+        else:
+            matches = [path for path in glob.glob(reading, recursive=True) if not os.path.isdir(path)]
+        if matches:
+            return sorted(matches)
+    if os.path.isdir(pattern):
+        stat(pattern)  # It says how to read a folder.
+    raise FileNotFoundError(f"No file matches {pattern!r}. {where_to_look(pattern)}")
+
+
+def _readings(pattern: str) -> Iterator[str]:
+    """The globs that a pattern may mean. A name with brackets is first that very name, and then a set of characters."""
+    choices, doubts = [], 0
+    for place, name in enumerate(names := pattern.split("/"), 1):
+        as_set = _CHARACTER_SET.sub(lambda found: re.sub(r"^\[\^", "[!", found[0]), name)
+        ways = [as_set]
+        if _CHARACTER_SET.search(name) and (doubts := doubts + 1) <= _MOST_DOUBTS:
+            is_file_glob = place == len(names) and "*" in name
+            ways = [as_set if is_file_glob else glob.escape(name), as_set, name.replace("[", "[[]")]
+        choices.append(dict.fromkeys(ways))
+    whole = glob.escape(pattern)  # The caller has looked for this one.
+    return (reading for reading in map("/".join, product(*choices)) if reading != whole)
 
 
 def _state_of_pattern(pattern: str) -> int | None:

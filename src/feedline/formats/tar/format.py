@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-import re
+from array import array
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
+
+import numpy as np
 
 from feedline.description import tagged
-from feedline.elements.chunk import Rows
+from feedline.elements.chunk import Chunk, Rows
+from feedline.elements.ragged import Indices
 from feedline.elements.structure import Json
 from feedline.errors import DataLossError
+from feedline.failures import is_skippable
+from feedline.formats import indexing
 from feedline.formats.protocol import PlacedChunk
-from feedline.formats.stream import BLOCK_BYTES, Stream, open_stream
-from feedline.formats.streamed import StreamedFormat
-from feedline.formats.tar.members import Members, TarError
-from feedline.storage.detection import by_magic_number
-from feedline.storage.failures import unreadable
+from feedline.formats.stream import BLOCK_BYTES, Stream
+from feedline.formats.streamed import Records, StreamedFormat
+from feedline.formats.tar.links import Links, headers_of, open_archive
+from feedline.formats.tar.members import Link, Members, TarError
+from feedline.formats.tar.samples import Keys, Repeated, Sample, samples
+from feedline.storage.failures import reading, unreadable
 from feedline.storage.file import File
-
-# WebDataset's rule, oddities included: `d/._a.jpg`, as macOS adds, has the key `d/`.
-_KEY_AND_EXTENSION = re.compile(r"(?!__[^/]*__(?:/|$))((?:.*/)?[^.]+)\.([^/]*)$")
-
-Sample = dict[str, Any]
+from feedline.storage.files import is_remote
 
 
 @tagged("tar")
@@ -32,44 +34,132 @@ class TarFormat(StreamedFormat):
     """Samples as `{"__key__": str, extension: bytes}`. A place is a sample's offset and number."""
 
     kind: ClassVar[str] = "TarDataset"
-
-    def is_enterable(self, file: File) -> bool:
-        return False
+    read_cost: ClassVar[int] = 4
 
     def scan(self, path: str, place: Json, end: int | None) -> Generator[PlacedChunk | Exception, None, None]:
         offset, number = place or (0, 0)
-        held: list[Sample] = []
-        offsets = [offset]  # Of the samples held, and of the one after them.
-
-        def release() -> Iterator[PlacedChunk]:
-            nonlocal held, offsets, number
-            block = PlacedChunk(Rows(held), partial(_place, tuple(offsets), number))
-            held, offsets, number = [], offsets[-1:], number + len(held)
-            if len(block.chunk):
-                yield block
-
-        # A name such as "x^2.jpg" can begin as ZLIB does.
-        with open_stream(path, None, lambda head: by_magic_number(head) == "ZLIB") as stream:
+        with open_archive(path) as stream:
+            stream.end_at(end)
             stream.resume([offset, number])
-            known = offset > 0 or _has_magic(stream)
-            members = Members(stream)
+            is_tar = offset > 0 or _has_magic(stream)
+            members, links = Members(stream), Links(path, bool(stream.compression))
+            order = _OrderCheck(self, stream)
+            held: list[Sample] = []
+            offsets, held_bytes = [offset], 0  # Of the samples held, and of the one after them.
+
+            def release(is_last: bool = False) -> Iterator[PlacedChunk]:
+                nonlocal held, offsets, number, held_bytes
+                order.check(is_last)
+                block = PlacedChunk(Rows(held), partial(_place, tuple(offsets), number))
+                held, offsets, number, held_bytes = [], offsets[-1:], number + len(held), 0
+                if len(block.chunk):
+                    yield block
+
             try:
-                for sample, repeated in _samples(members):
-                    if repeated:
-                        yield from release()
-                        yield ValueError(f"{path}: sample {number} has the file {repeated!r} twice. Rename one.")
-                        offsets, number = [members.start], number + 1
-                        continue
+                for sample, start, is_ready in samples(members):
+                    if order.keys:
+                        order.keys.add(sample)
+                    if not is_ready:
+                        if fault := _complete(sample, links, path, number + len(held)):
+                            yield from release()
+                            yield fault
+                            offsets, number = [members.start], number + 1
+                            continue
+                        held_bytes += sum(map(len, sample.values()))
                     held.append(sample)
                     offsets.append(members.start)
-                    if offsets[-1] - offsets[0] >= BLOCK_BYTES:
+                    if (held_bytes := held_bytes + members.start - start) >= BLOCK_BYTES:
                         yield from release()
             except (TarError, DataLossError) as error:
-                yield from release()
-                reason = error.reason if isinstance(error, DataLossError) else str(error)
-                damage = DataLossError(reason, path, members.start, number)
-                raise (damage if known or members.start or stream.is_broken else unreadable(damage)) from None
-            yield from release()
+                yield from release(is_last=True)
+                raise _damage(error, stream, members, number, is_tar) from None
+            yield from release(is_last=True)
+
+    def is_enterable(self, file: File) -> bool:
+        if file.is_pipe:
+            return False
+        with open_archive(file.path) as stream:
+            return stream.size is not None
+
+    def index(self, file: File) -> Indices | None:
+        with headers_of(file.path) as (stream, members):
+            return None if stream.size is None else _bounds(stream, members)
+
+    def count(self, file: File) -> int:
+        with headers_of(file.path) as (stream, members):
+            return len(_bounds(stream, members)) - 1
+
+    def decode(self, records: Records) -> Chunk:
+        rows = []
+        for at, (data, offset) in enumerate(zip(records.data.rows(), records.starts.tolist())):
+            try:
+                ((sample, _, is_ready),) = samples(Members(data, offset))
+            except (TarError, ValueError):
+                raise records.misfit(at) from None
+            if not is_ready:
+                path = records.paths[records.files[at]]
+                with reading():
+                    fault = _complete(sample, Links(path, False), path, int(records.numbers[at]))
+                if fault:
+                    raise fault
+            rows.append(sample)
+        return Rows(rows)
+
+
+class _OrderCheck:
+    """Keeps the first half of a sample from being delivered, by walking all the headers ahead. That is done once.
+
+    The walk is cheap for a plain, local file. Any other is read twice for it, so only if its samples look like halves.
+    """
+
+    def __init__(self, format: TarFormat, stream: Stream) -> None:
+        self._format, self._stream = format, stream
+        self._sees_start = stream.offset == 0
+        self._can_walk = not File(stream.path).is_pipe
+        self.keys: Keys | None = Keys(stream.path)  # None once the whole file is known to be in order.
+
+    def check(self, is_last: bool) -> None:
+        if not (self.keys and self._can_walk) or (is_last and self._sees_start and not self._stream.is_part):
+            return
+        signs = self.keys.differ + self.keys.has_lone_file
+        if self._stream.seeks_cheaply or signs > (is_remote(self._stream.path) and self._sees_start):
+            self._can_walk = False
+            try:
+                indexing.count(self._format, [self._stream.path])
+            except DataLossError:  # It is reported in its turn, after the samples before it.
+                return
+            self.keys = None
+
+
+def _bounds(stream: Stream, members: Members) -> Indices:
+    bounds, keys = array("q"), Keys(stream.path)
+    try:
+        for sample, start, _ in samples(members, with_data=False):
+            keys.add(sample)
+            bounds.append(start)
+    except (TarError, DataLossError) as error:
+        is_tar = stream.offset > 0 or _has_magic(stream)
+        raise _damage(error, stream, members, len(bounds), is_tar) from None
+    bounds.append(members.start)
+    return np.frombuffer(bounds, np.int64)
+
+
+def _complete(sample: Sample, links: Links, path: str, number: int) -> Exception | None:
+    """Puts content in place of links, or else returns what is wrong with the sample."""
+    for extension, value in sample.items():
+        if isinstance(value, Repeated):
+            return ValueError(f"{path}: sample {number} has the file {value.name!r} twice. Rename one.")
+        if isinstance(value, Link):
+            if isinstance(content := links.follow(value), Exception):
+                return content
+            sample[extension] = content
+    return None
+
+
+def _damage(error: Exception, stream: Stream, members: Members, number: int, is_tar: bool) -> DataLossError:
+    reason = error.reason if isinstance(error, DataLossError) else str(error)
+    damage = DataLossError(reason, stream.path, members.start, number)
+    return damage if is_skippable(error) and (is_tar or members.start or stream.is_broken) else unreadable(damage)
 
 
 def _has_magic(stream: Stream) -> bool:
@@ -80,26 +170,3 @@ def _has_magic(stream: Stream) -> bool:
 
 def _place(offsets: tuple[int, ...], first: int, count: int) -> Json:
     return [offsets[count], first + count]
-
-
-def _samples(members: Members) -> Iterator[tuple[Sample, str | None]]:
-    """Each sample, with a name that it has twice, if any. Only the next name or the end shows that one is whole."""
-    sample: Sample = {}
-    repeated = None
-    while (name := members.next_name()) is not None:
-        parts = _KEY_AND_EXTENSION.match(name)
-        if not parts:
-            members.data()
-            continue
-        key, extension = parts[1], parts[2].lower()
-        if not sample or key != sample["__key__"]:
-            if sample:
-                yield sample, repeated
-            sample, repeated = {"__key__": key}, None
-        data = members.data()
-        if extension in sample:
-            repeated = name
-        else:
-            sample[extension] = data
-    if sample:
-        yield sample, repeated

@@ -2,93 +2,195 @@
 
 from __future__ import annotations
 
-from feedline.formats.stream import Stream
+import posixpath
+from typing import NamedTuple
+from zlib import adler32
+
+from feedline.formats.stream import BLOCK_BYTES, Stream
 from feedline.storage.failures import unreadable
 
 _BLOCK = 512
 _ZEROS = bytes(_BLOCK)
 _REGULAR = frozenset(b"0\x007")
 _WITHOUT_DATA = frozenset(b"123456")  # Links, devices, folders and pipes.
-_LONG_NAME, _SPARSE = b"LS"
-_PAX = frozenset(b"xX")
-_DESCRIBES_NEXT = _PAX | frozenset(b"LK")
+_HARD_LINK, _SYMBOLIC_LINK, _SPARSE = b"12S"
+_LONG_FIELDS = {ord("L"): b"path", ord("K"): b"linkpath"}
+_DESCRIBES_NEXT = frozenset(b"xXLK")
+_WORTH_SEEKING = 4 << 10
+_ADLER_BASE = 65521
 
 
 class TarError(Exception):
     """The stream is damaged."""
 
 
-class Members:
-    """Call `next_name`, then `data`, in turn. `start` is the offset of the current member's first header."""
+class Link(NamedTuple):
+    """A member whose content is that of another. `start` is the offset of its first header."""
 
-    def __init__(self, stream: Stream) -> None:
-        self._stream = stream
-        self.start = stream.offset
-        self._size = 0
+    start: int
+    name: str
+    target: str
+    is_hard: bool
+
+
+class Members:
+    """Call `next_name`, then `data` or `skip`, in turn. `start` is the offset of the current member's first header.
+
+    The source is a stream, or the bytes of whole members that lie at `offset` in their archive. With `seeking`, little
+    but headers is read.
+    """
+
+    def __init__(self, source: Stream | bytes, offset: int = 0, seeking: bool = False) -> None:
+        self._stream = source if isinstance(source, Stream) else None
+        self._data = source.data if isinstance(source, Stream) else memoryview(source)
+        self.start = self._base = source.offset if isinstance(source, Stream) else offset
+        self._at = self.size = 0
+        self.link: Link | None = None
+        self._seeking = seeking
+        # The stretch between two large files is likely to be as long as the last such stretch.
+        self._run_start, self._last_run = self.start, 0
+
+    @property
+    def offset(self) -> int:
+        return self._base + self._at
 
     def next_name(self) -> str | None:
-        """The name of the next regular file, or `None` at the sound end of the archive."""
-        self.start = self._stream.offset
+        """The name of the next regular file or link, or `None` at the sound end of the archive."""
+        self.start = self._base + self._at
         extended: dict[bytes, bytes] = {}
-        while (header := self._take(_BLOCK, _BLOCK, "a header or the end mark is due")) != _ZEROS:
+        while True:
+            if self._at + _BLOCK > len(self._data):
+                if self._is_at_bound() and self.offset == self.start:
+                    return None
+                self._refill(_BLOCK, "a header or the end mark is due")
+            at = self._at
+            header, self._at = self._data[at : at + _BLOCK].tobytes(), at + _BLOCK
+            if header == _ZEROS:
+                break
             _verify(header)
             kind = header[156]
-            self._size = _number(header[124:136])
+            self.size = _number(header[124:136])
             if kind in _DESCRIBES_NEXT:
                 data = self.data()
-                extended |= _pax_fields(data) if kind in _PAX else {}
-                if kind == _LONG_NAME:
-                    extended[b"path"] = data.partition(b"\0")[0]
+                if kind in _LONG_FIELDS:
+                    extended[_LONG_FIELDS[kind]] = data.partition(b"\0")[0]
+                elif b"path=" in data or b"size=" in data or b"GNU.sparse." in data:  # Most hold only times.
+                    extended |= _pax_fields(data)
                 continue
             name = extended.get(b"path") or _name(header)
             if b"size" in extended:
-                self._size = _digits(extended[b"size"], 10)
+                self.size = _digits(extended[b"size"], 10)
             if kind == _SPARSE or (extended and any(key.startswith(b"GNU.sparse.") for key in extended)):
                 reason = f"{name!r} is stored as a sparse file. Pack the archive again without --sparse"
                 raise unreadable(TarError(reason))
             if kind in _REGULAR and not name.endswith(b"/"):
+                self.link = None
                 return name.decode(errors="surrogateescape")
             if kind not in _WITHOUT_DATA:
-                self.data()
-            self.start, extended = self._stream.offset, {}
+                self.skip()
+            elif kind in (_HARD_LINK, _SYMBOLIC_LINK) and (target := extended.get(b"linkpath") or _target(header)):
+                self.size, self.link = 0, _link(self.start, name, target, kind == _HARD_LINK)
+                return self.link.name
+            self.start, extended = self.offset, {}
         self._check_end()
         if extended:
             raise TarError("the archive ends between a long name and its file")
         return None
 
     def data(self) -> bytes:
-        return self._take(self._size, self._size + -self._size % _BLOCK, "more of a file is due")
+        size = self.size
+        padded = size + -size % _BLOCK
+        if self._at + padded > len(self._data):
+            self._refill(padded, "more of a file is due")
+        at = self._at
+        self._at = at + padded
+        return self._data[at : at + size].tobytes()
 
-    def _take(self, size: int, padded: int, due: str) -> bytes:
-        stream = self._stream
-        if len(stream.data) < padded and not stream.fill_block(padded):
-            raise TarError(stream.ended_early(f"the archive ends where {due}, or this is no tar file").reason)
-        data = stream.data[:size].tobytes()
-        stream.move_to(stream.offset + padded)
-        return data
+    def skip(self) -> None:
+        """A cut within this file shows at the next header."""
+        size = self.size
+        padded = size + -size % _BLOCK
+        if size >= _WORTH_SEEKING:
+            offset = self._base + self._at
+            self._last_run, self._run_start = offset - self._run_start, offset + padded
+        self._at += padded
+
+    def _is_at_bound(self) -> bool:
+        """Whether the members that were asked for end here, before the end of their archive."""
+        if self._stream is None:
+            return self._at == len(self._data)
+        return self._stream.is_part and self.offset == self._stream.size
+
+    def _refill(self, count: int, due: str) -> None:
+        stream, offset = self._stream, self._base + self._at
+        if stream is None:
+            raise TarError(f"the bytes end where {due}")
+        if (stream.size is None or offset + count <= stream.size) and stream.move_to(offset):
+            if self._seeking:
+                passed = offset - self._run_start
+                ahead = self._last_run - passed if passed < self._last_run else passed - self._last_run
+                stream.fill(max(count, min(ahead, BLOCK_BYTES)))
+            else:
+                stream.fill_block(count)
+            self._data, self._base, self._at = stream.data, offset, 0
+            if len(self._data) >= count:
+                return
+        raise TarError(stream.ended_early(f"the archive ends where {due}, or this is no tar file").reason)
 
     def _check_end(self) -> None:
-        # A header that was wiped looks like the end. Reading on also makes GZIP check its sum.
-        while self._stream.fill_block(1):
-            size = len(self._stream.data)
-            if self._take(size, size, "").count(0) < size:
+        # A header that was wiped looks like the end. Reading on also makes a compressed stream check its sum.
+        stream = self._stream
+        if stream is None or stream.is_part:
+            raise TarError("a header was wiped")
+        stream.move_to(self.offset)
+        while stream.fill_block(1):
+            if stream.data.tobytes().count(0) < len(stream.data):
                 raise TarError("data follows an end mark, so a header was wiped or archives were joined with cat")
-        self._stream.check_end()
+            stream.move_to(stream.offset + len(stream.data))
+        stream.check_end()
+
+
+def starts_with_header(head: bytes) -> bool:
+    try:
+        _verify(head[:_BLOCK].ljust(_BLOCK, b"\1"))
+    except TarError:
+        return False
+    return True
+
+
+def plain_name(name: str) -> str:
+    """One spelling for a member and for the links to it."""
+    return posixpath.normpath(name).lstrip("/")
+
+
+def _link(start: int, name: bytes, target: bytes, is_hard: bool) -> Link:
+    path = target if is_hard else posixpath.join(posixpath.dirname(name), target)
+    return Link(start, name.decode(errors="surrogateescape"), path.decode(errors="surrogateescape"), is_hard)
 
 
 def _verify(header: bytes) -> None:
     field = header[148:156]
-    # The field counts as spaces. Some old programs summed signed bytes.
-    total = sum(header.translate(None, b"\0")) - sum(field) + 8 * ord(" ")
     stored = _number(field)
-    if stored != total and stored != total - 256 * sum(code > 127 for code in header):
-        raise TarError("a header does not match its checksum, so it is damaged or this is no tar file")
+    # The low half of Adler-32 is a fast sum of the bytes. The field itself counts as eight spaces.
+    if ((adler32(header, 256) & 0xFFFF) - sum(field) - stored) % _ADLER_BASE:
+        signed = sum(code - 256 * (code > 127) for code in header[:148] + header[156:])  # As some old programs summed.
+        if stored != signed + 256:
+            raise TarError("a header does not match its checksum, so it is damaged or this is no tar file")
 
 
 def _number(field: bytes) -> int:
+    if (digits := field.rstrip(b"\0 ")).isdigit():
+        try:
+            return int(digits, 8)
+        except ValueError:
+            pass
     if field[0] == 0x80:  # GNU's binary form, for what octal digits cannot hold.
         return int.from_bytes(field[1:])
     return _digits(field.partition(b"\0")[0].strip() or b"0", 8)
+
+
+def _target(header: bytes) -> bytes:
+    return header[157:257].partition(b"\0")[0]
 
 
 def _digits(text: bytes, base: int) -> int:

@@ -116,6 +116,7 @@ def too_long(length: int, limit: int) -> str:
 
 
 def _record_ends(stream: Stream) -> Iterator[Indices]:
+    stream.stop_reading_ahead()
     wanted = _FIRST_BYTES
     while stream.fill(wanted) or _has_header(stream):
         start = stream.offset
