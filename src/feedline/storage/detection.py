@@ -163,15 +163,15 @@ def _has_block(found: str, head: bytes) -> bool:
 
 
 def _has_gzip_header(head: bytes) -> bool:
-    is_usual = bool(_GZIP_HEADER.match(head))
+    is_usual, is_of_java = bool(_GZIP_HEADER.match(head)), head[3:10] == bytes(7)
     taken, given = _deflate_trial("GZIP", head[:1024], 32)
-    if taken == len(head[:1024]) and (is_usual or given >= 32):
+    if taken == len(head[:1024]) and (is_usual or given >= 32 or (is_of_java and len(head) >= 15)):
         return True
     # It is damaged or plain. Small numbers can make a usual header, but their bytes are far from evenly spread.
     is_even = len(head) < 256 or 3 * sum(count for _, count in Counter(head).most_common(8)) < len(head)
     if is_usual:
         return is_even or head[9] == 0xFF
-    return is_even and head[3:10] == bytes(7) and len(head) >= 256 and head[10] & 6 == 4  # As Java writes it.
+    return is_even and is_of_java and len(head) >= 256 and head[10] & 6 == 4  # A block with a table of codes.
 
 
 def _has_zlib_header(head: bytes) -> bool:
@@ -197,6 +197,8 @@ def _has_zstd_header(head: bytes) -> bool:
         return True
     block = int.from_bytes(head[at : at + 3], "little")
     is_last, kind, size = block & 1, block >> 1 & 3, block >> 3
+    if is_last and size and at + 3 + size + (head[4] & 4) == len(head):  # It ends with the file, checksum and all.
+        return True
     if kind == 0 and not is_last and size != 128 << 10:
         # Small numbers look like a short stored block. Only a flush makes one, and a sound block follows it.
         return size > 0 and _decodes("ZSTD", head) and at + 6 + size <= len(head) and any(head[at + 3 + size :][:3])
@@ -205,7 +207,7 @@ def _has_zstd_header(head: bytes) -> bool:
 
 def _leads_to_frame(head: bytes, file: IO[bytes]) -> bool:
     """Whether a Zstandard frame follows the skippable ones. That of pzstd, which holds 4 bytes, is enough."""
-    if head[:8] == _SKIPPABLE[0] + b"\4\0\0\0" and _ZSTD.startswith(head[12:16]):
+    if head[:8] == _SKIPPABLE[0] + b"\4\0\0\0":
         return True
     source = file if file.seekable() else io.BytesIO(head)
     try:
