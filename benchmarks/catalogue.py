@@ -94,6 +94,7 @@ BENCHMARKS = {
     ],
     "csv": [versus_tf_data("csv", 5)],
     "tar": [versus("tar", "tar feedline", {"tar webdataset": "webdataset"}, 2)],
+    "jsonl": [versus("jsonl", "jsonl feedline", {"jsonl datasets": "Hugging Face datasets"}, 1.5)],
     "import": [Row("import, extra time", "import feedline", {"import numpy": "NumPy"}, None, 60, difference, " ms")],
     "tenfold": [
         Row("tenfold, speed", "tenfold feedline", TABULAR, 0.85),

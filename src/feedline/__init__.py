@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from feedline.dataset import Dataset
 from feedline.dataset.readers import (
     CsvDataset,
+    FileDataset,
     FixedLengthRecordDataset,
     JsonDataset,
     ParquetDataset,
@@ -41,6 +42,7 @@ __all__ = [
     "DataLossError",
     "Dataset",
     "File",
+    "FileDataset",
     "FixedLengthRecordDataset",
     "Format",
     "Iterator",

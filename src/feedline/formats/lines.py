@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from feedline.elements.ragged import Indices
-from feedline.formats.stream import Stream, wrong_compression, wrong_format
-from feedline.storage.compression import by_magic_number
+from feedline.formats.stream import Stream
 from feedline.storage.file import File
 from feedline.storage.files import read_range
 
@@ -27,8 +26,6 @@ def mark_length(stream: Stream) -> int:
     """The length of the byte order mark that a new stream starts with. Raises for what cannot be split at LF."""
     stream.fill(len(codecs.BOM_UTF32_BE))
     head = bytes(stream.data[: len(codecs.BOM_UTF32_BE)])
-    if not stream.compression and by_magic_number(head) == "GZIP":
-        raise wrong_format(wrong_compression("", "GZIP"), stream.path)
     if head.startswith(_WIDE_MARKS):
         raise ValueError(f"{stream.path} is UTF-16 or UTF-32 text, which cannot be split as bytes. Save it as UTF-8.")
     return len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0

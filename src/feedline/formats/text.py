@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Generator, Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import ClassVar
@@ -17,9 +17,9 @@ from feedline.elements.ragged import Indices
 from feedline.elements.structure import Json
 from feedline.formats.lines import line_ends, mark_length, next_line_start, runs_of_ends
 from feedline.formats.protocol import PlacedChunk
-from feedline.formats.stream import Stream, open_stream, settle_options
+from feedline.formats.stream import Stream, open_stream, settle_options, wrong_compression, wrong_format
 from feedline.formats.streamed import Records, StreamedFormat
-from feedline.storage.compression import is_utf8
+from feedline.storage.detection import by_magic_number
 from feedline.storage.file import File
 from feedline.storage.lines import line_at
 
@@ -81,8 +81,12 @@ class TextLineFormat(StreamedFormat):
             text = b"".join(_with_its_end(line, records, at) for at, line in enumerate(lines))
         return _lines(text, len(lines))
 
-    def _open(self, path: str) -> AbstractContextManager[Stream]:
-        return open_stream(path, self.compression, is_utf8, self.buffer_size)
+    @contextmanager
+    def _open(self, path: str) -> Iterator[Stream]:
+        with open_stream(path, self.compression, buffer_size=self.buffer_size) as stream:
+            if self.compression == "" and stream.fill(3) and by_magic_number(bytes(stream.data)) == "GZIP":
+                raise wrong_format(wrong_compression("", "GZIP"), path)
+            yield stream
 
 
 def _ends_of_lines(stream: Stream, place: Json = None, end: int | None = None) -> Iterator[Indices]:

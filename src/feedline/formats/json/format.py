@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import ClassVar
@@ -20,10 +19,9 @@ from feedline.formats.json.parsing import BadRow, Row, parse, parse_all
 from feedline.formats.json.values import SEPARATORS, ValueEnds, split_values
 from feedline.formats.lines import next_line_start
 from feedline.formats.protocol import PlacedChunk
-from feedline.formats.stream import Stream, open_stream
+from feedline.formats.stream import open_stream
 from feedline.formats.streamed import Records, StreamedFormat
 from feedline.formats.table_options import as_names
-from feedline.storage.compression import is_utf8
 from feedline.storage.file import File
 from feedline.storage.files import FileStat, read_range, stat
 from feedline.storage.lines import line_at
@@ -66,14 +64,14 @@ class JsonFormat(StreamedFormat):
                 seen.add(rows)
             return self._select(rows)
 
-        with _open(path) as stream:
+        with open_stream(path, None) as stream:
             yield from reader.Reader(stream, place, end).rows(select)
         seen.check(path)
 
     def is_enterable(self, file: File) -> bool:
         if file.is_pipe:
             return False
-        with _open(file.path) as stream:
+        with open_stream(file.path, None) as stream:
             return stream.size is not None
 
     def place_at(self, file: File, offset: int) -> tuple[int, Json]:
@@ -83,7 +81,7 @@ class JsonFormat(StreamedFormat):
         return start, [start, 0, None]
 
     def index(self, file: File) -> Indices | None:
-        with _open(file.path) as stream:
+        with open_stream(file.path, None) as stream:
             if stream.size is None:
                 return None
             rows, starts = reader.Reader(stream), []
@@ -94,7 +92,7 @@ class JsonFormat(StreamedFormat):
         return np.concatenate([*starts, [end]])
 
     def count(self, file: File) -> int:
-        with _open(file.path) as stream:
+        with open_stream(file.path, None) as stream:
             return sum(len(run.starts) for run in reader.Reader(stream).runs())
 
     def decode(self, records: Records) -> Rows:
@@ -112,17 +110,13 @@ class JsonFormat(StreamedFormat):
         return rows if columns is None else [{name: row.get(name) for name in columns} for row in rows]
 
 
-def _open(path: str) -> AbstractContextManager[Stream]:
-    return open_stream(path, None, is_utf8)
-
-
 def _layout_of(path: str) -> Layout:
     return _kept_layout(path, stat(path))
 
 
 @lru_cache(maxsize=4096)
 def _kept_layout(path: str, state: FileStat) -> Layout:
-    with _open(path) as stream:
+    with open_stream(path, None) as stream:
         return find_layout(stream)[0]
 
 
