@@ -13,6 +13,7 @@ TEXT_ROWS = 100_000
 ARRAY_ROWS = 60_000
 IMAGE_ROWS = 2048
 TAR_ROWS = 20_000
+DOCUMENT_ROWS = 40_000
 FLOATS = [f"f{number}" for number in range(13)]
 INTEGERS = ["id", *(f"c{number}" for number in range(26))]
 

@@ -1,5 +1,6 @@
-"""The disk cache, CSV, tar shards and remote files."""
+"""The disk cache, CSV, tar shards, JSON Lines and remote files."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -78,6 +79,31 @@ def tar_webdataset():
     loader = torch.utils.data.DataLoader(batches, None, num_workers=min(CORES, data.SHARDS), persistent_workers=True)
     forms = {"no workers": epochs_of(lambda: batches), "a worker a core": epochs_of(lambda: loader)}
     return Race(data.TAR_ROWS, itemgetter(0), forms)
+
+
+@contestant("jsonl", "feedline")
+def jsonl_feedline():
+    import feedline as fl
+
+    return race_feedline(data.DOCUMENT_ROWS, itemgetter("id"), fl.JsonDataset(data.files("jsonl")).batch(256))
+
+
+@contestant("jsonl", "datasets")
+def jsonl_datasets():
+    os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
+    os.environ["HF_HOME"] = str(empty_folder("huggingface"))
+    import datasets
+    import torch
+
+    rows = datasets.load_dataset("json", data_files=data.files("jsonl"), split="train", streaming=True)
+    arrays, workers = rows.with_format("numpy"), min(CORES, data.SHARDS)
+    loader = torch.utils.data.DataLoader(rows.batch(256), None, num_workers=workers, persistent_workers=True)
+    forms = {
+        "iter(256)": epochs_of(lambda: rows.iter(256)),
+        "iter(256), as NumPy": epochs_of(lambda: arrays.iter(256)),
+        "a worker a core": epochs_of(lambda: loader),
+    }
+    return Race(data.DOCUMENT_ROWS, itemgetter("id"), forms)
 
 
 @contestant("remote", "delayed", delay=0.02)
