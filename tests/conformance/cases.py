@@ -11,6 +11,7 @@ import numpy as np
 
 import feedline as fl
 from feedline import Dataset
+from tests.formats.custom_formats import Fasta
 
 COUNT = 13
 SPEC = {"x": fl.io.FixedLenFeature([], "int64"), "t": fl.io.VarLenFeature("int64")}
@@ -210,6 +211,7 @@ SOURCES = {
     "from_generator": lambda n, k: Dataset.from_generator(lambda: map(tokens, range(n))).map(np.sum, **k.run),
     "from_sequence": lambda n, k: Dataset.from_sequence([np.full(2, x) for x in range(n)], **k.run).shuffle(seed=0),
     "from_sequence with state": lambda n, k: Dataset.from_sequence(Packed(k, n), **k.run, seed=0),
+    "from_array": lambda n, k: Dataset.from_array({"x": np.arange(n, dtype=">i4"), "y": np.array(["a"] * n, str)}),
     "list_files": lambda n, k: Dataset.list_files(_files(k, 9, _lines), seed=0).map(os.path.basename).repeat().take(n),
     "load": _loaded,
     "TFRecordDataset": lambda n, k: fl.TFRecordDataset(_files(k, n, _tfrecord(None))),
@@ -222,6 +224,8 @@ SOURCES = {
     "FixedLengthRecordDataset": lambda n, k: fl.FixedLengthRecordDataset(_files(k, n, _lines), 4),
     "CsvDataset": lambda n, k: fl.CsvDataset(_files(k, n, lambda numbers: b"x\n" + _lines(numbers))),
     "ParquetDataset": lambda n, k: fl.ParquetDataset(_files(k, n, _parquet)),
+    "JsonDataset": lambda n, k: fl.JsonDataset(_files(k, n, lambda ns: b"".join(b'{"x": %d}\n' % x for x in ns))),
+    "FileDataset": lambda n, k: fl.FileDataset(_files(k, n, lambda ns: b"".join(b">%d\nA\n" % x for x in ns)), Fasta()),
     "TarDataset": lambda n, k: fl.TarDataset(_files(k, n, _tar)),
 }
 

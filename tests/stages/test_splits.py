@@ -265,3 +265,12 @@ def test_an_empty_source_that_repeats_for_ever_raises(empty):
 @pytest.mark.parametrize("empty", EMPTY.values(), ids=EMPTY)
 def test_an_empty_source_that_ends_is_just_empty(empty):
     assert ints(Dataset.sample_from_datasets([Dataset.range(5), empty().repeat(3)], seed=0)) == list(range(5))
+
+
+def test_a_part_of_text_keeps_its_streamed_members_and_has_random_access(tmp_path):
+    (path := tmp_path / "lines").write_text("".join(f"{number}\n" for number in range(500)))
+    streamed = Dataset.from_generator(lambda: range(500)).split([0.7, 0.3], seed=4)
+    for part, expected in zip(fl.TextLineDataset(path).split([0.7, 0.3], seed=4), map(ints, streamed)):
+        assert ints(part) == expected
+        assert (len(part), int(part[5]), sorted(ints(part.shuffle(seed=0)))) == (len(expected), expected[5], expected)
+        assert sorted(number for half in part.split([0.5, 0.5], seed=1) for number in ints(half)) == expected

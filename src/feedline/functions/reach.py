@@ -284,9 +284,11 @@ class Reach:
 
     def _library_member(self, node: Node, base: type, name: str) -> None:
         self._library(package_of(base))
+        if node.kind is Kind.CLASS:
+            return
         kind = type(node.value)
-        overridden = next(each for each in kind.__mro__ if name in vars(each)) is not base if kind is not type else 0
-        if node.kind is Kind.CLASS or (overridden and is_users_class(kind) and "super" not in self.names):
+        overridden = next(each for each in kind.__mro__ if name in vars(each)) is not base
+        if overridden and is_users_class(kind) and "super" not in self.names:
             return
         for function in libraries.functions_in(vars(base)[name]):
             self._scan(function, kind)

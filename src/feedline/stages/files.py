@@ -86,11 +86,12 @@ class NamedFiles(Interleaving):
     """The files that the input names. With a `table`, it gives references to their elements."""
 
     format: ChunkedFormat
+    names: Stage = field(compare=False)  # The input as it was before planning.
     table: References | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, origin: Origin, paths: Stage, format: ChunkedFormat, cycle: int) -> NamedFiles:
-        return cls(origin, paths, cycle, 1, _NO_DRAWS, AUTOTUNE if format.is_thread_safe else None, None, format)
+        return cls(origin, paths, cycle, 1, _NO_DRAWS, AUTOTUNE if format.is_thread_safe else None, None, format, paths)
 
     def inner(self, element: Any, number: int, draws: Draws) -> Stage:
         path = as_path(*element) if type(element) is tuple else as_path(element)
@@ -104,7 +105,7 @@ class NamedFiles(Interleaving):
         return self.cycle == 1 and isinstance(inner, ReadFile) and inner.format.only_copies(File(inner.path))
 
     def by_reference(self, stride: int) -> tuple[Stage, Step] | None:
-        paths = list(dict.fromkeys(path for stage in self.input.walk() if stage.lists_files for path in stage.files()))
+        paths = list(dict.fromkeys(path for stage in self.names.walk() if stage.lists_files for path in stage.files()))
         table = None if self.table else References.if_cheaper(self.format, paths, stride)
         if table is None:
             return None
