@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import io
 import os
 import re
@@ -78,6 +79,36 @@ def stat(path: str) -> FileStat:
 
 def stat_all(paths: Sequence[str]) -> list[FileStat]:
     return remote.map_requests(stat, paths, any(map(is_remote, paths)))
+
+
+def is_folder(path: str) -> bool:
+    """In an object store, a folder is a prefix of some names. HTTP has no folders."""
+    if not is_remote(path):
+        return os.path.isdir(path)
+    try:
+        if not remote.is_http(path):
+            remote.stat(path)
+    except IsADirectoryError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+def files_below(folder: str) -> list[str]:
+    """The files in a folder and in those within it, sorted. Hidden files and folders are left out."""
+    if reads.thread.reads:
+        reads.thread.reads.note("pattern", glob.escape(folder).rstrip("/") + "/**")
+    return sorted(remote.files_below(folder) if is_remote(folder) else _local_files_below(folder, ()))
+
+
+def _local_files_below(folder: str, above: tuple[str, ...]) -> Iterator[str]:
+    if (real := os.path.realpath(folder)) in above:  # A link leads back up.
+        return
+    with os.scandir(folder) as found:
+        entries = [entry for entry in found if not entry.name.startswith(".")]
+    for entry in entries:
+        yield from _local_files_below(entry.path, (*above, real)) if entry.is_dir() else [entry.path]
 
 
 def open_binary(path: str) -> io.BufferedReader:

@@ -220,6 +220,14 @@ def glob(pattern: str) -> list[str]:
     return [f"{scheme}://{name}" for name, details in found.items() if details["type"] == "file"]
 
 
+def files_below(folder: str) -> list[str]:
+    store = filesystem(folder)
+    store.invalidate_cache()
+    root = store._strip_protocol(folder).rstrip("/") + "/"
+    names = (name.removeprefix(root) for name in retrying(folder, partial(store.find, folder)) if name.startswith(root))
+    return [f"{folder.rstrip('/')}/{name}" for name in names if "/." not in f"/{name}" and name[-1:] not in ("", "/")]
+
+
 def check_writable(url: str) -> None:
     if is_http(url):
         raise ValueError(f"Cannot write to {url}: HTTP is for reading. Write to a local path, s3:// or gs://.")
