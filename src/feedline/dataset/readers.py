@@ -5,6 +5,7 @@ A file that is missing, unreadable or of another format raises even behind `igno
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,14 +14,14 @@ from feedline.dataset import arguments as check
 from feedline.engine.options import AUTOTUNE
 from feedline.engine.origin import Origin
 from feedline.engine.stage import Stage
-from feedline.formats.protocol import ChunkedFormat, Format
+from feedline.formats.protocol import ChunkedFormat, Format, FoundFile
 from feedline.plan.mistakes import warn_if_dealt_whole
 from feedline.stages.files import Files, NamedFiles
 from feedline.stages.interleave import AUTOMATIC_CYCLE
+from feedline.stages.sources import Slices
 from feedline.storage.failures import reading
 from feedline.storage.file import File
 from feedline.storage.files import as_path
-from feedline.storage.patterns import expand
 
 
 def _read(
@@ -33,18 +34,27 @@ def _read(
     if isinstance(files, Dataset):
         warn_if_dealt_whole(origin, files._stage)
         if format.has_schema:
-            listed = (
-                path for stage in files._stage.walk() if stage.origin.kind == "list_files" for path in stage.files()
-            )
-            known = list(listed) or [as_path(files.peek())]
+            known = _known_files(files)
             with reading():
-                format = format.resolved(list(map(File, known)))
+                format = format.resolved(known)
         return NamedFiles.of(origin, files._stage, format, cycle)
     with reading():  # Inside `interleave`, this runs behind `ignore_errors`.
-        paths = expand(files)
-        format = format.resolved(list(map(File, paths)))
+        found = format.find_files(files)
+        format = format.resolved(found)
+    paths = [file.path for file in found]
     origin.arguments = {"files": len(paths), **origin.arguments}
     return Files(origin, format, tuple(paths), cycle)
+
+
+def _known_files(paths: Dataset) -> list[File]:
+    """All that a dataset of paths may name, where that shows without running it, or else its first."""
+    stages = list(paths._stage.walk())
+    if listed := [path for stage in stages if stage.origin.kind == "list_files" for path in stage.files()]:
+        return list(map(FoundFile, listed))
+    first = as_path(paths.peek())
+    held = [] if any(stage.calls_user for stage in stages) else [stage for stage in stages if isinstance(stage, Slices)]
+    named = [as_path(row) for stage in held for row in stage.chunk.rows() if isinstance(row, str | bytes | os.PathLike)]
+    return list(map(File, named if first in named else [first]))
 
 
 class FileDataset(Dataset):
@@ -175,7 +185,19 @@ class CsvDataset(Dataset):
 
 
 class ParquetDataset(Dataset):
-    """The rows of Parquet files, as dicts. `fill` gives a column's value for nulls. It needs the `tables` extra.
+    """The rows of Parquet files, as dicts. It needs the `tables` extra.
+
+    `files` are paths, folders, globs, URLs, shard specs or a dataset of paths. Each `key=value` folder below a named
+    folder or a wildcard adds a column. Every footer is read at once, to give each column one type in all the files.
+
+    `columns` are the ones to read, in order; no others are downloaded. `fill` gives a column's value for nulls, and
+    `dtypes` its type, or that of a list's items. Both are dicts, in which a field of a struct is `"column.field"`. A
+    value that would wrap round, or an integer that would be rounded, is a bad row.
+
+    With `nested="columns"` a list is an array, and a list of structs is a dict of arrays. With `"python"` they are
+    Python's lists and dicts, as chat templates take them, which is slower.
+
+    `num_parallel_reads` takes rows from that many files in turn. `name` labels the stage in reports and errors.
 
     >>> import pyarrow, pyarrow.parquet
     >>> pyarrow.parquet.write_table(pyarrow.table({"x": [1, 2], "y": ["a", "b"]}), "rows.parquet")
@@ -189,12 +211,15 @@ class ParquetDataset(Dataset):
         columns: Sequence[str] | None = None,
         *,
         fill: dict[str, Any] | None = None,
+        dtypes: dict[str, Any] | None = None,
+        nested: str = "columns",
         num_parallel_reads: int | None = None,
         name: str | None = None,
     ) -> None:
         from feedline.formats.parquet.format import ParquetFormat
 
-        super().__init__(_read(files, ParquetFormat(columns, fill), num_parallel_reads, name))
+        format = ParquetFormat(columns, fill, dtypes=dtypes, nested=nested)
+        super().__init__(_read(files, format, num_parallel_reads, name))
 
 
 class TarDataset(Dataset):

@@ -40,6 +40,11 @@ def object_array(items: Sequence[Any]) -> Array:
     return np.fromiter(items, object, len(items))
 
 
+def lists_dicts(value: Any) -> bool:
+    """Whether it is a list such as the messages of a chat, which is one object and no array."""
+    return type(value) is list and type(next((item for item in value if item is not None), None)) is dict
+
+
 def as_array(value: Any) -> Array:
     """A leaf as it would be batched: Python floats are float32, and strings and unknown objects are held as objects."""
     if isinstance(value, np.ndarray) or (isinstance(value, np.generic) and not isinstance(value, (bytes, str))):
@@ -179,6 +184,8 @@ def spec_of(element: Any) -> Any:
             return ArraySpec(leaf.shape, leaf.dtype, ragged=True)
         if isinstance(leaf, VarLenArray):
             return ArraySpec((None, *leaf.shape[1:]), leaf.dtype, ragged=True)
+        if lists_dicts(leaf):
+            return ArraySpec((), OBJECT)
         array = rough_array(leaf)
         return ArraySpec(array.shape, array.dtype)
 

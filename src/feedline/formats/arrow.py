@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from feedline.elements.chunk import Columns
+from feedline.elements.chunk import Chunk
 from feedline.elements.ragged import Array
 from feedline.elements.structure import Json
 from feedline.formats.protocol import PlacedChunk
@@ -38,7 +38,7 @@ def fill_value(value: Any, kind: Any, column: str) -> Any:
 
 
 def blocks_between(
-    rows: Columns, faults: Mapping[int, Exception], start: int, place_of: Callable[[int], Json]
+    rows: Chunk, faults: Mapping[int, Exception], start: int, place_of: Callable[[int], Json]
 ) -> Iterator[PlacedChunk | Exception]:
     """The rows from `start` on, with each fault in place of its row. `place_of` gives the place before a row."""
     for stop in [*sorted(row for row in faults if row >= start), len(rows)]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from feedline.description import Description, describe, tag_of
@@ -11,6 +12,7 @@ from feedline.elements.chunk import Chunk
 from feedline.elements.ragged import Indices
 from feedline.elements.structure import Json
 from feedline.storage.file import File
+from feedline.storage.patterns import expand
 
 _PLAIN = (str, bytes, int, float, type(None))
 
@@ -30,6 +32,13 @@ class Block(NamedTuple):
 
 
 WHOLE = Block()
+
+
+@dataclass(frozen=True)
+class FoundFile(File):
+    """One that a glob or a folder brought. `depth` counts the folders on its path that the caller did not name."""
+
+    depth: int = 0
 
 
 class PlacedChunk(NamedTuple):
@@ -114,6 +123,10 @@ class ChunkedFormat(Format):
 
     def read_all(self, file: File, block: Block) -> list[PlacedChunk | Exception]:
         return list(self.read(file, block))
+
+    def find_files(self, patterns: Any) -> list[File]:
+        """The files to read for what the caller named. Pass them on to `resolved` as they are."""
+        return list(map(File, expand(patterns)))
 
     def resolved(self, files: Sequence[File]) -> ChunkedFormat:
         """This format with whatever must be the same for all these files settled, such as the types of columns."""

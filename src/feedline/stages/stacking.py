@@ -13,7 +13,7 @@ from feedline.elements.chunk import Chunk, Columns
 from feedline.elements.exact import LossError, cast, common_dtype, is_python
 from feedline.elements.ragged import Array, Ragged, VarLenArray, padding, splits_of
 from feedline.elements.scalars import stack_scalar_dicts, stack_scalars
-from feedline.elements.spec import OBJECT, ArraySpec, as_array, object_array, rough_array
+from feedline.elements.spec import OBJECT, ArraySpec, as_array, lists_dicts, object_array, rough_array
 from feedline.elements.structure import is_branch, located, map_across, map_leaves, mismatch
 
 
@@ -57,6 +57,8 @@ def stack_leaf(values: Sequence[Any], path: str) -> Any:
             return object_array(values)
         if issubclass(kind, (np.number, np.bool_)) and not issubclass(kind, np.timedelta64):
             return np.fromiter(values, kind, len(values))
+    if kinds == {list, type(None)} or (kinds == {list} and any(map(lists_dicts, values))):
+        return object_array(values)
     if VarLenArray in kinds or Ragged in kinds:
         return ragged_leaf(values, path)
     arrays, dtype = _arrays(values, path)

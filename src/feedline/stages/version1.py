@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import os
 import zlib
@@ -90,7 +91,7 @@ _ADDED_LATER: dict[str, dict[str, Any]] = {
     "csv": {},
     "csv_schema": {},
     # Parquet
-    "parquet": {},
+    "parquet": {"dtypes": None, "nested": "columns", "adjustments": ()},
     "parquet_schema": {},
     # Others
     "text": {},
@@ -144,13 +145,25 @@ class _Version1(Rules):
 def _shown(value: Any) -> str:
     """A format's `repr`."""
     if known := _VALUES.get(tag_of(type(value)) or ""):
-        names = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
+        names = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value) if field.repr]
         added = _ADDED_LATER.get(tag_of(type(value)) or "", {})
         names = [name for name in names if name not in added or getattr(value, name) != added[name]]
         return f"{known.split()[1]}({', '.join(f'{name}={_shown(getattr(value, name))}' for name in names)})"
     if type(value) is tuple:
         return f"({', '.join(map(_shown, value))}{',' * (len(value) == 1)})"
     return repr(value)
+
+
+def _as_it_was(value: Any) -> Any:
+    """A format without the fields that version 1 did not have. Above a dataset of paths, it was hashed as an object."""
+    added = _ADDED_LATER.get(tag_of(type(value)) or "")
+    if added is None:
+        return value
+    old = copy.copy(value)
+    for field in dataclasses.fields(value):
+        if not field.repr or (field.name in added and getattr(value, field.name) == added[field.name]):
+            vars(old).pop(field.name, None)
+    return old
 
 
 def _identity(part: Any) -> list[Any]:
@@ -162,7 +175,7 @@ def _identity(part: Any) -> list[Any]:
     if tag == "files":
         return [_shown(part.format), part.cycle]
     name, *fields = _STAGES.get(tag or "", f"{tag}").split()
-    values = (getattr(part, field) for field in fields)
+    values = (_as_it_was(getattr(part, field)) for field in fields)
     return [name, *(value.identity() if isinstance(value, Argument) else value for value in values)]
 
 

@@ -31,11 +31,17 @@ def shard_names(prefix: str, count: int, suffix: str = "") -> list[str]:
 
 def expand(patterns: AnyPath | Iterable[Any]) -> list[str]:
     """The files that paths, globs, URLs, `name@N` and `{000..127}` stand for, in order. All of them exist."""
+    given = as_patterns(patterns)
+    return list(chain.from_iterable(remote.map_requests(_expand_one, given, any(map(is_remote, given)))))
+
+
+def as_patterns(patterns: AnyPath | Iterable[Any]) -> list[str]:
+    """One pattern or many, as a list of texts."""
     given = list(map(as_path, _one_or_many(patterns)))
     if reads.thread.reads:
         for pattern in given:
             reads.thread.reads.note("pattern", pattern)
-    return list(chain.from_iterable(remote.map_requests(_expand_one, given, any(map(is_remote, given)))))
+    return given
 
 
 def _one_or_many(patterns: Any) -> Iterable[Any]:

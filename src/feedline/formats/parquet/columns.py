@@ -1,8 +1,8 @@
-"""Turns nested Arrow arrays into trees of arrays whose dtypes do not depend on where the nulls lie."""
+"""Turns nested Arrow arrays into trees of arrays whose dtypes do not depend on where the nulls lie, or into lists."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,70 +11,41 @@ import numpy as np
 from feedline.elements.ragged import Array, Indices, Ragged, splits_of
 from feedline.elements.structure import map_leaves
 from feedline.formats.arrow import EXACT_IN_FLOAT, fill_value, pa, pc, to_numpy
+from feedline.formats.parquet.casts import cast, join_int96, readable
+from feedline.formats.parquet.types import dtype_of, is_list, lacks_null, plain, stored
 
-# Decimals of up to this many digits survive float64.
-_FLOAT_DIGITS = 15
-
-
-def _is_list(kind: Any) -> bool:
-    return hasattr(kind, "value_field")
-
-
-def _stored(kind: Any) -> Any:
-    """The type without what says only how it is stored or labelled."""
-    if isinstance(kind, pa.BaseExtensionType):
-        return _stored(kind.storage_type)
-    if pa.types.is_map(kind):
-        return pa.list_(pa.struct([("key", kind.key_type), ("value", kind.item_type)]))
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
-
-
-def lacks_null(kind: Any) -> bool:
-    """Whether NumPy's counterpart of this type has no value that means missing."""
-    return bool(pa.types.is_integer(kind) or pa.types.is_boolean(kind))
-
-
-def leaf_types(kind: Any, name: str, listed: bool = False) -> Iterator[tuple[str, Any, bool]]:
-    """The name and type of each leaf, in the order of Parquet's columns, and whether it lies in a list."""
-    kind = _stored(kind)
-    if pa.types.is_struct(kind):
-        for child in kind:
-            yield from leaf_types(child.type, f"{name}.{child.name}", listed)
-    elif _is_list(kind):
-        yield from leaf_types(kind.value_type, name, True)
-    else:
-        yield name, kind, listed
+# The row splits of the lists around an array, from the innermost.
+_Outer = tuple[Indices, ...]
 
 
 @dataclass
 class Converter:
-    """Converts the columns of one batch, and notes the rows that it cannot."""
+    """Converts the columns of one batch, and notes the rows that it cannot. All its options go by a leaf's name."""
 
     as_floats: Collection[str]
     fill: Mapping[str, Any]
+    dtypes: Mapping[str, str] = field(default_factory=dict)
+    declared: Collection[str] = ()  # Those of `dtypes` that the caller chose.
+    nanos: Mapping[str, Any] = field(default_factory=dict)  # A second reading of the INT96 leaves.
     faults: dict[int, str] = field(default_factory=dict)
 
-    def tree(self, array: Any, name: str, outer: tuple[Indices, ...] = ()) -> Any:
-        """`outer` holds the row splits of the lists around `array`, from the innermost."""
-        kind = array.type
+    def tree(self, array: Any, name: str, kind: Any = None, outer: _Outer = ()) -> Any:
+        """Arrays and `Ragged`, nested as `kind` is, which is by default the array's own type."""
+        kind = array.type if kind is None else kind
         if isinstance(kind, pa.FixedShapeTensorType):
-            values = self.tree(array.storage, name, outer).reshape(len(array), *kind.shape)
+            values = self.tree(array, name, kind.storage_type, outer).reshape(len(array), *kind.shape)
             return np.ascontiguousarray(values.transpose(0, *np.add(kind.permutation or range(len(kind.shape)), 1)))
-        if isinstance(kind, pa.BaseExtensionType):
-            return self.tree(array.storage, name, outer)
-        if pa.types.is_map(kind) or pa.types.is_dictionary(kind):
-            return self.tree(array.cast(_stored(kind)), name, outer)
+        array, kind = plain(array), stored(kind)
         if pa.types.is_struct(kind):
-            fields = zip(kind, array.flatten())
-            return {child.name: self.tree(values, f"{name}.{child.name}", outer) for child, values in fields}
-        return self._list(array, name, outer) if _is_list(kind) else self._leaf(array, name, outer)
+            return {
+                key: self.tree(values, f"{name}.{key}", inner, outer) for key, inner, values in _fields(array, kind)
+            }
+        return self._list(array, name, kind, outer) if is_list(kind) else self._leaf(array, name, outer)
 
-    def _list(self, array: Any, name: str, outer: tuple[Indices, ...]) -> Any:
-        size = getattr(array.type, "list_size", None)
-        items = array.flatten()
-        if size is None:
-            splits = splits_of(to_numpy(array.value_lengths().fill_null(0)))
-        else:
+    def _list(self, array: Any, name: str, kind: Any, outer: _Outer) -> Any:
+        size = getattr(kind, "list_size", None)
+        items, splits = _items(array)
+        if size is not None:
             splits = np.arange(len(array) + 1) * size
             if array.null_count:  # Flattening left these rows out; they come back as null items.
                 absent = np.repeat(to_numpy(array.is_null()), size)
@@ -85,33 +56,83 @@ class Converter:
                 return Ragged.unchecked(leaf, splits.copy())
             return leaf.reshape(len(array), size, *leaf.shape[1:])
 
-        return map_leaves(wrap, self.tree(items, name, (splits, *outer)))
+        return map_leaves(wrap, self.tree(items, name, kind.value_type, (splits, *outer)))
 
-    def _leaf(self, array: Any, name: str, outer: tuple[Indices, ...]) -> Array:
+    def _leaf(self, array: Any, name: str, outer: _Outer) -> Array:
+        array = self._typed(array, name, outer)
         kind = array.type
-        if pa.types.is_decimal(kind):  # Arrow's own cast to float64 can miss the nearest one.
-            array = array.cast(pa.string())
-            array = array.cast(pa.float64()) if kind.precision <= _FLOAT_DIGITS else array
-        elif pa.types.is_time(kind):
-            array = array.cast(pa.int32() if kind.bit_width == 32 else pa.int64()).cast(pa.int64())
-            array = array.cast(pa.duration(kind.unit))
         option = f"fill={{{name!r}: ...}}"
-        if lacks_null(kind) and (name in self.as_floats or isinstance(self.fill.get(name), float)):
+        shows_nan = name in self.as_floats or (isinstance(self.fill.get(name), float) and name not in self.declared)
+        if shows_nan and lacks_null(str(kind)):
             array = array.cast(pa.float64(), safe=False)
             reason = f"the number would lose digits as float64, which shows this column's nulls as NaN. Pass {option}."
             self._refuse(np.abs(to_numpy(array)) >= EXACT_IN_FLOAT, name, reason, outer)
         if name in self.fill:
-            value = fill_value(self.fill[name], pa.string() if pa.types.is_null(kind) else array.type, name)
-            array = array.cast(value.type).fill_null(value)
-        elif array.null_count and lacks_null(array.type):
+            array = self._filled(array, name)
+        elif array.null_count and lacks_null(str(array.type)):
             reason = f"the value is null, which {kind} cannot show. Pass {option}, with float('nan') or a whole number."
             self._refuse(to_numpy(array.is_null()), name, reason, outer)
             array = pc.coalesce(array, pa.scalar(0).cast(kind))  # Never seen: these rows are all faults.
         return to_numpy(array)
 
-    def _refuse(self, bad: Array, name: str, reason: str, outer: tuple[Indices, ...]) -> None:
+    def values(self, array: Any, name: str, kind: Any, outer: _Outer = ()) -> list[Any]:
+        """Lists, dicts and Python's own scalars, with `None` for a null at any level."""
+        if isinstance(kind, pa.FixedShapeTensorType):
+            return list(self.tree(array, name, kind, outer))
+        array, kind = plain(array), stored(kind)
+        if pa.types.is_struct(kind):
+            fields = {
+                key: self.values(part, f"{name}.{key}", inner, outer) for key, inner, part in _fields(array, kind)
+            }
+            found: list[Any] = [dict(zip(fields, row)) for row in zip(*fields.values())]
+        elif is_list(kind):
+            items, splits = _items(array)
+            flat, ends = self.values(items, name, kind.value_type, (splits, *outer)), splits.tolist()
+            found = list(map(flat.__getitem__, map(slice, ends, ends[1:])))
+        else:
+            array = self._typed(array, name, outer)
+            array = self._filled(array, name) if name in self.fill else array
+            whole = array.null_count and lacks_null(str(array.type))
+            leaf = to_numpy(array.fill_null(pa.scalar(0).cast(array.type)) if whole else array)
+            found = list(leaf) if str(leaf.dtype).endswith("[ns]") else leaf.tolist()  # Python has no nanoseconds.
+        for row in np.flatnonzero(to_numpy(array.is_null())).tolist() if array.null_count else ():
+            found[row] = None
+        return found
+
+    def _typed(self, array: Any, name: str, outer: _Outer) -> Any:
+        own = dtype_of(array.type)
+        dtype = self.dtypes.get(name, own)
+        if name in self.nanos:
+            result, lost = join_int96(array, self.nanos[name], dtype)
+        elif dtype in (own, "null"):
+            return readable(array)
+        else:
+            result, lost = cast(array, dtype, name in self.declared)
+        self._refuse(
+            lost, name, f"{dtype} cannot hold the value. Pass dtypes={{{name!r}: ...}} with a type that can.", outer
+        )
+        return result
+
+    def _filled(self, array: Any, name: str) -> Any:
+        value = fill_value(self.fill[name], pa.string() if pa.types.is_null(array.type) else array.type, name)
+        return array.cast(value.type).fill_null(value)
+
+    def _refuse(self, bad: Array, name: str, reason: str, outer: _Outer) -> None:
         rows = np.flatnonzero(bad)
         for splits in outer:
             rows = np.unique(splits.searchsorted(rows, "right") - 1)
         for row in rows.tolist():
             self.faults.setdefault(row, f"column {name!r}: {reason}")
+
+
+def _fields(array: Any, kind: Any) -> list[tuple[str, Any, Any]]:
+    """The name, type and values of each field of `kind`. One that the array lacks is null."""
+    own = {} if pa.types.is_null(array.type) else dict(zip((child.name for child in array.type), array.flatten()))
+    return [(child.name, child.type, own[child.name] if child.name in own else pa.nulls(len(array))) for child in kind]
+
+
+def _items(array: Any) -> tuple[Any, Indices]:
+    """The items of all the lists, and the row splits."""
+    if pa.types.is_null(array.type):
+        return pa.nulls(0), np.zeros(len(array) + 1, np.int64)
+    return array.flatten(), splits_of(to_numpy(pc.list_value_length(array).fill_null(0)))

@@ -1,47 +1,95 @@
-"""The options for reading Parquet files."""
+"""The options for reading Parquet files. Modules that load pyarrow are imported on first use."""
 
 from __future__ import annotations
 
 from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
+
 from feedline.description import tagged
+from feedline.formats.parquet.folders import find_files, leftovers
 from feedline.formats.protocol import WHOLE, Block, ChunkedFormat, PlacedChunk
 from feedline.formats.table_options import as_fill, as_names
 from feedline.storage.file import File
 
 if TYPE_CHECKING:
-    from feedline.formats.parquet.table import Schema
+    from feedline.formats.parquet.schema import Layout, Schema
+
+_TIMES = {"datetime64[D]"} | {
+    f"{kind}64[{unit}]" for kind in ("datetime", "timedelta") for unit in ("s", "ms", "us", "ns")
+}
 
 
 @tagged("parquet")
 @dataclass(frozen=True)
 class ParquetFormat(ChunkedFormat):
-    """A dict a row. `fill` replaces nulls, by column; a field of a struct is called `"column.field"`."""
+    """A dict a row. `fill` and `dtypes` go by column; a field of a struct is called `"column.field"`."""
 
     kind: ClassVar[str] = "ParquetDataset"
     has_schema = True
 
     columns: Sequence[str] | None = None
     fill: Mapping[str, Any] | None = field(default=None, hash=False)
-    schema: Schema | None = None  # Set by `resolved`.
+    schema: Schema | None = None  # Set by `resolved`, as the last two are.
+    dtypes: Mapping[str, Any] | None = field(default=None, hash=False)
+    nested: str = "columns"
+    adjustments: tuple[str, ...] = ()  # How the output differs from what each file holds by itself.
+    layout: Layout | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        vars(self).update(columns=as_names(self.columns, "columns"), fill=as_fill(self.fill))
+        if self.nested not in ("columns", "python"):
+            raise ValueError(f"nested= is 'columns' or 'python', not {self.nested!r}.")
+        if not isinstance(self.dtypes, Mapping | None):
+            raise TypeError(f"dtypes= takes a dict by column, such as {{'id': 'int32'}}, but is {self.dtypes!r}.")
+        dtypes = {name: _dtype_name(dtype, name) for name, dtype in (self.dtypes or {}).items()}
+        vars(self).update(columns=as_names(self.columns, "columns"), fill=as_fill(self.fill), dtypes=dtypes or None)
+
+    def find_files(self, patterns: Any) -> list[File]:
+        files = find_files(patterns)
+        passed_over = leftovers(files)
+        return [file for file in files if file.path not in passed_over]
 
     def resolved(self, files: Sequence[File]) -> ParquetFormat:
-        """This format with its columns and their types fixed, by the first of these files that has a row."""
-        from feedline.formats.parquet.table import first_schema
+        from feedline.formats.parquet.schema import settled
 
-        return self if self.schema else replace(self, schema=first_schema(self, [file.path for file in files]))
+        return self if self.schema else settled(self, files)
+
+    def blocks(self, file: File) -> Sequence[Block]:
+        """The row groups, as ranges of row numbers."""
+        return [Block(start, stop) for start, stop in pairwise(self._bounds(file)) if start < stop]
 
     def read(self, file: File, block: Block = WHOLE) -> Generator[PlacedChunk | Exception, None, None]:
         from feedline.formats.parquet.table import read_table
 
-        return read_table(self, file.path, block.place or 0)
+        return read_table(self, file.path, block)
 
     def count(self, file: File) -> int:
-        from feedline.formats.parquet.table import count_rows
+        return self._bounds(file)[-1]
 
-        return count_rows(file.path)
+    def index_name(self) -> str:
+        return "parquet row groups"
+
+    def _bounds(self, file: File) -> list[int]:
+        from feedline.formats.parquet.table import group_bounds
+
+        return [0] if self.layout and file.path in self.layout.passed_over else group_bounds(file.path)
+
+
+def _dtype_name(dtype: Any, column: str) -> str:
+    try:
+        found = np.dtype(
+            "str" if isinstance(dtype, str) and dtype == "string" else getattr(dtype, "as_numpy_dtype", dtype)
+        )
+    except TypeError:
+        found = np.dtype(object)
+    if found.kind in "SU":
+        return "str" if found.kind == "U" else "bytes"
+    if dtype is None or not ((found.kind in "biuf" and found.itemsize <= 8) or found.name in _TIMES):
+        raise ValueError(
+            f"dtypes= gives {dtype!r} for column {column!r}. Use an integer or float type, bool, str, bytes, or a "
+            "time with its unit, such as 'datetime64[us]'. For a list, give the type of its items."
+        )
+    return found.name

@@ -1,143 +1,114 @@
-"""Streams the row groups of a Parquet file. A place is the number of a row."""
+"""Streams the rows of a Parquet file. A place is the number of a row."""
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Mapping
 from functools import partial
+from itertools import accumulate
 from operator import add
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from feedline.description import tagged
-from feedline.elements.chunk import Columns
+import numpy as np
+
+from feedline.elements.chunk import Chunk, Columns, Rows
 from feedline.errors import DataLossError
-from feedline.failures import is_skippable
-from feedline.formats.arrow import EXACT_IN_FLOAT, blocks_between, pa
-from feedline.formats.parquet.columns import Converter, lacks_null, leaf_types
-from feedline.formats.protocol import PlacedChunk
+from feedline.formats.arrow import blocks_between, pa
+from feedline.formats.parquet.columns import Converter
+from feedline.formats.parquet.folders import partition_values
+from feedline.formats.parquet.reader import Batch, Reader, is_damage, open_parquet
+from feedline.formats.parquet.schema import check_cast, settled_by, widened
+from feedline.formats.parquet.survey import footer_of
+from feedline.formats.parquet.types import is_nested
+from feedline.formats.protocol import Block, PlacedChunk
 from feedline.formats.table_options import check_columns, check_no_others
-from feedline.storage.failures import unreadable
-from feedline.storage.files import open_binary
 
 if TYPE_CHECKING:
     from feedline.formats.parquet.format import ParquetFormat
 
-_BATCH_BYTES = 1 << 20
-_FIRST_BATCH_ROWS = 256
-_MAX_BATCH_ROWS = 1 << 14
+
+def group_bounds(path: str) -> list[int]:
+    """The row at which each row group begins, and the last one ends. The footer's own total can be wrong."""
+    with open_parquet(path) as reader:
+        return [0, *accumulate(reader.sizes)]
 
 
-@tagged("parquet_schema")
-class Schema(NamedTuple):
-    names: tuple[str, ...]
-    as_floats: tuple[str, ...]  # Leaves of integers or booleans that have nulls.
-
-
-def count_rows(path: str) -> int:
-    with _opened(path) as file:
-        return int(file.metadata.num_rows)
-
-
-def first_schema(options: ParquetFormat, paths: Sequence[str]) -> Schema | None:
-    for path in paths:
-        with _opened(path) as file:
-            if file.metadata.num_rows:
-                return _schema_of(file, options, path)
-    return None
-
-
-def read_table(options: ParquetFormat, path: str, start: int) -> Generator[PlacedChunk | Exception, None, None]:
-    with _opened(path) as file:
-        schema = options.schema or _schema_of(file, options, path)
-        present = file.schema_arrow.names
-        check_columns(schema.names, present, "the first file", path)
-        check_no_others([] if options.columns else sorted(set(present) - set(schema.names)), path)
-        end = 0
-        for index in range(file.num_row_groups):
-            group = file.metadata.row_group(index)
-            row, end = end, end + group.num_rows
-            if max(start, row) >= end:
-                continue
+def read_table(options: ParquetFormat, path: str, block: Block) -> Generator[PlacedChunk | Exception, None, None]:
+    if options.layout and path in options.layout.passed_over:
+        return
+    with open_parquet(path) as reader:
+        bounds = [0, *accumulate(reader.sizes)]
+        start, stop = max(block.start, block.place or 0), bounds[-1] if block.stop is None else block.stop
+        groups = [
+            index for index in range(len(reader.sizes)) if max(start, bounds[index]) < min(stop, bounds[index + 1])
+        ]
+        if not groups:
+            return
+        if options.schema is None:
+            options = settled_by(options, [footer_of(reader, path, options.columns)])
+        rows = _RowMaker(options, reader, path)
+        reader.select(rows.kinds, groups)
+        for index in groups:
+            row, end = bounds[index], min(stop, bounds[index + 1])
             try:
-                for batch in _batches(file, index, schema.names):
-                    if start < row + len(batch):
-                        converter = Converter(schema.as_floats, options.fill or {})
-                        rows = Columns({name: converter.tree(batch[name], name) for name in schema.names}, len(batch))
-                        faults = {k: ValueError(f"{path}, row {row + k}, {why}") for k, why in converter.faults.items()}
-                        yield from blocks_between(rows, faults, max(0, start - row), partial(add, row))
-                    row += len(batch)
+                for batch in reader.batches(index):
+                    if start < row + batch.rows:
+                        chunk, reasons = rows.make(batch)
+                        count = min(batch.rows, stop - row)
+                        faults = {
+                            k: ValueError(f"{path}, row {row + k}, {why}") for k, why in reasons.items() if k < count
+                        }
+                        yield from blocks_between(chunk.slice(0, count), faults, max(0, start - row), partial(add, row))
+                    row += batch.rows
+                    if row >= stop:
+                        break
+                if row < end:
+                    raise pa.ArrowInvalid("it has fewer rows than the footer says")
             except (pa.ArrowException, OSError) as error:
-                if not _is_damage(error, path):
+                if not is_damage(error, path):
                     raise
-                reason = f"row group {index} is damaged, which loses {end - row} rows: {error}"
-                yield DataLossError(reason, path, group.column(0).data_page_offset, row)
+                if (row := max(row, start)) < end:
+                    reason = f"row group {index} is damaged, which loses {end - row} rows: {error}"
+                    yield DataLossError(reason, path, reader.metadata.row_group(index).column(0).data_page_offset, row)
 
 
-def _is_damage(error: Exception, path: str) -> bool:
-    # Arrow reports a page that it cannot decode as a bare OSError. Those of the file have a number, or name it.
-    bare = type(error) is OSError and error.errno is None and path not in str(error)
-    return (bare or isinstance(error, pa.ArrowInvalid)) and is_skippable(error)
+class _RowMaker:
+    """Gives one file's batches the columns and types that were settled, and refuses a file that cannot have them."""
 
+    def __init__(self, options: ParquetFormat, reader: Reader, path: str) -> None:
+        schema, layout = options.schema, options.layout
+        assert schema and layout
+        present, folders = reader.schema.names, partition_values(path)
+        check_columns(schema.names, [*present, *layout.partitions], layout.first, path)
+        check_no_others([] if options.columns else sorted(set(present) - set(schema.names)), path)
+        # A dataset of paths may bring a file that had no say in the schema.
+        self.kinds = widened(layout.kinds, reader.schema, path, dict.fromkeys(schema.names, layout.first))
+        declared = options.dtypes or {}
+        for leaf in reader.leaves:
+            if leaf.column in self.kinds and leaf.name in layout.dtypes:
+                check_cast(leaf, layout.dtypes[leaf.name], leaf.name in declared, path, layout.first)
+        self._converter = partial(Converter, schema.as_floats, options.fill or {}, layout.dtypes, declared)
+        self._folders = {key: folders.get(key) for key in layout.partitions if key not in present}
+        self._python = [name for name, kind in self.kinds.items() if options.nested == "python" and is_nested(kind)]
 
-@contextmanager
-def _opened(path: str) -> Iterator[Any]:
-    import pyarrow.parquet
+    def make(self, batch: Batch) -> tuple[Chunk, Mapping[int, str]]:
+        """The rows, and what is wrong with some of them."""
+        converter = self._converter(batch.nanos)
+        tree: dict[str, Any] = {}
+        for name, kind in self.kinds.items():
+            if name in self._folders:
+                tree[name] = self._constant(name, batch.rows, converter)
+            elif name not in self._python:
+                tree[name] = converter.tree(batch.columns[name], name, kind)
+        if not self._python:
+            return Columns(tree, batch.rows), converter.faults
+        # Lists and dicts are no column: whoever gets one may change it, so it must not be shared.
+        nested = {name: converter.values(batch.columns[name], name, self.kinds[name]) for name in self._python}
+        columns = [nested[name] if name in nested else Columns(tree[name], batch.rows).rows() for name in self.kinds]
+        return Rows([dict(zip(self.kinds, row)) for row in zip(*columns)]), converter.faults
 
-    with open_binary(path) as source:
-        try:
-            file = pyarrow.parquet.ParquetFile(
-                source, buffer_size=_BATCH_BYTES, pre_buffer=False, page_checksum_verification=True
-            )
-        except (pa.ArrowException, OSError) as error:
-            if not _is_damage(error, path):
-                raise
-            source.seek(0)
-            damage = DataLossError(f"this is no Parquet file, or one that was cut short: {error}", path, 0, 0)
-            raise (damage if source.read(4) == b"PAR1" else unreadable(damage)) from error
-        yield file
-
-
-def _batches(file: Any, index: int, names: Sequence[str]) -> Iterator[Any]:
-    """Batches grow from a few rows, since sizes in the metadata are of encoded data, which can be far smaller."""
-    group = file.metadata.row_group(index)
-    most = min(_MAX_BATCH_ROWS, max(1, _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size)))
-    for batch in file.iter_batches(min(most, _FIRST_BATCH_ROWS), [index], list(names), use_threads=False):
-        fitting = _BATCH_BYTES * len(batch) // max(1, batch.nbytes)
-        file.reader.set_batch_size(max(1, min(fitting, _MAX_BATCH_ROWS)))
-        yield batch
-
-
-def _schema_of(file: Any, options: ParquetFormat, path: str) -> Schema:
-    fields = file.schema_arrow
-    names = tuple(options.columns or fields.names)
-    check_columns(names, fields.names, "columns=", path)
-    if repeated := [name for name in names if len(fields.get_all_field_indices(name)) > 1]:
-        raise ValueError(f"{path}: two columns are called {repeated[0]!r}. Pass columns= without that name.")
-    leaves = [(field.name, *leaf) for field in fields for leaf in leaf_types(field.type, field.name)]
-    fill = options.fill or {}
-    check_columns(fill, [leaf[1] for leaf in leaves], "fill=", path)
-    # In a list, the statistics count an empty list as a null too, and tokens must stay integers.
-    as_floats = [
-        name
-        for number, (column, name, kind, listed) in enumerate(leaves)
-        if column in names and lacks_null(kind) and not listed and name not in fill and _needs_nan(file, number)
-    ]
-    return Schema(names, tuple(as_floats))
-
-
-def _needs_nan(file: Any, number: int) -> bool:
-    """Whether a column has a null, and no number that is known to be too large for a float."""
-    column, nulls = file.schema.column(number), False
-    for index in range(file.num_row_groups if column.max_definition_level else 0):
-        statistics = file.metadata.row_group(index).column(number).statistics
-        if statistics is None or not statistics.has_null_count:
-            nulls = nulls or any(_has_null(batch.column(0)) for batch in _batches(file, index, [column.path]))
-            continue
-        if statistics.has_min_max and max(-statistics.min, statistics.max) >= EXACT_IN_FLOAT:
-            return False
-        nulls = nulls or statistics.null_count > 0
-    return nulls
-
-
-def _has_null(array: Any) -> bool:
-    return any(map(_has_null, array.flatten())) if pa.types.is_struct(array.type) else bool(array.null_count)
+    def _constant(self, name: str, count: int, converter: Converter) -> Any:
+        one = self._converter()
+        value = one.tree(pa.array([self._folders[name]], pa.string()), name)
+        for reason in one.faults.values():
+            converter.faults = dict.fromkeys(range(count), reason) | converter.faults
+        return np.repeat(value, count)
