@@ -18,7 +18,7 @@ from feedline.formats.protocol import ChunkedFormat, Format, FoundFile
 from feedline.plan.mistakes import warn_if_dealt_whole
 from feedline.stages.files import Files, NamedFiles
 from feedline.stages.interleave import AUTOMATIC_CYCLE
-from feedline.stages.sources import Slices
+from feedline.stages.slices import Slices
 from feedline.storage.failures import reading
 from feedline.storage.file import File
 from feedline.storage.files import as_path

@@ -10,6 +10,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from feedline.failures import unskippable
 from feedline.storage import reads, remote
 from feedline.storage.files import FileStat, read_range, stat
 
@@ -85,8 +86,9 @@ class RangedFile(io.RawIOBase):
         return tail
 
     def _check_version(self) -> None:
-        before, now = ((size, str(tag)) for size, tag in (self._version, stat(self._path)))
-        remote.check_unchanged(self._path, before, now)
+        if stat(self._path) != self._version:
+            error = OSError(f"{self._path} changed while it was being read. Start again once nothing writes to it.")
+            raise unskippable(error, "a file changed while it was being read")
 
     def _fetch(self, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
         tail_start = self._version.size - len(self.tail)
