@@ -134,6 +134,10 @@ def test_spark_dates_are_nanoseconds_unless_one_is_far(monkeypatch):
         column(["far", "fine"])
     with pytest.raises(ValueError, match=r"far, row 0, column 'x': datetime64\[ns\] cannot hold"):
         column("far", dtypes={"x": "datetime64[ns]"})
+    ds = fl.ParquetDataset("fine")
+    os.replace("far", "fine")
+    with pytest.raises(ValueError, match="cannot hold"):
+        list(ds)
     monkeypatch.setattr(dtypes, "_INT96_BYTES", 0)
     assert column("near").tolist() == [NEAR, None]
 

@@ -90,6 +90,10 @@ class Reader:
             coerce_int96_timestamp_unit=int96_unit,
         )
 
+    def trust_nanoseconds(self) -> None:
+        """Has INT96 leaves read once, as nanoseconds."""
+        self._file, self._fine = self._fine or self._file, None
+
     def select(self, columns: Collection[str], groups: Sequence[int]) -> None:
         """Says which columns `batches` gives, and which row groups will be asked for, in order."""
         self._numbers = [number for number, leaf in enumerate(self.leaves) if leaf.column in columns]

@@ -18,6 +18,7 @@ from feedline.formats.parquet.types import Leaf, ShapeError, lacks_null, leaves_
 from feedline.formats.protocol import FoundFile
 from feedline.formats.table_options import check_columns
 from feedline.storage.file import File
+from feedline.storage.files import FileStat, stat_all
 
 if TYPE_CHECKING:
     from feedline.formats.parquet.format import ParquetFormat
@@ -37,6 +38,7 @@ class Layout(NamedTuple):
     dtypes: dict[str, str]  # By leaf. With "null", a file's own type stays.
     partitions: tuple[str, ...]
     passed_over: frozenset[str]
+    near: dict[str, FileStat]  # Files whose INT96 dates were all seen to fit nanoseconds, so that one reading will do.
 
 
 def settled(options: ParquetFormat, files: Sequence[File]) -> ParquetFormat:
@@ -45,7 +47,7 @@ def settled(options: ParquetFormat, files: Sequence[File]) -> ParquetFormat:
     check_no_log(file.path for file in files if isinstance(file, FoundFile))
     footers = survey.read_footers(list(dict.fromkeys(file.path for file in files)), options.columns)
     if not footers:
-        return replace(options, layout=Layout("", {}, {}, (), passed_over))
+        return replace(options, layout=Layout("", {}, {}, (), passed_over, {}))
     return settled_by(options, footers, partition_keys(files), passed_over)
 
 
@@ -92,7 +94,9 @@ def settled_by(
     # Version 1 listed them in the order of the file.
     order = {leaf.name: number for number, leaf in enumerate(first.leaves)}
     schema = Schema(names, tuple(sorted(as_floats, key=lambda name: order.get(name, len(order)))))
-    layout = Layout(first.path, kinds, dtypes, tuple(keys), passed_over)
+    seen = {name for name, dtype in dtypes.items() if dtype == "datetime64[ns]"} - set(options.dtypes or ())
+    near = [footer.path for footer in footers if footer.int96_bytes and seen.issuperset(footer.int96_bytes)]
+    layout = Layout(first.path, kinds, dtypes, tuple(keys), passed_over, dict(zip(near, stat_all(near))))
     return replace(options, schema=schema, adjustments=tuple(adjustments), layout=layout)
 
 

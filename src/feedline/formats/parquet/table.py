@@ -21,6 +21,7 @@ from feedline.formats.parquet.survey import footer_of
 from feedline.formats.parquet.types import is_nested
 from feedline.formats.protocol import Block, PlacedChunk
 from feedline.formats.table_options import check_columns, check_no_others
+from feedline.storage.files import stat
 
 if TYPE_CHECKING:
     from feedline.formats.parquet.format import ParquetFormat
@@ -46,6 +47,8 @@ def read_table(options: ParquetFormat, path: str, block: Block) -> Generator[Pla
         if options.schema is None:
             options = settled_by(options, [footer_of(reader, path, options.columns)])
         rows = _RowMaker(options, reader, path)
+        if options.layout and path in options.layout.near and options.layout.near[path] == stat(path):
+            reader.trust_nanoseconds()
         reader.select(rows.kinds, groups)
         for index in groups:
             row, end = bounds[index], min(stop, bounds[index + 1])
