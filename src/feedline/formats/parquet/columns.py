@@ -32,6 +32,8 @@ class Converter:
     def tree(self, array: Any, name: str, kind: Any = None, outer: _Outer = ()) -> Any:
         """Arrays and `Ragged`, nested as `kind` is, which is by default the array's own type."""
         kind = array.type if kind is None else kind
+        if pa.types.is_primitive(kind) and array.type == kind:  # Most columns; the rest is slow to ask.
+            return self._leaf(array, name, outer)
         if isinstance(kind, pa.FixedShapeTensorType):
             values = self.tree(array, name, kind.storage_type, outer).reshape(len(array), *kind.shape)
             return np.ascontiguousarray(values.transpose(0, *np.add(kind.permutation or range(len(kind.shape)), 1)))

@@ -34,6 +34,7 @@ class Layout(NamedTuple):
     """The rest of what reading needs. It follows from the files, so caches and checkpoints leave it out."""
 
     first: str  # The file that messages compare others with.
+    first_schema: Any
     kinds: dict[str, Any]  # By column, an Arrow type that is nested as the output is.
     dtypes: dict[str, str]  # By leaf. With "null", a file's own type stays.
     partitions: tuple[str, ...]
@@ -47,7 +48,7 @@ def settled(options: ParquetFormat, files: Sequence[File]) -> ParquetFormat:
     check_no_log(file.path for file in files if isinstance(file, FoundFile))
     footers = survey.read_footers(list(dict.fromkeys(file.path for file in files)), options.columns)
     if not footers:
-        return replace(options, layout=Layout("", {}, {}, (), passed_over, {}))
+        return replace(options, layout=Layout("", None, {}, {}, (), passed_over, {}))
     return settled_by(options, footers, partition_keys(files), passed_over)
 
 
@@ -96,7 +97,7 @@ def settled_by(
     schema = Schema(names, tuple(sorted(as_floats, key=lambda name: order.get(name, len(order)))))
     seen = {name for name, dtype in dtypes.items() if dtype == "datetime64[ns]"} - set(options.dtypes or ())
     near = [footer.path for footer in footers if footer.int96_bytes and seen.issuperset(footer.int96_bytes)]
-    layout = Layout(first.path, kinds, dtypes, tuple(keys), passed_over, dict(zip(near, stat_all(near))))
+    layout = Layout(first.path, first.schema, kinds, dtypes, tuple(keys), passed_over, dict(zip(near, stat_all(near))))
     return replace(options, schema=schema, adjustments=tuple(adjustments), layout=layout)
 
 
@@ -136,7 +137,7 @@ def widened(kinds: Mapping[str, Any], schema: Any, path: str, sources: Mapping[s
 
 
 def check_cast(leaf: Leaf, dtype: Any, declared: bool, path: str, first: str) -> None:
-    if dtype == "null" or can_cast(leaf.dtype, dtype, declared or (leaf.is_decimal and dtype == "str")):
+    if dtype in ("null", leaf.dtype) or can_cast(leaf.dtype, dtype, declared or (leaf.is_decimal and dtype == "str")):
         return
     if declared:
         raise ValueError(f"{path}: column {leaf.name!r} is {leaf.dtype}, which dtypes= cannot turn into {dtype}.")

@@ -80,15 +80,16 @@ class _RowMaker:
     def __init__(self, options: ParquetFormat, reader: Reader, path: str) -> None:
         schema, layout = options.schema, options.layout
         assert schema and layout
-        present, folders = reader.schema.names, partition_values(path)
+        present, folders = reader.schema.names, partition_values(path) if layout.partitions else {}
         check_columns(schema.names, [*present, *layout.partitions], layout.first, path)
         check_no_others([] if options.columns else sorted(set(present) - set(schema.names)), path)
         # A dataset of paths may bring a file that had no say in the schema.
-        self.kinds = widened(layout.kinds, reader.schema, path, dict.fromkeys(schema.names, layout.first))
-        declared = options.dtypes or {}
-        for leaf in reader.leaves:
-            if leaf.column in self.kinds and leaf.name in layout.dtypes:
-                check_cast(leaf, layout.dtypes[leaf.name], leaf.name in declared, path, layout.first)
+        self.kinds, declared = layout.kinds, options.dtypes or {}
+        if not reader.schema.equals(layout.first_schema):
+            self.kinds = widened(layout.kinds, reader.schema, path, dict.fromkeys(schema.names, layout.first))
+            for leaf in reader.leaves:
+                if leaf.column in self.kinds and leaf.name in layout.dtypes:
+                    check_cast(leaf, layout.dtypes[leaf.name], leaf.name in declared, path, layout.first)
         self._converter = partial(Converter, schema.as_floats, options.fill or {}, layout.dtypes, declared)
         self._folders = {key: folders.get(key) for key in layout.partitions if key not in present}
         self._python = [name for name, kind in self.kinds.items() if options.nested == "python" and is_nested(kind)]
