@@ -17,6 +17,7 @@ from feedline.formats.parquet import reader
 from feedline.formats.parquet.format import ParquetFormat
 from feedline.formats.protocol import Block
 from feedline.storage.file import File
+from feedline.testing import check_format
 from tests.formats.tables_support import assert_resumes_everywhere, stream
 from tests.record_files import read_file_as, resolved
 
@@ -251,3 +252,10 @@ def test_lists_of_dicts_pass_through_a_pipeline(save, tmp_path):
             assert found == dict(enumerate(CHATS))
     assert [row["chat"] for row in ds.batch(3).unbatch()] == CHATS
     assert ds.batch(3).element_spec["chat"] == fl.ArraySpec([None], object)
+
+
+@pytest.mark.parametrize("nested", ["columns", "python"])
+def test_conforms(save, nested):
+    check_format(
+        ParquetFormat(nested=nested), save({"t": [[n] * n for n in range(7)], "n": range(7)}), compressed=False
+    )
