@@ -90,7 +90,7 @@ def documents():
     words += ["end.\n"] * 400 + ['"so"'] * 100 + ["café", "naïve", "“so”", "—"] * 10
     words = np.array(words, object)
     for number in range(data.DOCUMENT_ROWS):
-        text = " ".join(rng.choice(words, rng.integers(100, 690)))
+        text = " ".join(rng.choice(words, rng.integers(100, 725)))
         quality = {"score": round(rng.random(), 6), "words": text.count(" ") + 1}
         meta = {"url": f"https://example.com/{words[number % 20_000]}/{number}", "language": "en", "quality": quality}
         yield {"id": number, "text": text, "meta": meta}

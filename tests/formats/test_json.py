@@ -1,4 +1,6 @@
+import bz2
 import gzip
+import lzma
 import json
 import math
 import os
@@ -16,6 +18,11 @@ from feedline.formats import lines, streamed
 from feedline.formats.json import reader, survey
 from feedline.formats.json.format import JsonFormat
 from tests.record_files import COMPRESSORS, check_resumes_everywhere, outcomes, read_all, read_file_as, save
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 FORMAT = JsonFormat()
 ROWS = [
@@ -152,6 +159,7 @@ def test_bad_values_of_an_array_cost_one_row_each(path):
     [
         (b"id,name\n1,a\n", "not JSON Lines"),
         (b"{'a': 1}\n{'a': 2}\n", "not valid JSON"),
+        (b'// rows\n[\n{"a": 1},\n{"a": 2},\n{"a": 3}\n]\n', "line 1: this is not valid JSON"),
         (b"[1, 2, 3]", "must be an object"),
         (b"[\n1,\n2\n]", "must be an object"),
         (b'[{"a": 1}]\n[{"a": 2}]\n', "must be an object"),
@@ -187,6 +195,12 @@ def test_a_cut_file_gives_its_whole_rows_and_says_truncated(path, layout):
 def test_a_cut_compressed_file_says_truncated(path, layout):
     seen, fatal = outcomes(FORMAT, save(path, gzip.compress(LAYOUTS[layout].encode(), 0)[:-20]))
     assert (seen, fatal.reason[:9]) == (ROWS[:3], "truncated")
+
+
+@pytest.mark.parametrize("suffix, compress", [("zst", zstd.compress), ("xz", lzma.compress), ("bz2", bz2.compress)])
+def test_other_compressions(tmp_path, suffix, compress):
+    ds = dataset(tmp_path / f"rows.jsonl.{suffix}", compress(LAYOUTS["lines"].encode()), ["id"])
+    assert ([row["id"] for row in ds], len(ds)) == ([0, 1, None, 3], 4)
 
 
 def test_the_nesting_limit(path):

@@ -1,9 +1,11 @@
 import gzip
+import os
 
 import pytest
 
+import feedline as fl
 from feedline.errors import DataLossError
-from feedline.formats import indexing, text
+from feedline.formats import indexing, streamed, text
 from feedline.formats.text import TextLineFormat
 from tests.record_files import COMPRESSORS, check_resumes_everywhere, outcomes, read_all, save
 
@@ -67,3 +69,53 @@ def test_compression_mistakes(path):
         read_all(TextLineFormat("GZIP"), save(path, b"plain\n"))
     with pytest.raises(DataLossError, match="ZIP"):
         read_all(AUTO, save(path, b"PK\3\4packed\n"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"",
+        b"\xef\xbb\xbf",
+        b"\xef\xbb\xbf\n",
+        b"\xef\xbb\xbfalone",
+        b"\xef\xbb\xbfone\r\n\r\n\xef\xbb\xbft\rwo\r",
+        b"ab\nx\ry",
+        b"\n\na\n\r",
+        b"o\0n\0e\0\n\0t\0w\0o\0",
+    ],
+)
+def test_an_index_and_blocks_give_the_streamed_lines(path, content, monkeypatch):
+    file, lines, ds = fl.File(save(path, content)), read_all(AUTO, path), fl.TextLineDataset(path)
+    assert [ds[number] for number in range(len(ds))] == lines
+    assert sorted(ds.shuffle(seed=0)) == sorted(lines)
+    assert AUTO.count(fl.File(save(path.with_suffix(".gz"), content, "GZIP"))) == len(lines)
+    for size in 1, 2, 5:
+        monkeypatch.setattr(streamed, "BLOCK_BYTES", size)
+        parts = [part for block in AUTO.blocks(file) for part in AUTO.read(file, block)]
+        assert [line for part in parts for line in part.chunk.rows()] == lines
+
+
+def test_a_block_is_entered_without_an_index(path, monkeypatch):
+    monkeypatch.setattr(TextLineFormat, "index", None)
+    save(path, b"a" * 100_000 + b"\nb\nc\nd")
+    (part,) = AUTO.read(fl.File(str(path)), fl.Block(1, 100_004))
+    assert part.chunk.rows() == [b"b", b"c"]
+    assert read_all(AUTO, path, part.place_after(1)) == [b"c", b"d"]
+
+
+def test_compressed_text_is_one_block_with_no_index(path, monkeypatch):
+    monkeypatch.setattr(streamed, "BLOCK_BYTES", 1)
+    assert AUTO.blocks(fl.File(save(path, b"a\nb\n", "GZIP"))) == [fl.Block()]
+    with pytest.raises(fl.NoRandomAccessError, match="compressed"):
+        fl.TextLineDataset(path)[0]
+
+
+def test_bytes_that_are_not_one_line_show_a_stale_index(path):
+    ds = fl.TextLineDataset(save(path, b"one\ntwo\nend"))
+    assert ds[1] == b"two"
+    before = path.stat()
+    path.write_bytes(b"o\nnetwoe\nnd")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    for number in range(3):
+        with pytest.raises(DataLossError, match="does not fit its index"):
+            ds[number]

@@ -23,7 +23,7 @@ from feedline.formats.stream import open_stream
 from feedline.formats.streamed import Records, StreamedFormat
 from feedline.formats.table_options import as_names
 from feedline.storage.file import File
-from feedline.storage.files import FileStat, read_range, stat
+from feedline.storage.files import FileStat, is_remote, read_range, stat
 from feedline.storage.lines import line_at
 
 
@@ -43,8 +43,7 @@ class JsonFormat(StreamedFormat):
 
     def resolved(self, files: Sequence[File]) -> JsonFormat:
         """This format, once the files are seen to fit it. Rows keep their own types, so there is nothing to settle."""
-        # Telling a pipe takes a system call, so of very many files only the first is asked.
-        if files and not files[0].is_pipe:
+        if files:
             paths, scan = [file.path for file in files], partial(JsonFormat().scan, place=None, end=None)
             if self.columns:
                 survey.check_columns(scan, paths, self.columns)
@@ -73,6 +72,10 @@ class JsonFormat(StreamedFormat):
             return False
         with open_stream(file.path, None) as stream:
             return stream.size is not None
+
+    def only_copies(self, file: File) -> bool:
+        # The parser holds the GIL, so a thread of its own would only move the rows away from the core that needs them.
+        return not is_remote(file.path) and self.is_enterable(file)
 
     def place_at(self, file: File, offset: int) -> tuple[int, Json]:
         if _layout_of(file.path) is not Layout.LINES:

@@ -75,7 +75,9 @@ def _layout_of(sample: bytes, is_whole: bool) -> Layout | None:
     ends = ValueEnds(in_array=False)(sample)
     starts_with_object = len(ends) > 0 and _is_object(sample[: ends[0]].rstrip(SEPARATORS))
     later_lines = sample[ends[0] if starts_with_object else 0 :].split(b"\n", _MOST_LINES)[1:]
-    if any(map(_is_object, later_lines)):
+    # The last row of an array is a sound line too, but the others end in a comma.
+    in_array = sum(line.rstrip().endswith(b"},") for line in later_lines)
+    if sum(map(_is_object, later_lines)) >= max(in_array, 1):
         return Layout.LINES
     if starts_with_object:
         return Layout.LINES if _is_object(sample) and b"\n" not in sample else Layout.OBJECTS

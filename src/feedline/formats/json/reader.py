@@ -86,8 +86,9 @@ class Reader:
         stream = self._stream
         for ends in runs_of_ends(stream, line_ends, MAX_ROW_BYTES, self._too_long):
             starts = np.append(0, ends[:-1])
-            kept = np.frombuffer(stream.data, np.uint8)[starts] == ord("{")
-            for at in np.flatnonzero(~kept).tolist():
+            firsts = np.frombuffer(stream.data, np.uint8)[starts]
+            kept = ends - starts > 1 + (firsts == ord("\r"))
+            for at in np.flatnonzero(kept & (firsts != ord("{"))).tolist():
                 kept[at] = not is_blank(bytes(stream.data[starts[at] : ends[at]]))
             yield Run(starts[kept], ends[kept], ends)
         stream.check_end()

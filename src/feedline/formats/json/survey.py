@@ -10,6 +10,7 @@ from itertools import islice
 from feedline.errors import DataLossError
 from feedline.formats.json.parsing import Row
 from feedline.formats.protocol import PlacedChunk
+from feedline.storage.file import File
 
 Scan = Callable[[str], Generator[PlacedChunk | Exception, None, None]]
 
@@ -89,6 +90,8 @@ def _way_to_unwrap(row: Row) -> str | None:
 
 def _good_rows(scan: Scan, path: str) -> Iterator[tuple[list[Row], int]]:
     """Each run of rows and the offset after it. What is wrong with a file is left for the pipeline to report."""
+    if File(path).is_pipe:
+        return
     bad = 0
     with suppress(ValueError, DataLossError), closing(scan(path)) as parts:
         for part in parts:
