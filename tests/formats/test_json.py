@@ -1,7 +1,7 @@
 import bz2
 import gzip
-import lzma
 import json
+import lzma
 import math
 import os
 import random
@@ -146,6 +146,12 @@ def test_a_bad_line_is_named_within_a_block(path):
     assert ", line 6: " in str(list(FORMAT.read(fl.File(str(path)), fl.Block(20)))[-1])
 
 
+@pytest.mark.parametrize("window", [1, 1 << 20])
+def test_a_stray_backslash_hides_no_bracket(path, window, monkeypatch):
+    monkeypatch.setattr(lines, "_WINDOW_BYTES", window)
+    assert list(dataset(path, '[{"a": 1\\}, {"a": 2}, {"a": 3}]').ignore_errors()) == [{"a": 2}, {"a": 3}]
+
+
 def test_bad_values_of_an_array_cost_one_row_each(path):
     dataset(path, '[null,\n{"a": 1},\n[{"b": 2}],\n{"a": tru},\n{"a": 2}, "x"]')
     seen = streamed_and_indexed(path)
@@ -164,6 +170,7 @@ def test_bad_values_of_an_array_cost_one_row_each(path):
         (b"[\n1,\n2\n]", "must be an object"),
         (b'[{"a": 1}]\n[{"a": 2}]\n', "must be an object"),
         (b'"a"\n"b"\n', "must be an object"),
+        (b'[{"a":' + b"[" * 1_100_000, "deeper than the limit"),
         (b"[" * 100_000, "deeper than the limit"),
         ('{"a": 1}\n'.encode("utf-16"), "UTF-16"),
         ('{"a": 1}\n'.encode("utf-16-le"), "UTF-16"),

@@ -36,7 +36,7 @@ class TextLineFormat(StreamedFormat):
 
     kind: ClassVar[str] = "TextLineDataset"
     gives_bytes = True
-    read_cost = 4
+    read_cost = 8
 
     compression: str | None = None
     buffer_size: int | None = field(default=None, compare=False)

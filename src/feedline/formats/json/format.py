@@ -34,7 +34,7 @@ class JsonFormat(StreamedFormat):
 
     kind: ClassVar[str] = "JsonDataset"
     has_schema = True
-    read_cost = 10
+    read_cost = 15
 
     columns: Sequence[str] | None = None
 

@@ -16,7 +16,7 @@ from feedline.elements.ragged import Indices
 from feedline.elements.structure import Json
 from feedline.failures import unskippable
 from feedline.formats.json.layout import Layout, find_layout
-from feedline.formats.json.parsing import BadRow, Row, parse, parse_all, parse_lines
+from feedline.formats.json.parsing import TOO_DEEP, BadRow, Row, parse, parse_all, parse_lines
 from feedline.formats.json.values import SEPARATORS, ValueEnds, split_values
 from feedline.formats.lines import line_ends, runs_of_ends
 from feedline.formats.protocol import PlacedChunk
@@ -27,6 +27,7 @@ from feedline.storage.lines import line_at
 MAX_ROW_BYTES = 256 << 20
 
 _INDENT_BYTES = 4096
+_NOT_SPACE = re.compile(rb"\S")
 _ROW_BOUNDARY = re.compile(rb"\}\s*(,\s*)?\{")
 
 
@@ -98,26 +99,41 @@ class Reader:
     def _runs_of_values(self) -> Iterator[Run]:
         stream, in_array = self._stream, self.layout is Layout.ARRAY
         find_ends = ValueEnds(in_array)
-        for ends in runs_of_ends(stream, find_ends, MAX_ROW_BYTES, self._too_long):
+
+        def too_long() -> ValueError:
+            return self._fault_of_brackets(find_ends) or self._too_long()
+
+        for ends in runs_of_ends(stream, find_ends, MAX_ROW_BYTES, too_long):
             text = bytes(stream.data[: ends[-1]])
             values = split_values(text, ends)
             kept = np.fromiter(map(bool, values), bool, len(values))
             yield Run(np.append(0, ends[:-1])[kept], ends[kept], line_ends(text), list(filter(None, values)))
-        rest = bytes(stream.data)
-        if find_ends.is_closed and not (in_array and rest.strip() == b"]"):
-            reason = "more follows the end of the array" if in_array and rest[:1] == b"]" else "a bracket is unmatched"
-            raise self._fatal(f"{reason}. A file must hold one array of objects, or objects alone")
+        if error := self._fault_of_brackets(find_ends):
+            raise error
         stream.check_end()
+        rest = bytes(stream.data)
         if not find_ends.is_closed and (rest.strip(SEPARATORS) or (in_array and not stream.is_part)):
             raise self._unfinished(rest)
+
+    def _fault_of_brackets(self, find_ends: ValueEnds) -> ValueError | None:
+        if find_ends.gave_up:
+            return self._fatal(TOO_DEEP)
+        if not find_ends.is_closed:
+            return None
+        advice = "A file must hold one array of objects, or objects alone"
+        if self.layout is not Layout.ARRAY or self._stream.data[0] != ord("]"):
+            return self._fatal(f"a bracket is unmatched. {advice}")
+        if _NOT_SPACE.search(self._stream.data, 1):
+            return self._fatal(f"more follows the end of the array. {advice}")
+        return None
 
     def _unfinished(self, rest: bytes) -> Exception:
         text = rest.strip(SEPARATORS)
         # After a stray quote, the text seems to go on as well. That must not pass for one cut row.
         if text and isinstance(bad := parse(text), BadRow) and not bad.is_cut:
-            return self._fatal(str(bad), _lines_before(rest) + bad.lines_in)
+            return self._fatal(str(bad), bad.lines_in)
         where = "a row" if text else "the array"
-        return self._stream.ended_early(f"the file ends within {where}, from line {self._line() + _lines_before(rest)}")
+        return self._stream.ended_early(f"the file ends within {where}, from line {self._line()}")
 
     def _error(self, bad: BadRow, run: Run, at: int) -> ValueError:
         start, stream = int(run.starts[at]), self._stream
@@ -128,17 +144,18 @@ class Reader:
         return row_error(bad, stream.path, line, bytes(stream.data[start : run.ends[at]]), self.layout)
 
     def _line(self) -> int:
-        """The line that the stream is at."""
-        return line_at(self._stream.path, self._stream.offset) if self._lines is None else self._lines + 1
+        """The line on which the next row begins."""
+        stream = self._stream
+        line = line_at(stream.path, stream.offset) if self._lines is None else self._lines + 1
+        return line + _lines_before(bytes(stream.data[:_INDENT_BYTES]))
 
-    def _fatal(self, reason: str, lines_on: int = 0) -> ValueError:
-        return unreadable(ValueError(f"{self._stream.path}, line {self._line() + lines_on}: {reason}."))
+    def _fatal(self, reason: str, lines_in: int = 0) -> ValueError:
+        return unreadable(ValueError(f"{self._stream.path}, line {self._line() + lines_in}: {reason}."))
 
     def _too_long(self) -> ValueError:
         return self._fatal(
             f"a row is longer than the limit of {MAX_ROW_BYTES:,} bytes. If it is one object that holds the rows, "
             "rewrite the file as JSON Lines, as `jq -c '.KEY[]'` does",
-            _lines_before(bytes(self._stream.data[:_INDENT_BYTES])),
         )
 
 

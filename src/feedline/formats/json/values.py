@@ -9,6 +9,7 @@ from feedline.elements.ragged import Indices
 
 SEPARATORS = b", \t\r\n"
 
+_HOPELESS_DEPTH = 1 << 20
 _IS_TOKEN = bytes(byte in b'"[]{},' for byte in range(256))
 _STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 
@@ -24,27 +25,30 @@ class ValueEnds:
         self._depth = 0
         self._in_string = self._escaping = False
         self.is_closed = False  # It has met a bracket that closes more than the text has opened.
+        self.gave_up = False  # It has met nesting so deep that the value's end is not worth looking for.
 
     def __call__(self, data: bytes | memoryview) -> Indices:
-        if self.is_closed or not len(data):
+        if self.is_closed or self.gave_up or not len(data):
             return np.empty(0, np.int64)
         text = self._without_escapes(data)
         places, tokens = self._outside_strings(text)
         steps = _STEPS[tokens]
         depths = steps.cumsum(dtype=np.int64) + self._depth
         self._depth = int(depths[-1]) if len(depths) else self._depth
-        outside = np.flatnonzero(depths < 0)
+        outside = np.flatnonzero((depths < 0) | (depths > _HOPELESS_DEPTH))
         stop = outside[0] if len(outside) else len(depths)
         ends: Indices = places[:stop][depths[:stop] == 0] + 1
         # An object ends at its own bracket, and needs no comma. Where one follows at once, it is taken along.
         ends = ends[np.append(np.diff(ends) != 1, True)] if len(ends) else ends
-        if len(outside):
+        if len(outside) and depths[stop] > 0:
+            self.gave_up = True
+        elif len(outside):
             self.is_closed = True
             ends = np.append(ends, places[stop]) if self._in_array else ends
         return ends
 
     def _without_escapes(self, data: bytes | memoryview) -> bytes:
-        text = b"_" + data[1:] if self._escaping else bytes(data)
+        text = b"_" + data[1:] if self._escaping and data[0] in b'"\\' else bytes(data)
         if b"\\" in text:
             text = text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
         self._escaping = text.endswith(b"\\")
