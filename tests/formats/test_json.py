@@ -17,6 +17,7 @@ from feedline.failures import is_skippable
 from feedline.formats import lines, streamed
 from feedline.formats.json import reader, survey
 from feedline.formats.json.format import JsonFormat
+from tests.http_server import serve
 from tests.record_files import COMPRESSORS, check_resumes_everywhere, outcomes, read_all, read_file_as, save
 
 if sys.version_info >= (3, 14):
@@ -290,3 +291,14 @@ def test_rows_are_not_shared_between_passes(path):
     for row in [*ds, *ds]:
         row.get("tags", []).append("changed")
     assert list(ds) == read_all(FORMAT, path) == ROWS
+
+
+@pytest.mark.parametrize("layout", ["lines from Windows", "indented array"])
+def test_a_remote_file_has_blocks_and_random_access(path, layout, monkeypatch):
+    monkeypatch.setattr(streamed, "BLOCK_BYTES", 90)
+    save(path, LAYOUTS[layout].encode())
+    with serve(path.parent) as server:
+        file = fl.File(f"{server.url}/{path.name}")
+        assert streamed_and_indexed(file.path) == ROWS
+        parts = [part for block in FORMAT.blocks(file) for part in FORMAT.read(file, block)]
+    assert [row for part in parts for row in part.chunk.rows()] == ROWS
