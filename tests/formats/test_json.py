@@ -1,5 +1,7 @@
+import bz2
 import gzip
 import json
+import lzma
 import math
 import os
 import random
@@ -15,7 +17,13 @@ from feedline.failures import is_skippable
 from feedline.formats import lines, streamed
 from feedline.formats.json import reader, survey
 from feedline.formats.json.format import JsonFormat
+from tests.http_server import serve
 from tests.record_files import COMPRESSORS, check_resumes_everywhere, outcomes, read_all, read_file_as, save
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 FORMAT = JsonFormat()
 ROWS = [
@@ -139,6 +147,12 @@ def test_a_bad_line_is_named_within_a_block(path):
     assert ", line 6: " in str(list(FORMAT.read(fl.File(str(path)), fl.Block(20)))[-1])
 
 
+@pytest.mark.parametrize("window", [1, 1 << 20])
+def test_a_stray_backslash_hides_no_bracket(path, window, monkeypatch):
+    monkeypatch.setattr(lines, "_WINDOW_BYTES", window)
+    assert list(dataset(path, '[{"a": 1\\}, {"a": 2}, {"a": 3}]').ignore_errors()) == [{"a": 2}, {"a": 3}]
+
+
 def test_bad_values_of_an_array_cost_one_row_each(path):
     dataset(path, '[null,\n{"a": 1},\n[{"b": 2}],\n{"a": tru},\n{"a": 2}, "x"]')
     seen = streamed_and_indexed(path)
@@ -152,10 +166,12 @@ def test_bad_values_of_an_array_cost_one_row_each(path):
     [
         (b"id,name\n1,a\n", "not JSON Lines"),
         (b"{'a': 1}\n{'a': 2}\n", "not valid JSON"),
+        (b'// rows\n[\n{"a": 1},\n{"a": 2},\n{"a": 3}\n]\n', "line 1: this is not valid JSON"),
         (b"[1, 2, 3]", "must be an object"),
         (b"[\n1,\n2\n]", "must be an object"),
         (b'[{"a": 1}]\n[{"a": 2}]\n', "must be an object"),
         (b'"a"\n"b"\n', "must be an object"),
+        (b'[{"a":' + b"[" * 1_100_000, "deeper than the limit"),
         (b"[" * 100_000, "deeper than the limit"),
         ('{"a": 1}\n'.encode("utf-16"), "UTF-16"),
         ('{"a": 1}\n'.encode("utf-16-le"), "UTF-16"),
@@ -187,6 +203,12 @@ def test_a_cut_file_gives_its_whole_rows_and_says_truncated(path, layout):
 def test_a_cut_compressed_file_says_truncated(path, layout):
     seen, fatal = outcomes(FORMAT, save(path, gzip.compress(LAYOUTS[layout].encode(), 0)[:-20]))
     assert (seen, fatal.reason[:9]) == (ROWS[:3], "truncated")
+
+
+@pytest.mark.parametrize("suffix, compress", [("zst", zstd.compress), ("xz", lzma.compress), ("bz2", bz2.compress)])
+def test_other_compressions(tmp_path, suffix, compress):
+    ds = dataset(tmp_path / f"rows.jsonl.{suffix}", compress(LAYOUTS["lines"].encode()), ["id"])
+    assert ([row["id"] for row in ds], len(ds)) == ([0, 1, None, 3], 4)
 
 
 def test_the_nesting_limit(path):
@@ -269,3 +291,14 @@ def test_rows_are_not_shared_between_passes(path):
     for row in [*ds, *ds]:
         row.get("tags", []).append("changed")
     assert list(ds) == read_all(FORMAT, path) == ROWS
+
+
+@pytest.mark.parametrize("layout", ["lines from Windows", "indented array"])
+def test_a_remote_file_has_blocks_and_random_access(path, layout, monkeypatch):
+    monkeypatch.setattr(streamed, "BLOCK_BYTES", 90)
+    save(path, LAYOUTS[layout].encode())
+    with serve(path.parent) as server:
+        file = fl.File(f"{server.url}/{path.name}")
+        assert streamed_and_indexed(file.path) == ROWS
+        parts = [part for block in FORMAT.blocks(file) for part in FORMAT.read(file, block)]
+    assert [row for part in parts for row in part.chunk.rows()] == ROWS
