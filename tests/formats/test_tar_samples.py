@@ -90,6 +90,8 @@ def test_large_members_are_indexed_from_their_headers(save, format, monkeypatch)
     data = archive([(f"{n}.x", c) for n, c in enumerate(contents)]) if format == TarFormat() else frame(contents)
     path = save(data)
     monkeypatch.setattr(io, "FileIO", Counting)
+    pread = os.pread
+    monkeypatch.setattr(os, "pread", lambda file, count, offset: sizes.append(count) or pread(file, count, offset))
     assert len(format.index(File(path))) == 201
     assert 0 < sum(sizes) < 0.035 * len(data)
 

@@ -200,6 +200,9 @@ class ParquetDataset(Dataset):
 class TarDataset(Dataset):
     """The samples of WebDataset shards, as `{"__key__": str, extension: bytes}`.
 
+    `files` may be compressed, and plain ones have random access. `num_parallel_reads` takes samples from that many
+    files in turn. A link gives the content of its target. A shard whose samples' files lie apart is refused.
+
     >>> import tarfile
     >>> _ = open("cat.cls", "w").write("3")
     >>> with tarfile.open("shard.tar", "w") as shard:

@@ -117,6 +117,10 @@ class Stream:
             self._file.raw.seek(self.offset + len(self.data), os.SEEK_SET)
             self._file = io.BufferedReader(self._file.raw, 1)
 
+    def read_at(self, offset: int, count: int) -> bytes:
+        """Up to so many bytes of a file that `seeks_cheaply`, in one system call. The view does not move."""
+        return os.pread(self._file.fileno(), count, offset)
+
     def end_at(self, end: int | None) -> None:
         """Takes the content of a plain file to end at this offset."""
         if end is not None and self.size is not None and end < self.size:

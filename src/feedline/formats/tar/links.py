@@ -33,7 +33,6 @@ def open_archive(path: str) -> AbstractContextManager[Stream]:
 def headers_of(path: str) -> Iterator[tuple[Stream, Members]]:
     """For a walk that skips the files' content."""
     with open_archive(path) as stream:
-        stream.stop_reading_ahead()
         yield stream, Members(stream, seeking=stream.seeks_cheaply)
 
 

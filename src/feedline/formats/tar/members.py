@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import posixpath
+import re
+from functools import lru_cache
 from typing import NamedTuple
 from zlib import adler32
 
@@ -13,9 +15,10 @@ _BLOCK = 512
 _ZEROS = bytes(_BLOCK)
 _REGULAR = frozenset(b"0\x007")
 _WITHOUT_DATA = frozenset(b"123456")  # Links, devices, folders and pipes.
-_HARD_LINK, _SYMBOLIC_LINK, _SPARSE = b"12S"
+_FILE, _HARD_LINK, _SYMBOLIC_LINK, _SPARSE = b"012S"
 _LONG_FIELDS = {ord("L"): b"path", ord("K"): b"linkpath"}
 _DESCRIBES_NEXT = frozenset(b"xXLK")
+_MATTERS = re.compile(rb" (?:path=|linkpath=|size=|GNU\.sparse\.)").search  # Most PAX headers hold only times.
 _WORTH_SEEKING = 4 << 10
 _ADLER_BASE = 65521
 
@@ -42,7 +45,7 @@ class Members:
 
     def __init__(self, source: Stream | bytes, offset: int = 0, seeking: bool = False) -> None:
         self._stream = source if isinstance(source, Stream) else None
-        self._data = source.data if isinstance(source, Stream) else memoryview(source)
+        self._data: bytes | memoryview = source.data if isinstance(source, Stream) else source
         self.start = self._base = source.offset if isinstance(source, Stream) else offset
         self._at = self.size = 0
         self.link: Link | None = None
@@ -64,19 +67,23 @@ class Members:
                     return None
                 self._refill(_BLOCK, "a header or the end mark is due")
             at = self._at
-            header, self._at = self._data[at : at + _BLOCK].tobytes(), at + _BLOCK
+            header, self._at = bytes(self._data[at : at + _BLOCK]), at + _BLOCK
             if header == _ZEROS:
                 break
-            _verify(header)
             kind = header[156]
-            self.size = _number(header[124:136])
+            self.size = _checked_size(header)
             if kind in _DESCRIBES_NEXT:
                 data = self.data()
                 if kind in _LONG_FIELDS:
                     extended[_LONG_FIELDS[kind]] = data.partition(b"\0")[0]
-                elif b"path=" in data or b"size=" in data or b"GNU.sparse." in data:  # Most hold only times.
+                elif _MATTERS(data):
                     extended |= _pax_fields(data)
                 continue
+            if not extended and kind == _FILE and not header[345]:  # Nearly every member, so it takes no calls.
+                name = header[:100].partition(b"\0")[0]
+                if name[-1:] != b"/":
+                    self.link = None
+                    return name.decode("utf-8", "surrogateescape")
             name = extended.get(b"path") or _name(header)
             if b"size" in extended:
                 self.size = _digits(extended[b"size"], 10)
@@ -104,7 +111,7 @@ class Members:
             self._refill(padded, "more of a file is due")
         at = self._at
         self._at = at + padded
-        return self._data[at : at + size].tobytes()
+        return bytes(self._data[at : at + size])
 
     def skip(self) -> None:
         """A cut within this file shows at the next header."""
@@ -125,14 +132,13 @@ class Members:
         stream, offset = self._stream, self._base + self._at
         if stream is None:
             raise TarError(f"the bytes end where {due}")
-        if (stream.size is None or offset + count <= stream.size) and stream.move_to(offset):
+        if stream.size is None or offset + count <= stream.size:
             if self._seeking:
-                passed = offset - self._run_start
-                ahead = self._last_run - passed if passed < self._last_run else passed - self._last_run
-                stream.fill(max(count, min(ahead, BLOCK_BYTES)))
+                ahead = abs(self._last_run - (offset - self._run_start))
+                self._data = stream.read_at(offset, count if ahead <= count else max(count, min(ahead, BLOCK_BYTES)))
             else:
-                stream.fill_block(count)
-            self._data, self._base, self._at = stream.data, offset, 0
+                self._data = stream.data if stream.move_to(offset) and stream.fill_block(count) else b""
+            self._base, self._at = offset, 0
             if len(self._data) >= count:
                 return
         raise TarError(stream.ended_early(f"the archive ends where {due}, or this is no tar file").reason)
@@ -152,7 +158,7 @@ class Members:
 
 def starts_with_header(head: bytes) -> bool:
     try:
-        _verify(head[:_BLOCK].ljust(_BLOCK, b"\1"))
+        _checked_size(head[:_BLOCK].ljust(_BLOCK, b"\1"))
     except TarError:
         return False
     return True
@@ -168,22 +174,27 @@ def _link(start: int, name: bytes, target: bytes, is_hard: bool) -> Link:
     return Link(start, name.decode(errors="surrogateescape"), path.decode(errors="surrogateescape"), is_hard)
 
 
-def _verify(header: bytes) -> None:
+def _checked_size(header: bytes) -> int:
+    """Verifies the checksum too."""
     field = header[148:156]
-    stored = _number(field)
+    stored, field_sum = _checksum(field)
     # The low half of Adler-32 is a fast sum of the bytes. The field itself counts as eight spaces.
-    if ((adler32(header, 256) & 0xFFFF) - sum(field) - stored) % _ADLER_BASE:
+    if ((adler32(header, 256) & 0xFFFF) - field_sum - stored) % _ADLER_BASE:
         signed = sum(code - 256 * (code > 127) for code in header[:148] + header[156:])  # As some old programs summed.
         if stored != signed + 256:
             raise TarError("a header does not match its checksum, so it is damaged or this is no tar file")
+    digits = header[124:135]
+    if not header[135] and not digits.strip(b"01234567"):
+        return int(digits, 8)
+    return _number(header[124:136])
+
+
+@lru_cache(1024)  # The headers of an archive are much alike.
+def _checksum(field: bytes) -> tuple[int, int]:
+    return _number(field), sum(field)
 
 
 def _number(field: bytes) -> int:
-    if (digits := field.rstrip(b"\0 ")).isdigit():
-        try:
-            return int(digits, 8)
-        except ValueError:
-            pass
     if field[0] == 0x80:  # GNU's binary form, for what octal digits cannot hold.
         return int.from_bytes(field[1:])
     return _digits(field.partition(b"\0")[0].strip() or b"0", 8)
