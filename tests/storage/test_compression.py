@@ -203,3 +203,7 @@ def test_a_pipe_that_gives_a_byte_at_a_time(tmp_path):
 def test_writers_name_what_they_cannot_write(tmp_path):
     with pytest.raises(ValueError, match="ZSTD can only be read"):
         fl.io.TFRecordWriter(tmp_path / "a", "zstd")
+
+
+def test_text_said_to_be_plain_may_begin_as_gzip_does(save):
+    assert list(fl.TextLineDataset(save(b"\x1f\x8b\x08 one\ntwo\n"), "")) == [b"\x1f\x8b\x08 one", b"two"]

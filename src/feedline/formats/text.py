@@ -19,7 +19,7 @@ from feedline.formats.lines import line_ends, mark_length, next_line_start, runs
 from feedline.formats.protocol import PlacedChunk
 from feedline.formats.stream import Stream, open_stream, settle_options, wrong_compression, wrong_format
 from feedline.formats.streamed import Records, StreamedFormat
-from feedline.storage.detection import by_magic_number
+from feedline.storage.detection import by_magic_number, inflates
 from feedline.storage.file import File
 from feedline.storage.lines import line_at
 
@@ -85,7 +85,9 @@ class TextLineFormat(StreamedFormat):
     def _open(self, path: str) -> Iterator[Stream]:
         with open_stream(path, self.compression, buffer_size=self.buffer_size) as stream:
             if self.compression == "" and stream.fill(3) and by_magic_number(bytes(stream.data)) == "GZIP":
-                raise wrong_format(wrong_compression("", "GZIP"), path)
+                stream.fill(4096)
+                if inflates(bytes(stream.data)):  # The magic number alone proves nothing.
+                    raise wrong_format(wrong_compression("", "GZIP"), path)
             yield stream
 
 
