@@ -11,9 +11,9 @@ import pytest
 
 import feedline as fl
 from feedline._native.framing import frame
+from feedline.cli.records.spooling import shuffled
 from feedline.formats.example.schema import list_record
 from feedline.storage.patterns import shard_names
-from feedline.tools.spooling import shuffled
 from tests.cli.inputs import PEOPLE, PEOPLE_ROWS, encoded, write, write_tar
 from tests.http_server import serve
 from tests.record_files import random_records

@@ -160,7 +160,7 @@ def test_input_from_a_pipe(feedline):
 STALLED = """
     import signal
     from feedline.cli import main
-    from feedline.tools import output
+    from feedline.cli.records import output
 
     def stalling(path, options, shard=output.Shard):
         if "00002-of" in path:

@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import feedline
-from feedline.cli import convert, count, head, inspect, profile, size, verify
+from feedline.cli.commands import convert, count, head, inspect, profile, size, verify
 from feedline.cli.failures import BAD_USAGE, complain, explaining
 from feedline.cli.terminal import say
 

@@ -13,8 +13,8 @@ from typing import Any
 
 import typer
 
+from feedline.cli.errors import ScriptError, UsageError
 from feedline.cli.terminal import printable
-from feedline.tools.errors import ScriptError, UsageError
 
 BAD_DATA, BAD_USAGE = 1, 2
 CLOSED_PIPE = 128 + signal.SIGPIPE

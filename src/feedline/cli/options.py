@@ -12,8 +12,8 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from feedline.tools.errors import UsageError
-from feedline.tools.sources import SourceOptions
+from feedline.cli.conversion.choosing import SourceOptions
+from feedline.cli.errors import UsageError
 
 Files = Annotated[list[str], Argument(help="Paths, globs, URLs, name@N or {000..127}.", show_default=False)]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]

@@ -15,7 +15,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from feedline.tools.records import Advance, unwatched
+from feedline.cli.records.reading import Advance, unwatched
 
 _UNLIMITED_WIDTH = 1_000_000
 

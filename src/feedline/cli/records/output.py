@@ -11,14 +11,14 @@ from itertools import chain, pairwise
 import numpy as np
 
 from feedline._native import framing
+from feedline.cli.errors import UsageError
+from feedline.cli.records.reading import Batches, framed_bytes
+from feedline.cli.records.spooling import shuffled, spooled
 from feedline.formats.tfrecord import drafts, generations
 from feedline.formats.tfrecord.shard import Shard, TFRecordOptions
 from feedline.storage import files
 from feedline.storage.compression import compression_name
 from feedline.storage.patterns import shard_names
-from feedline.tools.errors import UsageError
-from feedline.tools.records import Batches, framed_bytes
-from feedline.tools.spooling import shuffled, spooled
 
 
 @dataclass

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from PIL import Image, ImageDraw, ImageFont
 
 from feedline import image
+from feedline.cli.records.values import as_picture
 from feedline.formats.example.schema import list_record
 from feedline.storage.publishing import publishing
-from feedline.tools.values import as_picture
 
 MAX_IMAGES = 1024
 _CELL, _GAP, _LINE = 160, 10, 14

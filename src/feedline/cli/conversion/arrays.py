@@ -13,11 +13,11 @@ from typing import IO, Any
 
 import numpy as np
 
+from feedline.cli.conversion.encoder import Column
+from feedline.cli.conversion.importer import PIECE_BYTES, Piece, Source, SourceOptions
 from feedline.elements.ragged import Array
 from feedline.formats.table_options import check_columns
 from feedline.storage.files import open_binary
-from feedline.tools.encoder import Column
-from feedline.tools.sources.base import PIECE_BYTES, Piece, Source, SourceOptions
 
 
 class _Stored:

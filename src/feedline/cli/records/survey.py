@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from feedline.cli.records.values import as_picture, as_text
 from feedline.elements.ragged import Array
 from feedline.formats.example.features import Feature, FixedLenFeature, FixedLenSequenceFeature, Spec, VarLenFeature
 from feedline.formats.example.schema import ListedFeature, list_record
 from feedline.formats.example.wire import KINDS
-from feedline.tools.values import as_picture, as_text
 
 _DTYPES = {kind: dtype for dtype, kind in KINDS.items()}
 

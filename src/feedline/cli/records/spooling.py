@@ -11,7 +11,7 @@ from typing import IO
 
 import numpy as np
 
-from feedline.tools.records import Batches
+from feedline.cli.records.reading import Batches
 
 SHUFFLE_BYTES = 128 << 20
 _PILES = 64

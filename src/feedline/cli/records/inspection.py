@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from feedline.cli.records.reading import Advance, compression_of, read_batches, rereadable, unwatched
+from feedline.cli.records.survey import Span, Survey
 from feedline.storage import files
-from feedline.tools.records import Advance, compression_of, read_batches, rereadable, unwatched
-from feedline.tools.survey import Span, Survey
 
 _SAMPLE_BYTES = 128 << 20
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from feedline.cli.conversion.choosing import Source, kind_by_name
+from feedline.cli.errors import UsageError
+from feedline.cli.records import export
+from feedline.cli.records.output import Output
+from feedline.cli.records.reading import Advance, unwatched
 from feedline.storage import files
-from feedline.tools import export
-from feedline.tools.errors import UsageError
-from feedline.tools.output import Output
-from feedline.tools.records import Advance, unwatched
-from feedline.tools.sources import Source, kind_by_name
 
 _EXPORTS = {"jsonl": export.write_json_lines, "parquet": export.write_parquet}
 
@@ -27,7 +27,7 @@ class Conversion:
 def convert(source: Source, output: Output, to: str | None = None, advance: Advance = unwatched) -> Conversion:
     """Writes "tfrecord", "jsonl" or "parquet". Without `to`, the output's name decides.
 
-    >>> from feedline.tools.sources import open_source
+    >>> from feedline.cli.conversion.choosing import open_source
     >>> np.savez("data.npz", x=np.arange(5))
     >>> convert(open_source(["data.npz"]), Output("data", shards=2)).files
     ['data-00000-of-00002', 'data-00001-of-00002']

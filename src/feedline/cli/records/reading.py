@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from feedline._native import framing
+from feedline.cli.errors import UsageError
 from feedline.elements.chunk import Chunk
 from feedline.formats.protocol import WHOLE, ChunkedFormat
 from feedline.formats.tfrecord.format import TFRecordFormat
@@ -14,7 +15,6 @@ from feedline.storage import files
 from feedline.storage.compression import by_magic_number
 from feedline.storage.file import File
 from feedline.storage.patterns import expand
-from feedline.tools.errors import UsageError
 
 # Called with the number of records just done.
 Advance = Callable[[int], None]

@@ -8,11 +8,11 @@ import numpy as np
 from typer import Option
 
 from feedline.cli.options import AsJson, Files
+from feedline.cli.records import inspection
+from feedline.cli.records.inspection import Inspection
+from feedline.cli.records.survey import FeatureSurvey, Span, Survey
 from feedline.cli.terminal import counted, in_bytes, progress, say, say_json, say_table
 from feedline.errors import DataLossError
-from feedline.tools import inspection
-from feedline.tools.inspection import Inspection
-from feedline.tools.survey import FeatureSurvey, Span, Survey
 
 _KIND_NAMES = {"example": "Examples", "sequence_example": "SequenceExamples", "other": "not Examples"}
 

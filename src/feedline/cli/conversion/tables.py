@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from feedline.cli.conversion.encoder import Column
+from feedline.cli.conversion.importer import PIECE_BYTES, Piece, Source, SourceOptions, split
+from feedline.cli.errors import UsageError
+from feedline.cli.records.reading import chunks
 from feedline.elements.chunk import Columns
 from feedline.formats.csv.format import CsvFormat
 from feedline.formats.table_options import check_columns
 from feedline.storage.file import File
 from feedline.storage.files import open_binary
-from feedline.tools.encoder import Column
-from feedline.tools.errors import UsageError
-from feedline.tools.records import chunks
-from feedline.tools.sources.base import PIECE_BYTES, Piece, Source, SourceOptions, split
 
 # Marks the gaps in a column of integers. Unlike the limits of int64, no table has a reason to hold it.
 _GAP = -0x6D1C_93A7_4E25_B8F3

@@ -6,12 +6,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from feedline.cli.errors import UsageError
 from feedline.cli.options import AsJson, Overwrite
+from feedline.cli.records.output import Output
+from feedline.cli.scripts import dataset_from_script
 from feedline.cli.terminal import say, say_json
 from feedline.storage.publishing import publishing
-from feedline.tools.errors import UsageError
-from feedline.tools.output import Output
-from feedline.tools.scripts import dataset_from_script
 
 
 def profile(

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
+from feedline.cli.errors import UsageError
+from feedline.cli.records.output import Output
+from feedline.cli.records.reading import Advance, read_batches
+from feedline.cli.records.survey import FeatureSurvey, Survey
+from feedline.cli.records.values import BASE64_KEY, as_base64, json_values
 from feedline.elements.ragged import Array
 from feedline.formats.example.schema import ListedFeature, list_record
 from feedline.formats.tfrecord import drafts
-from feedline.tools.errors import UsageError
-from feedline.tools.output import Output
-from feedline.tools.records import Advance, read_batches
-from feedline.tools.survey import FeatureSurvey, Survey
-from feedline.tools.values import BASE64_KEY, as_base64, json_values
 
 _ROW_GROUP_BYTES = 32 << 20
 

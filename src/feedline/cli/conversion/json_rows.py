@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from feedline.cli.conversion.encoder import Column
+from feedline.cli.records.values import BASE64_KEY
 from feedline.elements.ragged import Array, Ragged, splits_of
 from feedline.elements.spec import object_array
-from feedline.tools.encoder import Column
-from feedline.tools.values import BASE64_KEY
 
 _INT64 = range(-(2**63), 2**63)
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.cli.errors import UsageError
 from feedline.elements.chunk import Columns
 from feedline.elements.ragged import Array, Ragged
 from feedline.elements.spec import object_array
 from feedline.formats.example.encoding import encode_chunk, encode_sequence_example
 from feedline.formats.example.wire import FEATURE_LISTS, FEATURES, message_field, messages_in
-from feedline.tools.errors import UsageError
 
 
 class Column(NamedTuple):

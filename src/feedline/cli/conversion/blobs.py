@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from feedline.cli.conversion.importer import PIECE_BYTES, Piece, Source, SourceOptions, runs
+from feedline.cli.errors import UsageError
+from feedline.cli.records.reading import chunks, framed_bytes, read_batches
+from feedline.cli.records.values import as_picture
 from feedline.formats.example.encoding import encode_example
 from feedline.formats.tar.format import TarFormat
 from feedline.image.listing import list_directory
 from feedline.storage import files, remote
-from feedline.tools.errors import UsageError
-from feedline.tools.records import chunks, framed_bytes, read_batches
-from feedline.tools.sources.base import PIECE_BYTES, Piece, Source, SourceOptions, runs
-from feedline.tools.values import as_picture
 
 
 class Records(Source):

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from feedline.cli.records.output import Output
+from feedline.cli.records.reading import Advance, unwatched
 from feedline.errors import DataLossError
 from feedline.formats.tfrecord.format import TFRecordFormat
 from feedline.storage.file import File
 from feedline.storage.patterns import expand
-from feedline.tools.output import Output
-from feedline.tools.records import Advance, unwatched
 
 
 @dataclass(frozen=True)

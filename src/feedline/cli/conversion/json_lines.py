@@ -11,14 +11,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from feedline.cli.conversion.importer import Piece, Source, SourceOptions, runs
+from feedline.cli.conversion.json_rows import KeyType, as_bytes, flattened
+from feedline.cli.errors import UsageError
+from feedline.cli.records.reading import Advance
 from feedline.formats.example.wire import FEATURE_LISTS, message_field, messages_in
 from feedline.formats.table_options import check_columns
 from feedline.storage.compression import by_magic_number
 from feedline.storage.files import open_binary
-from feedline.tools.errors import UsageError
-from feedline.tools.records import Advance
-from feedline.tools.sources.base import Piece, Source, SourceOptions, runs
-from feedline.tools.sources.json_rows import KeyType, as_bytes, flattened
 
 MAX_LINE_CHARACTERS = 256 << 20
 

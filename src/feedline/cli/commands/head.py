@@ -5,18 +5,18 @@ from typing import Annotated
 
 from typer import Option
 
+from feedline.cli.errors import UsageError
 from feedline.cli.failures import complain
 from feedline.cli.options import Files, Overwrite
+from feedline.cli.records.export import as_json as record_as_json
+from feedline.cli.records.output import Output
+from feedline.cli.records.reading import read_some
+from feedline.cli.records.survey import Survey
+from feedline.cli.records.values import as_picture, as_text, json_values
 from feedline.cli.terminal import counted, in_bytes, say, say_json, say_table
 from feedline.elements.ragged import Array
 from feedline.formats.example.schema import ListedFeature, list_record
 from feedline.storage.patterns import expand
-from feedline.tools.errors import UsageError
-from feedline.tools.export import as_json as record_as_json
-from feedline.tools.output import Output
-from feedline.tools.records import read_some
-from feedline.tools.survey import Survey
-from feedline.tools.values import as_picture, as_text, json_values
 
 _VALUES, _STEPS, _CHARACTERS, _BYTES = 10, 4, 80, 24
 
@@ -49,7 +49,7 @@ def head(
 
 
 def _draw(records: list[bytes], first: int, paths: list[str], output: Output, quiet: bool) -> None:
-    from feedline.tools.sheet import MAX_IMAGES, draw_sheet, find_images
+    from feedline.cli.records.sheet import MAX_IMAGES, draw_sheet, find_images
 
     output.check_free(paths)
     found = list(islice(find_images(records, first), MAX_IMAGES + 1))

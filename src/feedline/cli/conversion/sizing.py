@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from time import thread_time
 
 from feedline._native import framing
+from feedline.cli.conversion.choosing import Source
+from feedline.cli.records.reading import Advance, framed_bytes, read_batches, unwatched
+from feedline.cli.records.survey import Survey
 from feedline.formats.tfrecord.writer import TFRecordWriter
-from feedline.tools.records import Advance, framed_bytes, read_batches, unwatched
-from feedline.tools.sources import Source
-from feedline.tools.survey import Survey
 
 SAMPLE_BYTES = 64 << 20
 # Of a larger source with many files, only some files are read.
@@ -56,7 +56,7 @@ class _Sample:
 def measure(source: Source, sample_bytes: int = SAMPLE_BYTES, advance: Advance = unwatched) -> Sizing:
     """Converts at most `sample_bytes` from all over the source. If that is all of it, the sizes are exact.
 
-    >>> from feedline.tools.sources import open_source
+    >>> from feedline.cli.conversion.choosing import open_source
     >>> np.savez("data.npz", x=np.zeros((100, 50), np.float32))
     >>> measure(open_source(["data.npz"])).compression
     'GZIP'

@@ -12,9 +12,9 @@ from contextlib import contextmanager
 
 import cloudpickle
 
+from feedline.cli.errors import ScriptError, UsageError
 from feedline.dataset import Dataset
 from feedline.storage.files import read_file
-from feedline.tools.errors import ScriptError, UsageError
 
 # Not "__main__", so that a script's own training does not start.
 _MODULE_NAME = "__feedline_script__"

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
+from feedline.cli.conversion.arrays import Arrays
+from feedline.cli.conversion.blobs import ImageFiles, ImageFolder, Records, Tar
+from feedline.cli.conversion.importer import Source, SourceOptions
+from feedline.cli.conversion.json_lines import JsonLines
+from feedline.cli.conversion.tables import Csv, Parquet
+from feedline.cli.errors import UsageError
+from feedline.cli.records.reading import rereadable
 from feedline.storage import files
-from feedline.tools.errors import UsageError
-from feedline.tools.records import rereadable
-from feedline.tools.sources.arrays import Arrays
-from feedline.tools.sources.base import Source, SourceOptions
-from feedline.tools.sources.blobs import ImageFiles, ImageFolder, Records, Tar
-from feedline.tools.sources.json_lines import JsonLines
-from feedline.tools.sources.tables import Csv, Parquet
 
 __all__ = ["SOURCES", "Source", "SourceOptions", "kind_by_name", "open_source"]
 

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from typer import Option
 
+from feedline.cli.conversion.choosing import SourceOptions, open_source
+from feedline.cli.conversion.sizing import SAMPLE_BYTES, Sizing, measure
 from feedline.cli.options import AsJson, Files, parse_bytes, with_source_options
 from feedline.cli.terminal import counted, in_bytes, progress, say, say_json, say_table
-from feedline.tools.sizing import SAMPLE_BYTES, Sizing, measure
-from feedline.tools.sources import SourceOptions, open_source
 
 
 @with_source_options

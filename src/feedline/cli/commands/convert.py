@@ -7,13 +7,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from feedline.cli.conversion import converting
+from feedline.cli.conversion.choosing import SourceOptions, open_source
+from feedline.cli.errors import UsageError
 from feedline.cli.options import AsJson, CompressionOption, Overwrite, parse_bytes, with_source_options
+from feedline.cli.records.output import Output
 from feedline.cli.terminal import counted, in_bytes, progress, say, say_json
 from feedline.storage.patterns import MAX_SHARDS
-from feedline.tools import conversion
-from feedline.tools.errors import UsageError
-from feedline.tools.output import Output
-from feedline.tools.sources import SourceOptions, open_source
 
 
 class Target(StrEnum):
@@ -57,7 +57,7 @@ def convert(
         raise UsageError("--seed has no effect without --shuffle.")
     output = Output(out, compression, shards, shard_size, (seed or 0) if shuffle else None, overwrite)
     with progress("Converting") as advance:
-        done = conversion.convert(open_source(files, options), output, to, advance)
+        done = converting.convert(open_source(files, options), output, to, advance)
     if as_json:
         say_json(asdict(done))
         return

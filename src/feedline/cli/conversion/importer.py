@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
+from feedline.cli.conversion.encoder import Encoder
+from feedline.cli.records.reading import Advance
 from feedline.elements.chunk import Chunk
 from feedline.storage import files
-from feedline.tools.encoder import Encoder
-from feedline.tools.records import Advance
 
 # Small enough that a sample holds many, and large enough to compress as the whole does.
 PIECE_BYTES = 256 << 10

@@ -5,12 +5,12 @@ from typing import Annotated
 
 from typer import Exit, Option
 
+from feedline.cli.errors import UsageError
 from feedline.cli.failures import BAD_DATA, in_command_terms
 from feedline.cli.options import AsJson, CompressionOption, Files, Overwrite
+from feedline.cli.records import verification
+from feedline.cli.records.output import Output
 from feedline.cli.terminal import counted, progress, say, say_json
-from feedline.tools import verification
-from feedline.tools.errors import UsageError
-from feedline.tools.output import Output
 
 
 def verify(

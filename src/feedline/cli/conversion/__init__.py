@@ -1,0 +1,1 @@
+"""Turning the elements of any format into records."""

@@ -1,0 +1,1 @@
+"""Describing, checking, writing and exporting TFRecord files."""

@@ -1,1 +1,0 @@
-"""What the `feedline` command does: inspecting, verifying, converting and sizing files."""
