@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import feedline
-from feedline.cli.commands import convert, count, head, inspect, profile, size, verify
+from feedline.cli.commands import convert, count, head, index, inspect, profile, size, verify
 from feedline.cli.failures import BAD_USAGE, complain, explaining
 from feedline.cli.terminal import say
 
@@ -21,7 +21,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for _command in inspect.inspect, head.head, count.count, verify.verify, size.size, convert.convert, profile.profile:
+_COMMANDS = inspect.inspect, head.head, count.count, index.index, verify.verify, size.size, convert.convert, profile.profile
+for _command in _COMMANDS:
     app.command()(explaining(_command))
 
 # Typer gives this class no name, and it is Click's or its own, depending on the version.
@@ -32,7 +33,7 @@ _UsageError = next(kind for kind in typer.BadParameter.__mro__ if kind.__name__ 
 def _top(
     context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False
 ) -> None:
-    """Look inside TFRecord files, check them, convert to and from them, and profile a pipeline.
+    """Look inside TFRecord files, check them, convert to and from them, index data, and profile a pipeline.
 
     Exits with 0 on success, 1 for bad data and 2 for bad usage.
     """

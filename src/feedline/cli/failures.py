@@ -31,6 +31,7 @@ _REWORDINGS: list[tuple[str, Any]] = [
     (rf"dtypes=\{{{_NAME}: (\w+)\}}", r"--dtype \1\2=\3\1"),
     (rf"fill=\{{{_NAME}: \.\.\.\}}", r"--fill \1\2=VALUE\1"),
     (r"\bdtypes=", "--dtype"),
+    (r"^compression=", "--compression-type"),
     (r"\bquotechar=None", "--quotechar ''"),
     (
         r"\b(header|total_row|strip|pad_rows)=(True|False)",

@@ -12,24 +12,17 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from feedline.cli.conversion.choosing import SourceOptions
+from feedline.cli.inputs import KINDS, InputOptions
 from feedline.cli.errors import UsageError
 
 Files = Annotated[list[str], Argument(help="Paths, globs, URLs, name@N or {000..127}.", show_default=False)]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output of the same name.")]
+Raw = Annotated[list[str] | None, Option(metavar="NAME", help="Store these numbers as their own bytes. May be repeated.")]
 
+_Command = Callable[..., None]
+_KIND_HELP = f"The kind of input, if its name does not tell: {', '.join(KINDS)}, or an fl.Format as script.py:name."
 _TYPE_NAMES = {"int": "int64", "float": "float64", "text": "str"}
-
-
-class Kind(StrEnum):
-    tfrecord = "tfrecord"
-    csv = "csv"
-    jsonl = "jsonl"
-    parquet = "parquet"
-    npz = "npz"
-    tar = "tar"
-    images = "images"
 
 
 class Compression(StrEnum):
@@ -52,12 +45,10 @@ def parse_bytes(text: str) -> int:
     return size
 
 
-def source_options(
-    kind: Annotated[Kind | None, Option("--from", help="The kind of input, if its name does not tell.")] = None,
+def input_options(
+    kind: Annotated[str | None, Option("--from", metavar="KIND", help=_KIND_HELP)] = None,
+    compression_type: Annotated[str | None, Option(metavar="NAME", help="TFRecord, text: as the reader will be given it, such as GZIP, or ''.")] = None,
     columns: Annotated[str | None, Option(metavar="A,B", help="The columns, keys or arrays to read.")] = None,
-    raw: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Store these numbers as their own bytes. May be repeated.")
-    ] = None,
     dtype: Annotated[
         list[str] | None,
         Option(metavar="NAME=TYPE", help="CSV, JSON: such as id=str or age=float. May be repeated. CSV: or one TYPE."),
@@ -79,8 +70,9 @@ def source_options(
     quotechar: Annotated[str | None, Option(help="CSV: the quote, or '' if quotes are ordinary text.")] = None,
     strip: Annotated[bool | None, Option(help="CSV: whether to remove spaces round text.")] = None,
     pad_rows: Annotated[bool | None, Option(help="CSV: whether a short row ends in missing values.")] = None,
-) -> SourceOptions:
+) -> InputOptions:
     given = {
+        "compression": compression_type,
         "columns": _names(columns),
         "dtypes": _dtypes(dtype) if dtype else None,
         "encoding": encoding,
@@ -99,7 +91,7 @@ def source_options(
     reader = {name: value for name, value in given.items() if value is not None}
     if quotechar is not None:
         reader["quotechar"] = quotechar or None
-    return SourceOptions(kind and kind.value, raw or (), reader)
+    return InputOptions(kind, reader)
 
 
 def _names(listed: str | None) -> list[str] | None:
@@ -126,17 +118,25 @@ def _literal(text: str) -> Any:
     return text
 
 
-def with_source_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command every option of `source_options`, and passes their result as `options`."""
-    shared = inspect.signature(source_options).parameters
-    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "options"]
+def _with_options(*left_out: str) -> Callable[[_Command], _Command]:
+    """Gives a command the options of `input_options`, and passes their result as `options`."""
+    shared = {name: each for name, each in inspect.signature(input_options).parameters.items() if name not in left_out}
 
-    @functools.wraps(command)
-    def extended(**arguments: Any) -> None:
-        options = source_options(**{name: arguments.pop(name) for name in shared})
-        command(options=options, **arguments)
+    def extend(command: _Command) -> _Command:
+        own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "options"]
 
-    parameters = [*own, *shared.values()]
-    vars(extended)["__signature__"] = inspect.Signature(parameters)
-    extended.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return extended
+        @functools.wraps(command)
+        def extended(**arguments: Any) -> None:
+            options = input_options(**{name: arguments.pop(name) for name in shared})
+            command(options=options, **arguments)
+
+        parameters = [*own, *shared.values()]
+        vars(extended)["__signature__"] = inspect.Signature(parameters)
+        extended.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return extended
+
+    return extend
+
+
+with_import_options = _with_options("compression_type")
+with_index_options = _with_options()

@@ -8,9 +8,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from feedline.cli.conversion import converting
-from feedline.cli.conversion.choosing import SourceOptions, open_source
+from feedline.cli.conversion.choosing import importer_of
+from feedline.cli.inputs import InputOptions, open_input
 from feedline.cli.errors import UsageError
-from feedline.cli.options import AsJson, CompressionOption, Overwrite, parse_bytes, with_source_options
+from feedline.cli.options import AsJson, CompressionOption, Overwrite, Raw, parse_bytes, with_import_options
 from feedline.cli.records.output import Output
 from feedline.cli.terminal import counted, in_bytes, progress, say, say_json
 from feedline.storage.patterns import MAX_SHARDS
@@ -22,13 +23,13 @@ class Target(StrEnum):
     parquet = "parquet"
 
 
-@with_source_options
+@with_import_options
 def convert(
     paths: Annotated[
         list[str],
         Argument(metavar="INPUT... OUTPUT", help="What to read, then a file to write or name@N.", show_default=False),
     ],
-    options: SourceOptions,
+    options: InputOptions,
     to: Annotated[Target | None, Option(help="The kind of output, if its name does not tell.")] = None,
     shards: Annotated[int | None, Option(min=1, max=MAX_SHARDS, help="Write this many shards.")] = None,
     shard_size: Annotated[
@@ -39,12 +40,13 @@ def convert(
     shuffle: Annotated[bool, Option("--shuffle", help="Shuffle all records, in bounded memory.")] = False,
     seed: Annotated[int | None, Option(min=0, help="For --shuffle: by default 0.")] = None,
     overwrite: Overwrite = False,
+    raw: Raw = None,
     as_json: AsJson = False,
 ) -> None:
     """Convert to and from TFRecord.
 
-    Images, CSV, JSON Lines, Parquet, .npz and tar convert to TFRecord. An image folder holds a folder for each class.
-    TFRecord converts to TFRecord, JSON Lines and Parquet.
+    Images, CSV, JSON, text, Parquet, .npz, tar and formats of your own convert to TFRecord. An image folder holds a
+    folder for each class. TFRecord converts to TFRecord, JSON Lines and Parquet.
     """
     *files, out = paths
     if not files:
@@ -56,8 +58,8 @@ def convert(
     if seed is not None and not shuffle:
         raise UsageError("--seed has no effect without --shuffle.")
     output = Output(out, compression, shards, shard_size, (seed or 0) if shuffle else None, overwrite)
-    with progress("Converting") as advance:
-        done = converting.convert(open_source(files, options), output, to, advance)
+    with progress("Converting") as advance, open_input(files, options) as found:
+        done = converting.convert(importer_of(found, raw or ()), output, to, advance)
     if as_json:
         say_json(asdict(done))
         return

@@ -1,21 +1,24 @@
 """`feedline count`."""
 
-from feedline.cli.options import AsJson, Files
-from feedline.cli.terminal import progress, say, say_json
+from feedline.cli.inputs import InputOptions, open_input
+from feedline.cli.options import AsJson, Files, with_index_options
+from feedline.cli.terminal import say, say_json
 from feedline.formats import indexing
-from feedline.formats.tfrecord.format import TFRecordFormat
-from feedline.storage.patterns import expand
 
 
-def count(files: Files, as_json: AsJson = False) -> None:
-    """Print the number of records. It reads only their headers; verify checks the rest."""
-    counts = []
-    with progress("Counting") as advance:
-        for path in expand(files):
-            counts.append((path, indexing.count(TFRecordFormat(), [path])))
-            advance(counts[-1][1])
-    total = sum(records for _, records in counts)
+@with_index_options
+def count(files: Files, options: InputOptions, as_json: AsJson = False) -> None:
+    """Print the number of records, rows or lines.
+
+    It uses stored indexes. Of TFRecord it reads only the headers; verify checks the rest.
+    """
+    with open_input(files, options) as found:
+        if found.kind == "images":
+            counts = [1] * len(found.paths)
+        else:
+            counts = [summary.records for summary in indexing.summaries(found.resolved_format(), found.paths)]
     if as_json:
-        say_json({"records": total, "files": [{"path": path, "records": records} for path, records in counts]})
+        listed = [{"path": path, "records": records} for path, records in zip(found.paths, counts)]
+        say_json({"records": sum(counts), "files": listed})
     else:
-        say(str(total))
+        say(str(sum(counts)))

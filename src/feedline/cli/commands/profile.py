@@ -31,8 +31,7 @@ def profile(
     page, timeline = (None if path is None else Output(path, overwrite=overwrite) for path in (html, trace))
     for output in filter(None, (page, timeline)):
         output.check_free([script])
-    # What the script prints must not end up in the report.
-    with redirect_stdout(sys.stderr), dataset_from_script(script, name) as dataset:
+    with dataset_from_script(script, name) as dataset:
         report = dataset.profile(seconds, max_elements=max_elements, step_seconds=step_seconds)
     if page:
         with publishing(page.path) as file:

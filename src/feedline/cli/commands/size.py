@@ -5,24 +5,26 @@ from typing import Annotated
 
 from typer import Option
 
-from feedline.cli.conversion.choosing import SourceOptions, open_source
+from feedline.cli.conversion.choosing import importer_of
+from feedline.cli.inputs import InputOptions, open_input
 from feedline.cli.conversion.sizing import SAMPLE_BYTES, Sizing, measure
-from feedline.cli.options import AsJson, Files, parse_bytes, with_source_options
+from feedline.cli.options import AsJson, Files, Raw, parse_bytes, with_import_options
 from feedline.cli.terminal import counted, in_bytes, progress, say, say_json, say_table
 
 
-@with_source_options
+@with_import_options
 def size(
     files: Files,
-    options: SourceOptions,
+    options: InputOptions,
     sample: Annotated[
         int | None, Option(parser=parse_bytes, metavar="SIZE", help="Convert at most this much: by default 64MiB.")
     ] = None,
+    raw: Raw = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure the size as TFRecord, with and without GZIP. It takes the inputs that convert takes."""
-    with progress("Measuring") as advance:
-        sizing = measure(open_source(files, options), sample or SAMPLE_BYTES, advance)
+    with progress("Measuring") as advance, open_input(files, options) as found:
+        sizing = measure(importer_of(found, raw or ()), sample or SAMPLE_BYTES, advance)
     if as_json:
         say_json({**asdict(sizing), "forms": {form.name: asdict(form) for form in sizing.forms}})
     elif sizing.records:

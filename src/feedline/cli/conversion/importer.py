@@ -1,85 +1,75 @@
-"""What converting and sizing need of a kind of file."""
+"""What converting and sizing need for a kind of file, beyond its format."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 from feedline.cli.conversion.encoder import Encoder
-from feedline.cli.records.reading import Advance
+from feedline.cli.inputs import Input
+from feedline.cli.records.reading import Advance, chunks
 from feedline.elements.chunk import Chunk
+from feedline.formats.protocol import ChunkedFormat
 from feedline.storage import files
 
 # Small enough that a sample holds many, and large enough to compress as the whole does.
-PIECE_BYTES = 256 << 10
-
-_Item = TypeVar("_Item")
+PORTION_BYTES = 256 << 10
 
 
-@dataclass(frozen=True)
-class SourceOptions:
-    """`reader` holds options by the names that `CsvDataset` gives them. Other kinds of file take a few of those."""
-
-    kind: str | None = None
-    raw: Sequence[str] = ()
-    reader: Mapping[str, Any] = field(default_factory=dict)
-
-
-class Piece(NamedTuple):
-    """Consecutive rows. `weight` is in proportion to their size as records, as far as that is known unloaded."""
+class Portion(NamedTuple):
+    """Consecutive elements. `weight` is in proportion to their size as records, as far as that is known unloaded."""
 
     rows: int
     weight: int
     load: Callable[[], Any]
 
     @classmethod
-    def of(cls, content: Any, weight: int) -> Piece:
-        return cls(len(content), weight, lambda: content)
+    def of(cls, content: Any, rows: int, weight: int) -> Portion:
+        return cls(rows, weight, lambda: content)
 
 
-class Source(ABC):
-    kind: ClassVar[str]
-    reader_options: ClassVar[frozenset[str]] = frozenset()
-    reads_to_scan: ClassVar[bool] = True  # Whether listing the pieces reads their content.
-    has_fixed_columns: ClassVar[bool] = True  # Whether the first piece shows every column of numbers.
+class Importer(ABC):
+    """Turns the elements of an input into records. The columns named in `raw` are stored as their own bytes."""
 
-    def __init__(self, paths: list[str], options: SourceOptions) -> None:
-        self.paths = paths
-        self.reader = options.reader
-        self.encoder = Encoder(options.raw)
+    reads_to_sample: ClassVar[bool] = True  # Whether `portions_to_sample` reads the content of all that it lists.
+    has_fixed_columns: ClassVar[bool] = True  # Whether the first portion shows every column of numbers.
+
+    def __init__(self, input: Input, raw: Sequence[str] = ()) -> None:
+        self.input, self.paths = input, input.paths
+        self.encoder = Encoder(raw)
+        self.format = self.settled_format()
 
     @cached_property
     def sizes(self) -> list[int]:
         return [stat.size for stat in files.stat_all(self.paths)]
 
-    def prepare(self, advance: Advance) -> None:  # noqa: B027
-        """Learns whatever takes a pass of its own for all pieces to be encoded alike."""
+    def settled_format(self) -> ChunkedFormat:
+        return self.input.resolved_format()
 
-    @abstractmethod
-    def pieces(self, paths: Sequence[str]) -> Iterator[Piece]:
-        """The pieces of some of `self.paths`. Each can be loaded only until the next is asked for."""
+    def prepare(self, advance: Advance) -> None:  # noqa: B027
+        """Learns whatever takes a pass of its own for all portions to be encoded alike."""
+
+    def portions(self, paths: Sequence[str]) -> Iterator[Portion]:
+        """The elements of some of `self.paths`, in order."""
+        for path in paths:
+            for chunk in chunks(self.format, path):
+                yield from (Portion.of(part, len(part), self.weight(part)) for _, part in split(chunk))
+
+    def portions_to_sample(self, paths: Sequence[str]) -> Iterator[Portion]:
+        """The same, for a caller that loads only a few."""
+        return self.portions(paths)
+
+    def weight(self, chunk: Chunk) -> int:
+        return len(chunk)
 
     @abstractmethod
     def encode(self, content: Any) -> list[bytes]:
-        """The records for what a piece loaded."""
+        """The records for what a portion loaded."""
 
 
-def split(chunk: Chunk) -> Iterator[Chunk]:
-    step = max(1, len(chunk) * PIECE_BYTES // max(chunk.nbytes(), 1))
-    return (chunk.slice(start, min(start + step, len(chunk))) for start in range(0, len(chunk), step))
-
-
-def runs(items: Iterator[tuple[_Item, int]]) -> Iterator[tuple[list[_Item], int]]:
-    """Gathers items, each given with its bytes, into runs of about `PIECE_BYTES`."""
-    run, held = [], 0
-    for item, size in items:
-        run.append(item)
-        held += size
-        if held >= PIECE_BYTES:
-            yield run, held
-            run, held = [], 0
-    if run:
-        yield run, held
+def split(chunk: Chunk) -> Iterator[tuple[int, Chunk]]:
+    """Parts of about `PORTION_BYTES`, each with where it starts."""
+    step = max(1, len(chunk) * PORTION_BYTES // max(chunk.nbytes(), 1))
+    return ((start, chunk.slice(start, min(start + step, len(chunk)))) for start in range(0, len(chunk), step))

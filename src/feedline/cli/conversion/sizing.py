@@ -1,4 +1,4 @@
-"""How large a source would be as TFRecord, and how fast to read, from a sample that is really written and read."""
+"""How large an input would be as TFRecord, and how fast to read, from a sample that is really written and read."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from time import thread_time
 
 from feedline._native import framing
-from feedline.cli.conversion.choosing import Source
+from feedline.cli.conversion.importer import Importer
 from feedline.cli.records.reading import Advance, framed_bytes, read_batches, unwatched
 from feedline.cli.records.survey import Survey
 from feedline.formats.tfrecord.writer import TFRecordWriter
 
 SAMPLE_BYTES = 64 << 20
-# Of a larger source with many files, only some files are read.
+# Of a larger input with many files, only some files are read.
 _SCAN_BYTES = 1 << 30
 _FEWEST_FILES = 16
 _SURVEYED_RECORDS = 2000
@@ -45,7 +45,7 @@ class Sizing:
 
 @dataclass
 class _Sample:
-    """Every so many pieces of a source, with the totals that scale them up."""
+    """Every so many portions of an input, with the totals that scale them up."""
 
     batches: list[tuple[int, list[bytes]]] = field(default_factory=list)  # With the weight of each.
     rows: int = 0
@@ -53,21 +53,23 @@ class _Sample:
     seconds_per_row: float = 0.0
 
 
-def measure(source: Source, sample_bytes: int = SAMPLE_BYTES, advance: Advance = unwatched) -> Sizing:
-    """Converts at most `sample_bytes` from all over the source. If that is all of it, the sizes are exact.
+def measure(importer: Importer, sample_bytes: int = SAMPLE_BYTES, advance: Advance = unwatched) -> Sizing:
+    """Converts at most `sample_bytes` from all over the input. If that is all of it, the sizes are exact.
 
-    >>> from feedline.cli.conversion.choosing import open_source
+    >>> from feedline.cli.conversion.choosing import importer_of
+    >>> from feedline.cli.inputs import open_input
     >>> np.savez("data.npz", x=np.zeros((100, 50), np.float32))
-    >>> measure(open_source(["data.npz"])).compression
+    >>> with open_input(["data.npz"]) as found:
+    ...     measure(importer_of(found)).compression
     'GZIP'
     """
-    original = sum(source.sizes)
+    original = sum(importer.sizes)
     if original <= sample_bytes:
-        source.prepare(unwatched)
-    step = max(1, min(original // _SCAN_BYTES, len(source.paths) // _FEWEST_FILES)) if source.reads_to_scan else 1
-    sample = _draw(source, source.paths[::step], sample_bytes, advance)
+        importer.prepare(unwatched)
+    step = max(1, min(original // _SCAN_BYTES, len(importer.paths) // _FEWEST_FILES)) if importer.reads_to_sample else 1
+    sample = _draw(importer, importer.paths[::step], sample_bytes, advance)
     records = [record for _, batch in sample.batches for record in batch]
-    unread = original / (sum(source.sizes[::step]) or 1) if step > 1 else 1
+    unread = original / (sum(importer.sizes[::step]) or 1) if step > 1 else 1
     scale = unread * sample.weight / (sum(weight for weight, _ in sample.batches) or 1) if records else 1
     forms = [Form("original", original, 1 / sample.seconds_per_row if records else 0.0)]
     with tempfile.TemporaryDirectory() as folder:
@@ -79,32 +81,32 @@ def measure(source: Source, sample_bytes: int = SAMPLE_BYTES, advance: Advance =
             speed = len(records) / min(_seconds_to_read(path) for _ in range(3))
             forms.append(Form(compression or "plain", round(os.path.getsize(path) * scale), speed))
     if records:
-        source.encoder.check_raw_was_used()
+        importer.encoder.check_raw_was_used()
     total = round(sample.rows * unread)
     parts = _parts(records, forms[1].bytes, total)
-    advice = _advice(source.kind, forms, parts)
-    return Sizing(source.kind, total, len(records), forms, parts, *advice, source.encoder.notes())
+    advice = _advice(importer.input.kind, forms, parts)
+    return Sizing(importer.input.kind, total, len(records), forms, parts, *advice, importer.encoder.notes())
 
 
-def _draw(source: Source, paths: list[str], budget: int, advance: Advance) -> _Sample:
+def _draw(importer: Importer, paths: list[str], budget: int, advance: Advance) -> _Sample:
     sample, stride, held = _Sample(), 1, 0
     scanning = loading = 0.0
     loaded = 0
     mark = thread_time()
-    for number, piece in enumerate(source.pieces(paths)):
+    for number, portion in enumerate(importer.portions_to_sample(paths)):
         scanning += thread_time() - mark
-        sample.rows += piece.rows
-        sample.weight += piece.weight
+        sample.rows += portion.rows
+        sample.weight += portion.weight
         if number % stride == 0:
             mark = thread_time()
-            content = piece.load()
-            loading, loaded = loading + thread_time() - mark, loaded + piece.rows
-            sample.batches.append((piece.weight, source.encode(content)))
+            content = portion.load()
+            loading, loaded = loading + thread_time() - mark, loaded + portion.rows
+            sample.batches.append((portion.weight, importer.encode(content)))
             held += framed_bytes(sample.batches[-1][1])
             if held > budget and len(sample.batches) > 1:
                 sample.batches, stride = sample.batches[::2], 2 * stride
                 held = sum(framed_bytes(batch) for _, batch in sample.batches)
-        advance(piece.rows)
+        advance(portion.rows)
         mark = thread_time()
     sample.seconds_per_row = max(scanning / (sample.rows or 1) + loading / (loaded or 1), 1e-12)
     return sample

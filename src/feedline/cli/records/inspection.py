@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from feedline.cli.records.reading import Advance, compression_of, read_batches, rereadable, unwatched
+from feedline.cli.records.reading import Advance, compression_of, read_batches, check_rereadable, unwatched
 from feedline.cli.records.survey import Span, Survey
 from feedline.storage import files
+from feedline.storage.patterns import expand
 
 _SAMPLE_BYTES = 128 << 20
 
@@ -83,7 +84,8 @@ def inspect(patterns: Sequence[str], sample: int | None = 10_000, advance: Advan
     """
     summaries, sizes, record_bytes, survey = [], Span(), 0, Survey()
     drawn = _RandomSample(sample) if sample else None
-    for path in rereadable(patterns):
+    check_rereadable(paths := expand(patterns))
+    for path in paths:
         count = 0
         for batch in read_batches([path], advance):
             lengths = list(map(len, batch))

@@ -9,7 +9,7 @@ from itertools import chain, islice
 from feedline._native import framing
 from feedline.cli.errors import UsageError
 from feedline.elements.chunk import Chunk
-from feedline.formats.protocol import WHOLE, ChunkedFormat
+from feedline.formats.protocol import WHOLE, Block, ChunkedFormat, PlacedChunk
 from feedline.formats.tfrecord.format import TFRecordFormat
 from feedline.storage import files
 from feedline.storage.compression import by_magic_number
@@ -30,12 +30,16 @@ def framed_bytes(records: list[bytes]) -> int:
     return sum(map(len, records)) + framing.OVERHEAD * len(records)
 
 
-def chunks(file_format: ChunkedFormat, path: str) -> Iterator[Chunk]:
+def chunks(file_format: ChunkedFormat, path: str, block: Block = WHOLE) -> Iterator[Chunk]:
     """The elements of a file. Its first fault is raised."""
-    for block in file_format.read(File(path), WHOLE):
-        if isinstance(block, Exception):
-            raise block
-        yield block.chunk
+    return (placed.chunk for placed in placed_chunks(file_format, path, block))
+
+
+def placed_chunks(file_format: ChunkedFormat, path: str, block: Block = WHOLE) -> Iterator[PlacedChunk]:
+    for part in file_format.read(File(path), block):
+        if isinstance(part, Exception):
+            raise part
+        yield part
 
 
 def read_batches(paths: Sequence[str], advance: Advance = unwatched) -> Iterator[list[bytes]]:
@@ -49,13 +53,11 @@ def read_some(paths: Sequence[str], skip: int, count: int) -> list[bytes]:
     return list(islice(chain.from_iterable(read_batches(paths)), skip, skip + count))
 
 
-def rereadable(patterns: Sequence[str]) -> list[str]:
-    """The files of these patterns, for work that opens each more than once."""
-    paths = expand(patterns)
+def check_rereadable(paths: Sequence[str]) -> None:
+    """For work that opens each file more than once."""
     for path in paths:
         if not files.is_remote(path) and not os.path.isfile(path):
             raise UsageError(f"{path} is a pipe or a device, and this command reads its input twice. Save it first.")
-    return paths
 
 
 def compression_of(path: str) -> str:

@@ -1,4 +1,4 @@
-"""Flattens JSON objects, and finds what feature each of their keys makes."""
+"""Flattens dicts, and finds what feature each of their keys makes."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from feedline.elements.ragged import Array, Ragged, splits_of
 from feedline.elements.spec import object_array
 
 _INT64 = range(-(2**63), 2**63)
+_STORABLE = {int, float, bool, str, bytes, list}
 
 
 def as_bytes(value: Any) -> bytes | None:
@@ -44,7 +45,7 @@ def flattened(key: str, value: Any, as_text: set[str]) -> Iterator[tuple[str, An
     elif isinstance(value, dict):
         for name, inner in value.items():
             yield from flattened(f"{key}.{name}", inner, as_text)
-    elif isinstance(value, list) and not set(map(type, value)) <= {int, float, str, bool}:
+    elif isinstance(value, list) and not set(map(type, value)) <= {int, float, str, bool, bytes}:
         items = [dict(flattened(key, item, as_text)) for item in value]
         if not items[0] or any(item.keys() != items[0].keys() for item in items):
             raise ValueError(f"the items of {key!r} are null or differ in their keys. {way_out(key)}")
@@ -76,6 +77,8 @@ class KeyType:
     def learn(self, value: Any) -> None:
         leaves, depth, shape = _items(value) if type(value) is list else ([value], 0, ())
         types = set(map(type, leaves))
+        if odd := types - _STORABLE:
+            raise ValueError(f"{self.key!r} is a {odd.pop().__name__}, but an Example holds only numbers and strings.")
         self.types |= types
         if leaves or depth > 1:
             self.depths.add(depth)
@@ -121,3 +124,39 @@ class KeyType:
         if self.types <= {bool}:
             return np.array(leaves, bool) if leaves or not self.types else np.empty(0, np.int64)
         return np.array(leaves, np.float64 if float in self.types else np.int64)
+
+
+@dataclass
+class ArrayType:
+    """What the NumPy numbers of one key have in common. They keep their dtype, for `--raw`."""
+
+    key: str
+    dtype: np.dtype
+    shapes: set[tuple[int, ...] | None] = field(default_factory=set)  # Two are enough to know that they vary.
+
+    def learn(self, value: Any) -> None:
+        array = np.asarray(value)
+        if array.dtype.kind in "OSU":
+            raise ValueError(f"{self.key!r} is text in one place and a number in another.")
+        first = next(iter(self.shapes), None)
+        if first is not None and (len(first), first[1:]) != (array.ndim, array.shape[1:]):
+            raise ValueError(
+                f"{self.key!r} has the shapes {first} and {array.shape}, but only the first axis may vary. "
+                "Yield it flat, with its shape under another key."
+            )
+        if len(self.shapes) < 2:
+            self.shapes.add(array.shape)
+        if array.size:
+            self.dtype = np.result_type(self.dtype, array.dtype)
+
+    def column(self, rows: list[dict[str, Any]]) -> Column:
+        present = np.array([self.key in row for row in rows])
+        values = [np.asarray(row[self.key], self.dtype) for row in rows if self.key in row]
+        if len(self.shapes) == 1:
+            return Column(np.stack(values), present)
+        return Column(Ragged(np.concatenate(values), splits_of(list(map(len, values)))), present)
+
+
+def type_for(key: str, value: Any, is_list: bool) -> KeyType | ArrayType:
+    """By the first value of a key."""
+    return ArrayType(key, value.dtype) if isinstance(value, np.ndarray | np.generic) else KeyType(key, is_list)

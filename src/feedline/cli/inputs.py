@@ -1,0 +1,187 @@
+"""Chooses the format and the files that a command's arguments stand for."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, NamedTuple
+
+from feedline._native import framing
+from feedline.cli.errors import UsageError
+from feedline.cli.scripts import format_from_script
+from feedline.description import tagged
+from feedline.elements.chunk import Rows
+from feedline.formats.csv.format import CsvFormat
+from feedline.formats.custom import CustomFormat
+from feedline.formats.json.format import JsonFormat
+from feedline.formats.npy import NpyFormat
+from feedline.formats.parquet.format import ParquetFormat
+from feedline.formats.protocol import Block, ChunkedFormat, PlacedChunk
+from feedline.formats.tar.format import TarFormat
+from feedline.formats.text import TextLineFormat
+from feedline.formats.tfrecord.format import TFRecordFormat
+from feedline.image.listing import LabelledFiles, list_directory
+from feedline.storage import files
+from feedline.storage.file import File
+from feedline.storage.patterns import expand
+
+COMPRESSED_ENDING = re.compile(r"\.(gz|zst|zstd|xz|bz2)$")
+
+
+@tagged("whole_file")
+@dataclass(frozen=True)
+class WholeFileFormat(ChunkedFormat):
+    """Each file is one element: its bytes as they are stored."""
+
+    kind: ClassVar[str] = "WholeFileFormat"
+
+    def read(self, file: File, block: Block) -> Iterator[PlacedChunk]:
+        yield PlacedChunk(Rows([files.read_file(file.path)]), None)
+
+
+class _Kind(NamedTuple):
+    format: type[ChunkedFormat]
+    endings: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()  # Those of the format.
+    import_options: tuple[str, ...] = ()  # Those that only converting looks at.
+
+
+KINDS = {
+    "tfrecord": _Kind(TFRecordFormat, (), ("compression",)),
+    "csv": _Kind(CsvFormat, (".csv", ".tsv"), tuple(option.name for option in fields(CsvFormat))),
+    "jsonl": _Kind(JsonFormat, (".jsonl", ".ndjson", ".json"), (), ("columns", "dtypes", "encoding")),
+    "text": _Kind(TextLineFormat, (".txt",), ("compression",)),
+    "parquet": _Kind(ParquetFormat, (".parquet", ".pq"), ("columns",)),
+    "npz": _Kind(NpyFormat, (".npz", ".npy"), ("columns",)),
+    "tar": _Kind(TarFormat, (".tar", ".tgz")),
+    "images": _Kind(WholeFileFormat, (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp")),
+}
+_OTHER_NAMES = {"json": "jsonl", "npy": "npz", "txt": "text"}
+
+
+@dataclass(frozen=True)
+class InputOptions:
+    """`kind` is a key of `KINDS` or "script.py:name". `reader` holds options by the names that formats give them."""
+
+    kind: str | None = None
+    reader: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Input:
+    kind: str  # A key of `KINDS`, or "custom".
+    format: ChunkedFormat
+    paths: list[str]
+    options: Mapping[str, Any]
+    folder: str | None = None  # Of images, with `labels`.
+    labels: LabelledFiles | None = None
+
+    def resolved_format(self) -> ChunkedFormat:
+        return self.format.resolved(list(map(File, self.paths)))
+
+
+def kind_by_name(path: str) -> str:
+    """TFRecord files have names of every sort, so they are what is left.
+
+    >>> kind_by_name("rows.jsonl.zst"), kind_by_name("train-00001")
+    ('jsonl', 'tfrecord')
+    """
+    name = COMPRESSED_ENDING.sub("", (path.partition("?")[0] if files.is_remote(path) else path).lower())
+    return next((kind for kind, known in KINDS.items() if name.endswith(known.endings)), "tfrecord")
+
+
+@contextmanager
+def open_input(patterns: Sequence[str], options: InputOptions | None = None) -> Iterator[Input]:
+    """Files of one kind, a folder of Parquet files, or a folder that holds a folder of images for each class.
+
+    >>> _ = open("rows.jsonl", "w").write('{"x": 1}')
+    >>> with open_input(["rows.jsonl"]) as found:
+    ...     found.kind
+    'jsonl'
+    """
+    options = options or InputOptions()
+    script, _, name = (options.kind or "").rpartition(":")
+    if not script:
+        yield _built_in(patterns, _known_kind(options.kind), options.reader)
+        return
+    _check_options(options.reader, (), name)
+    with format_from_script(script, name) as format:
+        yield Input("custom", CustomFormat.of(format), expand(patterns), {})
+
+
+def _known_kind(given: str | None) -> str | None:
+    kind = given and _OTHER_NAMES.get(given, given)
+    if kind is not None and kind not in KINDS:
+        raise UsageError(f"--from takes {', '.join(KINDS)} or a format as script.py:name, but not {given!r}.")
+    return kind
+
+
+def _built_in(patterns: Sequence[str], kind: str | None, reader: Mapping[str, Any]) -> Input:
+    folders = [path for path in map(files.as_path, patterns) if _is_folder(path)]
+    if folders and len(patterns) == 1 and kind in (None, "images"):
+        return _folder(folders[0], kind, reader)
+    if kind == "parquet" or (kind is None and len(folders) == len(patterns)):
+        return _parquet(patterns, reader)
+    if kind is None and all(kind_by_name(pattern) == "parquet" for pattern in patterns):
+        return _parquet(patterns, reader)
+    paths = expand(patterns)
+    if kind is None and "parquet" in map(kind_by_name, paths):
+        paths = _parquet(patterns, reader).paths  # Without the likes of _SUCCESS.
+        if set(map(kind_by_name, paths)) == {"parquet"}:
+            return _parquet(patterns, reader)
+    kind = kind or _common_kind(paths)
+    return Input(kind, _format_of(kind, reader), paths, reader)
+
+
+def _is_folder(path: str) -> bool:
+    return path.endswith("/") if files.is_remote(path) else os.path.isdir(path)
+
+
+def _folder(path: str, kind: str | None, reader: Mapping[str, Any]) -> Input:
+    try:
+        listed = list_directory(path)
+    except FileNotFoundError as error:
+        with suppress(FileNotFoundError):
+            if kind is None and "parquet" in map(kind_by_name, (table := _parquet([path], reader)).paths):
+                return table
+        pattern = path.rstrip("/") + "/*"
+        raise UsageError(f"{error} For other files, or images with no class, give {pattern!r}.") from None
+    root = path.rstrip("/") if files.is_remote(path) else os.path.abspath(path)
+    return Input("images", _format_of("images", reader), listed.paths, reader, root, listed)
+
+
+def _parquet(patterns: Sequence[str], reader: Mapping[str, Any]) -> Input:
+    return Input("parquet", _format_of("parquet", reader), expand(patterns), reader)
+
+
+def _common_kind(paths: list[str]) -> str:
+    kinds = {kind_by_name(path): path for path in paths}
+    if len(kinds) > 1:
+        listed = " and ".join(f"{path} is {kind}" for kind, path in kinds.items())
+        raise UsageError(f"The inputs must be of one kind, but {listed}. If their names mislead, pass --from.")
+    # Any bytes pass for text, so records under such a name would be cut into lines with no error.
+    return "tfrecord" if "text" in kinds and _holds_records(File(paths[0])) else min(kinds)
+
+
+def _holds_records(file: File) -> bool:
+    if file.is_pipe:
+        return False
+    with file.open() as content:
+        return framing.announced_length(content.read(framing.HEADER_BYTES)) is not None
+
+
+def _format_of(kind: str, reader: Mapping[str, Any]) -> ChunkedFormat:
+    known = KINDS[kind]
+    _check_options(reader, known.options + known.import_options, kind)
+    try:
+        return known.format(**{name: value for name, value in reader.items() if name in known.options})
+    except (ValueError, TypeError, LookupError) as error:
+        raise UsageError(str(error)) from None
+
+
+def _check_options(given: Mapping[str, Any], known: Sequence[str], kind: str) -> None:
+    if unknown := set(given) - set(known):
+        raise UsageError(f"{min(unknown)}= does not apply to {kind}. If that is not the input's kind, pass --from.")
