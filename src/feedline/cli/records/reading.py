@@ -12,7 +12,7 @@ from feedline.elements.chunk import Chunk
 from feedline.formats.protocol import WHOLE, Block, ChunkedFormat, PlacedChunk
 from feedline.formats.tfrecord.format import TFRecordFormat
 from feedline.storage import files
-from feedline.storage.compression import by_magic_number
+from feedline.storage.detection import by_magic_number
 from feedline.storage.file import File
 from feedline.storage.patterns import expand
 
