@@ -1,6 +1,8 @@
+import bz2
 import datetime
 import gzip
 import json
+import lzma
 import os
 from pathlib import Path
 
@@ -83,6 +85,49 @@ def test_json_lines_have_one_type_for_each_key(feedline, save):
     first, second = feedline.rows("data")
     assert repr(first) == repr({"x": 1.0, "box.w": 2, "items.n": ["é", ""]})
     assert (second["x"], "box.w" in second) == (1.5, False)
+
+
+def test_a_json_array_and_the_line_of_a_fault(feedline):
+    write("data.json", json.dumps([{"q": "a"}, {"q": "b", "n": 1}], indent=1))
+    feedline("convert data.json data")
+    assert feedline.rows("data") == [{"q": "a"}, {"q": "b", "n": 1}]
+    write("gaps.jsonl", '\n{"x": 1}\n\n\n{"x": "one"}\n')
+    assert "gaps.jsonl, line 5: 'x' is text" in feedline.attempt("convert gaps.jsonl out").err
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_json_in_another_encoding(feedline, encoding):
+    write("data.jsonl", '{"a": "é", "b": 1}\n{"a": "ü", "b": 2}'.encode(encoding))
+    feedline(f"convert data.jsonl data --encoding {encoding} --columns a")
+    assert feedline.rows("data") == [{"a": "é"}, {"a": "ü"}]
+
+
+@pytest.mark.parametrize("ending", ["zst", "zstd", "xz", "bz2"])
+def test_the_kind_shows_through_a_compression(feedline, ending):
+    compress = {"xz": lzma.compress, "bz2": bz2.compress}.get(ending, lambda data: pa.compress(data, "zstd", True))
+    for kind, content in ("csv", b"text\nword\n"), ("jsonl", b'{"text": "word"}'), ("txt", b"word\n"):
+        write(f"data.{kind}.{ending}", compress(content))
+        feedline(f"convert data.{kind}.{ending} out --overwrite")
+        assert feedline.rows("out") == [{"text": "word"}]
+
+
+@pytest.mark.parametrize("given", ["set", "set/", "'set/**'", "set --from parquet"])
+def test_a_parquet_folder_as_spark_writes_it(feedline, given):
+    write("set/_SUCCESS", "")
+    for year, values in (2023, [1, None]), (2024, [2**40]):
+        write(f"set/year={year}/.part-0.snappy.parquet.crc", "checksum")
+        pq.write_table(pa.table({"n": values}), f"set/year={year}/part-0.snappy.parquet")
+    feedline(f"convert {given} out")
+    expected = [{"n": 1, "year": 2023}, {"year": 2023}, {"n": 2**40, "year": 2024}]
+    assert repr([sorted(row.items()) for row in feedline.rows("out")]) == repr([list(row.items()) for row in expected])
+    assert feedline(f"count {given}") == "3\n"
+
+
+def test_a_folder_of_images_may_hold_a_table_too(feedline):
+    write("pets/cat/1.png", encoded(np.zeros((4, 4))))
+    pq.write_table(pa.table({"n": [1, 2]}), "pets/metadata.parquet")
+    feedline("convert pets out")
+    assert [row["class_name"] for row in feedline.rows("out")] == ["cat"]
 
 
 def test_parquet_nulls_are_missing(feedline):

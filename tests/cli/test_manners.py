@@ -59,6 +59,11 @@ def inputs(feedline):
         ("convert data taken.jsonl", 2, "--overwrite"),
         ("convert people.csv set --shards 2", 2, "set-00000-of-00007 exists"),
         ("convert data ./data --overwrite", 2, "is an input"),
+        ("convert data out.jsonl.zst", 2, "read but not written"),
+        ("count data --from yaml", 2, "--from takes tfrecord, csv"),
+        ("count people.csv --compression-type GZIP", 2, "--compression-type does not apply to csv"),
+        ("index pets", 2, "Images need no index"),
+        ("index data people.csv", 2, "of one kind"),
         ("convert people.csv pets", 2, "is a folder"),
         ("convert people.csv out.parquet", 2, "Cannot convert csv to parquet"),
         ("convert people.csv data out", 2, "of one kind"),
@@ -105,7 +110,7 @@ def test_a_mistake_gets_one_line_and_changes_no_file(feedline, inputs, line, sta
 def test_help_and_version(feedline):
     assert feedline("--version") == f"feedline {fl.__version__}\n"
     assert feedline.attempt("").status == 2
-    for command in "inspect", "head", "count", "verify", "size", "convert", "profile":
+    for command in "inspect", "head", "count", "index", "verify", "size", "convert", "profile":
         assert command in feedline("--help")
         assert "--json" in feedline(f"{command} --help")
 

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from feedline.cli.conversion import converting
 from feedline.cli.conversion.choosing import importer_of
-from feedline.cli.inputs import InputOptions, open_input
+from feedline.cli.inputs import COMPRESSED_ENDING, InputOptions, open_input
 from feedline.cli.errors import UsageError
 from feedline.cli.options import AsJson, CompressionOption, Overwrite, Raw, parse_bytes, with_import_options
 from feedline.cli.records.output import Output
@@ -57,6 +57,8 @@ def convert(
         out, shards = spec[1], int(spec[2])
     if seed is not None and not shuffle:
         raise UsageError("--seed has no effect without --shuffle.")
+    if compression is None and (ending := COMPRESSED_ENDING.search(out.lower())) and ending[1] != "gz":
+        raise UsageError(f"{ending[0]} files can be read but not written. Name the output with .gz, or with neither.")
     output = Output(out, compression, shards, shard_size, (seed or 0) if shuffle else None, overwrite)
     with progress("Converting") as advance, open_input(files, options) as found:
         done = converting.convert(importer_of(found, raw or ()), output, to, advance)
