@@ -28,6 +28,7 @@ _NAME = r"""(['"])(.*?)\1"""
 _OPTIONS = "delimiter|encoding|columns|column_names|skip_rows|decimal|thousands|na_values|fill|quotechar|header|strip"
 # The library's messages name Python arguments. These say the same of the command's options, applied in order.
 _REWORDINGS: list[tuple[str, Any]] = [
+    (r"pass columns=\[(.*?)\] and add \.flat_map\(.*?\]\)\)", r"make them JSON Lines, as `jq -c '.KEY[]'` does"),
     (rf"dtypes=\{{{_NAME}: (\w+)\}}", r"--dtype \1\2=\3\1"),
     (rf"fill=\{{{_NAME}: \.\.\.\}}", r"--fill \1\2=VALUE\1"),
     (r"\bdtypes=", "--dtype"),

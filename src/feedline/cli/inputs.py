@@ -80,6 +80,8 @@ class Input:
     labels: LabelledFiles | None = None
 
     def resolved_format(self) -> ChunkedFormat:
+        if self.kind == "jsonl" and self.options:  # The format is not given these, and would misjudge the files.
+            return self.format
         return self.format.resolved(list(map(File, self.paths)))
 
 

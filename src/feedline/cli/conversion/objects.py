@@ -14,6 +14,7 @@ from feedline.cli.conversion.keys import ArrayType, KeyType, as_bytes, flattened
 from feedline.cli.errors import UsageError
 from feedline.cli.inputs import Input
 from feedline.cli.records.reading import Advance, chunks
+from feedline.elements.chunk import Chunk
 from feedline.formats.example.wire import FEATURE_LISTS, message_field, messages_in
 from feedline.formats.table_options import check_columns
 
@@ -26,12 +27,12 @@ class _Run(NamedTuple):
     elements: list[Any]
 
 
-class _Row(NamedTuple):
+class Row(NamedTuple):
     values: dict[str, Any]
     lists: dict[str, Any] | None  # Of a SequenceExample.
 
 
-class _ObjectImporter(Importer):
+class ObjectImporter(Importer):
     has_fixed_columns = False
 
     def __init__(self, input: Input, raw: Sequence[str] = ()) -> None:
@@ -47,11 +48,14 @@ class _ObjectImporter(Importer):
         super().__init__(input, raw)
 
     @abstractmethod
-    def _row(self, element: Any) -> _Row | bytes:
+    def _row(self, element: Any) -> Row | bytes:
         """The features of an element, or the record that it is."""
 
     @abstractmethod
     def _where(self, path: str, number: int) -> str: ...
+
+    def _chunks(self, path: str) -> Iterator[Chunk]:
+        return chunks(self.format, path)
 
     def prepare(self, advance: Advance) -> None:
         for portion in self.portions(self.paths):
@@ -65,12 +69,12 @@ class _ObjectImporter(Importer):
     def portions(self, paths: Sequence[str]) -> Iterator[Portion]:
         for path in paths:
             done = 0
-            for chunk in chunks(self.format, path):
+            for chunk in self._chunks(path):
                 for start, part in split(chunk):
                     yield Portion.of(_Run(path, done + start, part.rows()), len(part), len(part))
                 done += len(chunk)
 
-    def _rows(self, run: _Run) -> list[_Row | bytes]:
+    def _rows(self, run: _Run) -> list[Row | bytes]:
         rows = []
         for number, element in enumerate(run.elements, run.first):
             try:
@@ -92,43 +96,29 @@ class _ObjectImporter(Importer):
 
     def encode(self, content: _Run) -> list[bytes]:
         everything = self._rows(content)
-        rows = [row for row in everything if isinstance(row, _Row)]
+        rows = [row for row in everything if isinstance(row, Row)]
         records = self._encoded([row.values for row in rows], self._types)
         if any(row.lists is not None for row in rows):
             for index, lists in enumerate(self._encoded([row.lists or {} for row in rows], self._list_types)):
                 if rows[index].lists is not None:
                     records[index] += message_field(FEATURE_LISTS, b"".join(messages_in(lists, FEATURE_LISTS)))
         in_turn = iter(records)
-        return [next(in_turn) if isinstance(row, _Row) else row for row in everything]
+        return [next(in_turn) if isinstance(row, Row) else row for row in everything]
 
     def _encoded(self, rows: list[dict[str, Any]], types: _Types) -> list[bytes]:
         used = {key for row in rows for key in row}
         return self.encoder.encode({key: types[key].column(rows) for key in types if key in used}, len(rows))
 
 
-class JsonImporter(_ObjectImporter):
-    """It knows the two shapes that exporting writes for what is no plain Example."""
-
-    def _row(self, element: dict[str, Any]) -> _Row | bytes:
-        if (record := as_bytes(element)) is not None:
-            return record
-        if element.keys() == {"context", "feature_lists"} and all(isinstance(part, dict) for part in element.values()):
-            return _Row(self._flat(element["context"], False), self._flat(element["feature_lists"], True))
-        return _Row(self._flat(element, False), None)
-
-    def _where(self, path: str, number: int) -> str:
-        return f"{path}, line {number + 1}"
-
-
-class CustomImporter(_ObjectImporter):
+class CustomImporter(ObjectImporter):
     """Bytes are a record already. A dict or a tuple has a feature an item, and anything else is the one `value`."""
 
-    def _row(self, element: Any) -> _Row | bytes:
+    def _row(self, element: Any) -> Row | bytes:
         if isinstance(element, bytes | bytearray | memoryview):
             return bytes(element)
         if isinstance(element, tuple):
             element = dict(zip(getattr(element, "_fields", range(len(element))), element))
-        return _Row(self._flat(_plain(element if isinstance(element, Mapping) else {"value": element}), False), None)
+        return Row(self._flat(_plain(element if isinstance(element, Mapping) else {"value": element}), False), None)
 
     def _where(self, path: str, number: int) -> str:
         return f"{path}, element {number}"
