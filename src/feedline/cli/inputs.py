@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from feedline._native import framing
@@ -54,7 +55,7 @@ KINDS = {
     "csv": _Kind(CsvFormat, (".csv", ".tsv"), tuple(option.name for option in fields(CsvFormat))),
     "jsonl": _Kind(JsonFormat, (".jsonl", ".ndjson", ".json"), (), ("columns", "dtypes", "encoding")),
     "text": _Kind(TextLineFormat, (".txt",), ("compression",)),
-    "parquet": _Kind(ParquetFormat, (".parquet", ".pq"), ("columns",)),
+    "parquet": _Kind(ParquetFormat, (".parquet", ".pq"), ("columns", "dtypes", "fill")),
     "npz": _Kind(NpyFormat, (".npz", ".npy"), ("columns",)),
     "tar": _Kind(TarFormat, (".tar", ".tgz")),
     "images": _Kind(WholeFileFormat, (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp")),
@@ -74,15 +75,19 @@ class InputOptions:
 class Input:
     kind: str  # A key of `KINDS`, or "custom".
     format: ChunkedFormat
-    paths: list[str]
+    files: list[File]
     options: Mapping[str, Any]
     folder: str | None = None  # Of images, with `labels`.
     labels: LabelledFiles | None = None
 
+    @cached_property
+    def paths(self) -> list[str]:
+        return [file.path for file in self.files]
+
     def resolved_format(self) -> ChunkedFormat:
         if self.kind == "jsonl" and self.options:  # The format is not given these, and would misjudge the files.
             return self.format
-        return self.format.resolved(list(map(File, self.paths)))
+        return self.format.resolved(self.files)
 
 
 def kind_by_name(path: str) -> str:
@@ -110,8 +115,9 @@ def open_input(patterns: Sequence[str], options: InputOptions | None = None) -> 
         yield _built_in(patterns, _known_kind(options.kind), options.reader)
         return
     _check_options(options.reader, (), name)
-    with format_from_script(script, name) as format:
-        yield Input("custom", CustomFormat.of(format), expand(patterns), {})
+    with format_from_script(script, name) as own:
+        format = CustomFormat.of(own)
+        yield Input("custom", format, format.find_files(patterns), {})
 
 
 def _known_kind(given: str | None) -> str | None:
@@ -122,41 +128,46 @@ def _known_kind(given: str | None) -> str | None:
 
 
 def _built_in(patterns: Sequence[str], kind: str | None, reader: Mapping[str, Any]) -> Input:
-    folders = [path for path in map(files.as_path, patterns) if _is_folder(path)]
-    if folders and len(patterns) == 1 and kind in (None, "images"):
-        return _folder(folders[0], kind, reader)
-    if kind == "parquet" or (kind is None and len(folders) == len(patterns)):
-        return _parquet(patterns, reader)
-    if kind is None and all(kind_by_name(pattern) == "parquet" for pattern in patterns):
-        return _parquet(patterns, reader)
-    paths = expand(patterns)
-    if kind is None and "parquet" in map(kind_by_name, paths):
-        paths = _parquet(patterns, reader).paths  # Without the likes of _SUCCESS.
-        if set(map(kind_by_name, paths)) == {"parquet"}:
-            return _parquet(patterns, reader)
-    kind = kind or _common_kind(paths)
-    return Input(kind, _format_of(kind, reader), paths, reader)
+    if kind in (None, "images") and len(patterns) == 1 and _is_folder(folder := files.as_path(patterns[0])):
+        try:
+            listed = list_directory(folder)
+        except FileNotFoundError as error:
+            if kind or not _table_files(patterns):
+                pattern = folder.rstrip("/") + "/*"
+                raise UsageError(f"{error} For other files, or images with no class, give {pattern!r}.") from None
+        else:
+            root = folder.rstrip("/") if files.is_remote(folder) else os.path.abspath(folder)
+            return Input("images", _format_of("images", reader), list(map(File, listed.paths)), reader, root, listed)
+    if kind is None:
+        kind, found = _recognise(patterns)
+        return Input(kind, _format_of(kind, reader), found, reader)
+    format = _format_of(kind, reader)
+    return Input(kind, format, format.find_files(patterns), reader)
 
 
 def _is_folder(path: str) -> bool:
     return path.endswith("/") if files.is_remote(path) else os.path.isdir(path)
 
 
-def _folder(path: str, kind: str | None, reader: Mapping[str, Any]) -> Input:
+def _recognise(patterns: Sequence[str]) -> tuple[str, list[File]]:
     try:
-        listed = list_directory(path)
-    except FileNotFoundError as error:
-        with suppress(FileNotFoundError):
-            if kind is None and "parquet" in map(kind_by_name, (table := _parquet([path], reader)).paths):
-                return table
-        pattern = path.rstrip("/") + "/*"
-        raise UsageError(f"{error} For other files, or images with no class, give {pattern!r}.") from None
-    root = path.rstrip("/") if files.is_remote(path) else os.path.abspath(path)
-    return Input("images", _format_of("images", reader), listed.paths, reader, root, listed)
+        paths = expand(patterns)
+    except (IsADirectoryError, FileNotFoundError):
+        if table := _table_files(patterns):
+            return "parquet", table
+        raise
+    if "parquet" in map(kind_by_name, paths) and (table := _table_files(patterns)):
+        return "parquet", table
+    return _common_kind(paths), list(map(File, paths))
 
 
-def _parquet(patterns: Sequence[str], reader: Mapping[str, Any]) -> Input:
-    return Input("parquet", _format_of("parquet", reader), expand(patterns), reader)
+def _table_files(patterns: Sequence[str]) -> list[File]:
+    """The files that Parquet's format would read, without the likes of _SUCCESS, if all are named as Parquet."""
+    try:
+        found = ParquetFormat().find_files(patterns)
+    except FileNotFoundError:
+        return []
+    return found if all(kind_by_name(file.path) == "parquet" for file in found) else []
 
 
 def _common_kind(paths: list[str]) -> str:

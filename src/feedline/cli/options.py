@@ -51,7 +51,7 @@ def input_options(
     columns: Annotated[str | None, Option(metavar="A,B", help="The columns, keys or arrays to read.")] = None,
     dtype: Annotated[
         list[str] | None,
-        Option(metavar="NAME=TYPE", help="CSV, JSON: such as id=str or age=float. May be repeated. CSV: or one TYPE."),
+        Option(metavar="NAME=TYPE", help="Such as id=str or age=float. May be repeated. CSV: or one TYPE."),
     ] = None,
     encoding: Annotated[str | None, Option(help="CSV, JSON: the text's encoding, if not UTF-8.")] = None,
     delimiter: Annotated[str | None, Option(help=r"CSV: one character, or \t.")] = None,
@@ -65,7 +65,7 @@ def input_options(
         list[str] | None, Option(metavar="TEXT", help="CSV: a cell that means missing. May be repeated.")
     ] = None,
     fill: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="CSV: a value for missing cells. May be repeated.")
+        list[str] | None, Option(metavar="NAME=VALUE", help="CSV, Parquet: for missing values. May be repeated.")
     ] = None,
     quotechar: Annotated[str | None, Option(help="CSV: the quote, or '' if quotes are ordinary text.")] = None,
     strip: Annotated[bool | None, Option(help="CSV: whether to remove spaces round text.")] = None,
