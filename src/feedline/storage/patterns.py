@@ -30,16 +30,22 @@ def shard_names(prefix: str, count: int, suffix: str = "") -> list[str]:
 
 def expand(patterns: AnyPath | Iterable[Any]) -> list[str]:
     """The files that paths, globs, URLs, `name@N` and `{000..127}` stand for, in order. All of them exist."""
-    given = list(map(as_path, _one_or_many(patterns)))
-    if reads.thread.reads:
-        for pattern in given:
-            reads.thread.reads.note("pattern", pattern)
+    given = as_patterns(patterns)
     found = remote.map_requests(_expand_one, given, any(map(is_remote, given)))
     for pattern, paths in zip(given, found):
         if reads.thread.reads and "[" in pattern and not is_remote(pattern):  # A plain glob does not find these.
             for path in paths:
                 reads.thread.reads.note_path(path)
     return list(chain.from_iterable(found))
+
+
+def as_patterns(patterns: AnyPath | Iterable[Any]) -> list[str]:
+    """One pattern or many, as a list of texts."""
+    given = list(map(as_path, _one_or_many(patterns)))
+    if reads.thread.reads:
+        for pattern in given:
+            reads.thread.reads.note("pattern", pattern)
+    return given
 
 
 def _one_or_many(patterns: Any) -> Iterable[Any]:
