@@ -84,6 +84,10 @@ class Input:
     def paths(self) -> list[str]:
         return [file.path for file in self.files]
 
+    def indexing_format(self) -> ChunkedFormat:
+        """Settling the types of CSV reads every row, and no index depends on them."""
+        return self.format if self.kind == "csv" else self.resolved_format()
+
     def resolved_format(self) -> ChunkedFormat:
         if self.kind == "jsonl" and self.options:  # The format is not given these, and would misjudge the files.
             return self.format

@@ -16,7 +16,7 @@ def count(files: Files, options: InputOptions, as_json: AsJson = False) -> None:
         if found.kind == "images":
             counts = [1] * len(found.paths)
         else:
-            counts = [summary.records for summary in indexing.summaries(found.resolved_format(), found.paths)]
+            counts = [summary.records for summary in indexing.summaries(found.indexing_format(), found.paths)]
     if as_json:
         listed = [{"path": path, "records": records} for path, records in zip(found.paths, counts)]
         say_json({"records": sum(counts), "files": listed})

@@ -28,7 +28,7 @@ def index(files: Files, options: InputOptions, as_json: AsJson = False) -> None:
         check_rereadable(found.paths)
         _check_writable(found.paths)
         try:
-            written = indexing.publish(found.resolved_format(), found.paths)
+            written = indexing.publish(found.indexing_format(), found.paths)
         except OSError as error:
             if isinstance(error, PermissionError) or error.errno == errno.EROFS:
                 error.add_note(f"(Indexing must read the files and write beside them. {_WAY_OUT})")

@@ -65,7 +65,8 @@ class _ParquetWithGaps(ParquetFormat):
 
 class ParquetImporter(Importer):
     def settled_format(self) -> ParquetFormat:
-        return _ParquetWithGaps(**self.input.options).resolved(self.input.files)
+        format = _ParquetWithGaps(**self.input.options).resolved(self.input.files)
+        return replace(format, schema=format.schema and format.schema._replace(as_floats=()))
 
     def encode(self, content: Columns) -> list[bytes]:
         columns: dict[str, Column] = {}

@@ -42,6 +42,19 @@ class Converter:
             }
         return self._list(array, name, kind, outer) if is_list(kind) else self._leaf(array, name, outer)
 
+    def with_gaps(self, array: Any, name: str, kind: Any) -> Any:
+        """As `tree`, but each value outside a list lies in a list of its own, which is empty for a null."""
+        if pa.types.is_struct(stored(kind)):
+            fields = _fields(plain(array), stored(kind))
+            return {key: self.with_gaps(values, f"{name}.{key}", inner) for key, inner, values in fields}
+        splits, listed = np.arange(len(array) + 1), is_list(stored(kind))
+        if array.null_count and (listed or name not in self.fill):
+            present = array.is_valid()
+            splits, array = splits_of(to_numpy(present)), array.filter(present)
+            if name in self.nanos and not listed:
+                self.nanos = {**self.nanos, name: self.nanos[name].filter(present)}
+        return map_leaves(lambda leaf: Ragged.unchecked(leaf, splits), self.tree(array, name, kind, (splits,)))
+
     def _list(self, array: Any, name: str, kind: Any, outer: _Outer) -> Any:
         size = getattr(kind, "list_size", None)
         items, splits = _items(array)

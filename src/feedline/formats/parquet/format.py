@@ -30,6 +30,8 @@ class ParquetFormat(ChunkedFormat):
 
     kind: ClassVar[str] = "ParquetDataset"
     has_schema = True
+    # Each value is a list of one item, or of none for a null. `feedline convert` must tell nulls from all values.
+    keeps_gaps: ClassVar[bool] = False
 
     columns: Sequence[str] | None = None
     fill: Mapping[str, Any] | None = field(default=None, hash=False)

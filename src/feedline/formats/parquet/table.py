@@ -92,11 +92,18 @@ class _RowMaker:
         self._converter = partial(Converter, schema.as_floats, options.fill or {}, layout.dtypes, declared)
         self._folders = {key: folders.get(key) for key in layout.partitions if key not in present}
         self._python = [name for name, kind in self.kinds.items() if options.nested == "python" and is_nested(kind)]
+        self._keeps_gaps = options.keeps_gaps
 
     def make(self, batch: Batch) -> tuple[Chunk, Mapping[int, str]]:
         """The rows, and what is wrong with some of them."""
         converter = self._converter(batch.nanos)
         tree: dict[str, Any] = {}
+        if self._keeps_gaps:
+            folders = {key: pa.repeat(pa.scalar(text, pa.string()), batch.rows) for key, text in self._folders.items()}
+            for name, kind in self.kinds.items():
+                array, kind = (folders[name], pa.string()) if name in folders else (batch.columns[name], kind)
+                tree[name] = converter.with_gaps(array, name, kind)
+            return Columns(tree, batch.rows), converter.faults
         for name, kind in self.kinds.items():
             if name in self._folders:
                 tree[name] = self._constant(name, batch.rows, converter)
