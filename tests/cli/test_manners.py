@@ -90,7 +90,7 @@ def inputs(feedline):
         ("convert late.csv out", 1, "line 22, column 'n': 'many' is not a number, but the column is int64. Pass --dt"),
         ("convert latin.csv out", 1, "Pass --encoding with"),
         ("convert mixed.jsonl out", 1, "line 2: 'x' is text in one place and a number in another. Pass --dtype 'x=s"),
-        ("convert broken.jsonl out", 1, "line 2, column"),
+        ("convert broken.jsonl out", 1, "broken.jsonl, line 2: this is not valid JSON"),
         ("convert pets out", 1, "1.png is not an image"),
         ("convert odd.npz out --columns huge", 1, "beyond float32"),
         ("convert odd.npz out --columns huge,two", 1, "differ in length"),

@@ -21,7 +21,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-_COMMANDS = inspect.inspect, head.head, count.count, index.index, verify.verify, size.size, convert.convert, profile.profile
+_COMMANDS = (
+    inspect.inspect,
+    head.head,
+    count.count,
+    index.index,
+    verify.verify,
+    size.size,
+    convert.convert,
+    profile.profile,
+)
 for _command in _COMMANDS:
     app.command()(explaining(_command))
 

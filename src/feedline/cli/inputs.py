@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -39,7 +39,7 @@ class WholeFileFormat(ChunkedFormat):
 
     kind: ClassVar[str] = "WholeFileFormat"
 
-    def read(self, file: File, block: Block) -> Iterator[PlacedChunk]:
+    def read(self, file: File, block: Block) -> Generator[PlacedChunk, None, None]:
         yield PlacedChunk(Rows([files.read_file(file.path)]), None)
 
 

@@ -12,13 +12,15 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from feedline.cli.inputs import KINDS, InputOptions
 from feedline.cli.errors import UsageError
+from feedline.cli.inputs import KINDS, InputOptions
 
 Files = Annotated[list[str], Argument(help="Paths, globs, URLs, name@N or {000..127}.", show_default=False)]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output of the same name.")]
-Raw = Annotated[list[str] | None, Option(metavar="NAME", help="Store these numbers as their own bytes. May be repeated.")]
+Raw = Annotated[
+    list[str] | None, Option(metavar="NAME", help="Store these numbers as their own bytes. May be repeated.")
+]
 
 _Command = Callable[..., None]
 _KIND_HELP = f"The kind of input, if its name does not tell: {', '.join(KINDS)}, or an fl.Format as script.py:name."
@@ -47,7 +49,9 @@ def parse_bytes(text: str) -> int:
 
 def input_options(
     kind: Annotated[str | None, Option("--from", metavar="KIND", help=_KIND_HELP)] = None,
-    compression_type: Annotated[str | None, Option(metavar="NAME", help="TFRecord, text: as the reader will be given it, such as GZIP, or ''.")] = None,
+    compression_type: Annotated[
+        str | None, Option(metavar="NAME", help="TFRecord, text: as the reader will be given it, such as GZIP, or ''.")
+    ] = None,
     columns: Annotated[str | None, Option(metavar="A,B", help="The columns, keys or arrays to read.")] = None,
     dtype: Annotated[
         list[str] | None,

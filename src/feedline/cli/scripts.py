@@ -8,8 +8,8 @@ import sys
 import traceback
 import types
 from collections.abc import Iterator
-from typing import Any, TypeVar
 from contextlib import contextmanager, redirect_stdout
+from typing import Any, TypeVar
 
 import cloudpickle
 

@@ -9,8 +9,8 @@ from typer import Argument, Option
 
 from feedline.cli.conversion import converting
 from feedline.cli.conversion.choosing import importer_of
-from feedline.cli.inputs import COMPRESSED_ENDING, InputOptions, open_input
 from feedline.cli.errors import UsageError
+from feedline.cli.inputs import COMPRESSED_ENDING, InputOptions, open_input
 from feedline.cli.options import AsJson, CompressionOption, Overwrite, Raw, parse_bytes, with_import_options
 from feedline.cli.records.output import Output
 from feedline.cli.terminal import counted, in_bytes, progress, say, say_json

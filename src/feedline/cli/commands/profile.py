@@ -1,7 +1,5 @@
 """`feedline profile`."""
 
-import sys
-from contextlib import redirect_stdout
 from typing import Annotated
 
 from typer import Argument, Option

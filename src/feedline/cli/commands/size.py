@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from feedline.cli.conversion.choosing import importer_of
-from feedline.cli.inputs import InputOptions, open_input
 from feedline.cli.conversion.sizing import SAMPLE_BYTES, Sizing, measure
+from feedline.cli.inputs import InputOptions, open_input
 from feedline.cli.options import AsJson, Files, Raw, parse_bytes, with_import_options
 from feedline.cli.terminal import counted, in_bytes, progress, say, say_json, say_table
 

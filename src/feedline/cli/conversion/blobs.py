@@ -67,7 +67,9 @@ class ImageImporter(Importer):
     def encode(self, content: list[tuple[int, bytes]]) -> list[bytes]:
         for number, data in content:
             if not as_picture(data):
-                raise ValueError(f"{self.paths[number]} is not an image: it begins {data[:12]!r}. Remove or replace it.")
+                raise ValueError(
+                    f"{self.paths[number]} is not an image: it begins {data[:12]!r}. Remove or replace it."
+                )
         return [encode_example({"image": data, **self._describe(number)}) for number, data in content]
 
     def _describe(self, number: int) -> dict[str, Any]:

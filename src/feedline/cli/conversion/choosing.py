@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from feedline.cli.conversion.arrays import ArrayImporter
 from feedline.cli.conversion.blobs import ImageImporter, LineImporter, RecordImporter, TarImporter
 from feedline.cli.conversion.importer import Importer
-from feedline.cli.conversion.objects import CustomImporter
 from feedline.cli.conversion.json_rows import JsonImporter
+from feedline.cli.conversion.objects import CustomImporter
 from feedline.cli.conversion.tables import CsvImporter, ParquetImporter
 from feedline.cli.inputs import Input
 from feedline.cli.records.reading import check_rereadable

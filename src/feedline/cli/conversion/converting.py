@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from feedline.cli.conversion.importer import Importer
-from feedline.cli.inputs import kind_by_name
 from feedline.cli.errors import UsageError
+from feedline.cli.inputs import kind_by_name
 from feedline.cli.records import export
 from feedline.cli.records.output import Output
 from feedline.cli.records.reading import Advance, unwatched

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.cli.conversion.importer import Importer, Portion, split
-from feedline.cli.conversion.keys import ArrayType, KeyType, as_bytes, flattened, type_for
+from feedline.cli.conversion.keys import ArrayType, KeyType, flattened, type_for
 from feedline.cli.errors import UsageError
 from feedline.cli.inputs import Input
 from feedline.cli.records.reading import Advance, chunks
@@ -71,7 +71,7 @@ class ObjectImporter(Importer):
             done = 0
             for chunk in self._chunks(path):
                 for start, part in split(chunk):
-                    yield Portion.of(_Run(path, done + start, part.rows()), len(part), len(part))
+                    yield Portion.of(_Run(path, done + start, part.rows()), len(part), part.nbytes())
                 done += len(chunk)
 
     def _rows(self, run: _Run) -> list[Row | bytes]:

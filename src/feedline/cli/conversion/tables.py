@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import fields, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,9 @@ import numpy as np
 from feedline.cli.conversion.encoder import Column
 from feedline.cli.conversion.importer import Importer
 from feedline.description import tagged
-from feedline.formats.parquet.format import ParquetFormat
-from feedline.cli.errors import UsageError
-from feedline.cli.records.reading import chunks
 from feedline.elements.chunk import Columns
 from feedline.formats.csv.format import CsvFormat
-from feedline.formats.table_options import check_columns
-from feedline.storage.file import File
-from feedline.storage.files import open_binary
+from feedline.formats.parquet.format import ParquetFormat
 
 # Marks the gaps in a column of integers. Unlike the limits of int64, no table has a reason to hold it.
 _GAP = -0x6D1C_93A7_4E25_B8F3
@@ -35,7 +30,9 @@ class CsvImporter(Importer):
         filled = {column.name: 0 for column in schema.columns if not column.declared} | dict(given.fill or {})
         gapless = replace(given, fill=filled).resolved(self.input.files).schema
         assert gapless
-        return replace(usual, schema=schema._replace(columns=tuple(map(self._with_gaps, schema.columns, gapless.columns))))
+        return replace(
+            usual, schema=schema._replace(columns=tuple(map(self._with_gaps, schema.columns, gapless.columns)))
+        )
 
     def _with_gaps(self, usual: Any, gapless: Any) -> Any:
         if usual.fill is not None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from feedline.cli.records.reading import Advance, compression_of, read_batches, check_rereadable, unwatched
+from feedline.cli.records.reading import Advance, check_rereadable, compression_of, read_batches, unwatched
 from feedline.cli.records.survey import Span, Survey
 from feedline.storage import files
 from feedline.storage.patterns import expand

@@ -14,7 +14,6 @@ from feedline.formats.tfrecord.format import TFRecordFormat
 from feedline.storage import files
 from feedline.storage.detection import by_magic_number
 from feedline.storage.file import File
-from feedline.storage.patterns import expand
 
 # Called with the number of records just done.
 Advance = Callable[[int], None]
