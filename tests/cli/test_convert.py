@@ -130,6 +130,18 @@ def test_a_folder_of_images_may_hold_a_table_too(feedline):
     assert [row["class_name"] for row in feedline.rows("out")] == ["cat"]
 
 
+def test_parquet_tells_nulls_from_nan_and_empty_lists(feedline):
+    when = pa.array([None, 1, 2], pa.timestamp("ns"))
+    table = pa.table({"when": when, "x": [np.nan, None, 1], "n": [1, None, 3], "list": [[], None, [1]]})
+    pq.write_table(table, "data.parquet", use_deprecated_int96_timestamps=True)
+    feedline("convert data.parquet data --fill n=-1")
+    assert feedline.rows("data") == [
+        {"x": "NaN", "n": 1, "list": []},
+        {"when": 1, "n": -1},
+        {"when": 2, "x": 1.0, "n": 3, "list": [1]},
+    ]
+
+
 def test_parquet_nulls_are_missing(feedline):
     columns = {"id": [2**60 + 1, None], "list": [[1, 2], None], "box": [{"w": 1.5}, None], "text": [None, "b"]}
     pq.write_table(pa.table(columns | {"day": [datetime.date(1970, 1, 3), None]}), "data.parquet")

@@ -20,6 +20,11 @@ def images(random, kind):
     return "images"
 
 
+def one_array(random):
+    np.save("data.npy", random.normal(size=(30_000, 64)).astype(np.float32))
+    return "data.npy"
+
+
 def arrays(random):
     pixels = random.integers(256, size=(8000, 28, 28), dtype=np.uint8)
     np.savez("data.npz", x=pixels * (random.random(pixels.shape, np.float32) < 0.2), y=np.arange(8000) % 10)
@@ -33,8 +38,9 @@ def arrays(random):
         (lambda random: images(random, "PNG"), "none"),
         (lambda random: images(random, "JPEG"), "none"),
         (arrays, "GZIP"),
+        (one_array, "none"),
     ],
-    ids=["CSV", "PNG", "JPEG", "arrays"],
+    ids=["CSV", "PNG", "JPEG", "arrays", "one array"],
 )
 def test_a_sample_predicts_a_real_conversion_within_five_percent(feedline, make, advice):
     source = make(np.random.default_rng(0))

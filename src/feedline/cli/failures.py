@@ -31,6 +31,8 @@ _REWORDINGS: list[tuple[str, Any]] = [
     (r"pass columns=\[(.*?)\] and add \.flat_map\(.*?\]\)\)", r"make them JSON Lines, as `jq -c '.KEY[]'` does"),
     (rf"dtypes=\{{{_NAME}: (\w+)\}}", r"--dtype \1\2=\3\1"),
     (rf"fill=\{{{_NAME}: \.\.\.\}}", r"--fill \1\2=VALUE\1"),
+    (r"with float\('nan'\) or", "with nan or"),
+    (r"(\(byte 0x\w+\)\. Save the file as UTF-8)", r"\1, or pass --encoding with its own"),
     (r"\bdtypes=", "--dtype"),
     (r"^compression=", "--compression-type"),
     (r"\bquotechar=None", "--quotechar ''"),

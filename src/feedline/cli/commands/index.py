@@ -48,9 +48,8 @@ def index(files: Files, options: InputOptions, as_json: AsJson = False) -> None:
 
 def _check_writable(paths: Sequence[str]) -> None:
     """Refuses before any file is scanned, where that can be known."""
-    for path in paths:
-        if remote.is_http(path):
-            raise UsageError(f"Cannot write an index beside {path}: HTTP is for reading. {_WAY_OUT}")
+    if any(map(remote.is_http, paths)):
+        raise UsageError(f"Cannot write an index beside these files: HTTP is for reading. {_WAY_OUT}")
     for folder in sorted({os.path.dirname(os.path.abspath(path)) for path in paths if not is_remote(path)}):
         if not os.access(folder, os.W_OK):
             raise UsageError(f"Cannot write an index in {folder}: the folder is read-only. {_WAY_OUT}")
