@@ -178,7 +178,34 @@ class FixedLengthRecordDataset(Dataset):
 
 
 class CsvDataset(Dataset):
-    """The rows of CSV files, as dicts. The guide to tables lists the further `options`. It needs the `tables` extra.
+    """The rows of CSV or TSV files, as dicts. It needs the `tables` extra.
+
+    An option left as `None` is worked out from the files. Where they can be read in two ways, the error names the
+    option that settles it. Up to 256 MiB of local files are typed from all their rows, and others from a sample.
+
+    Args:
+        files: Paths, globs or URLs, or a dataset of paths. They may be compressed, and may order columns differently.
+        delimiter: One ASCII character. A comma, semicolon, tab or bar is found.
+        column_names: Names for files with no header. With `header=True`, they replace it.
+        dtypes: A dict by name, a list in order, or one type for all: an integer type, `float32`, `float64`, `bool`,
+            `str` or `bytes`. A declared number type accepts leading zeros.
+        encoding: Any of Python's text encodings. It is never guessed.
+        columns: The columns to read, in this order. By default, all.
+        header: Whether the first row is a header.
+        skip_rows: The number of lines above the header. Titles and lines that begin with `#` are found.
+        total_row: `True` leaves out each file's last row, and `False` keeps it. By default, a last row that begins
+            with "Total" is an error.
+        decimal: The decimal mark, `"."` or `","`.
+        thousands: The mark between thousands: `","`, `"."`, `" "` or `"'"`. The last two are not found.
+        na_values: More cells that mean missing, in every column.
+        fill: Values for missing cells, by column. Without one, whole numbers with gaps become floats.
+        quotechar: The quote, or `None` if quotes are ordinary text, as in many tab-separated files.
+        multiline: Whether to trust a quoted cell whose lines look like rows. By default its quote counts as a stray
+            one, and its first line is a bad row. Other quoted line breaks need no option.
+        strip: Whether to remove spaces round text. By default, if a space follows each delimiter.
+        pad_rows: Whether a row with too few cells ends in missing values. Otherwise it is a bad row.
+        num_parallel_reads: Takes rows from this many files in turn.
+        name: The name of this stage in reports and errors.
 
     >>> _ = open("sales.csv", "w").write("item;price\\ntea;1,5\\n")
     >>> fl.CsvDataset("sales.csv").batch(1).peek()["price"].tolist()
@@ -193,13 +220,41 @@ class CsvDataset(Dataset):
         column_names: Sequence[str] | None = None,
         dtypes: Any = None,
         encoding: str = "utf-8",
+        columns: Sequence[str] | None = None,
+        header: bool | None = None,
+        skip_rows: int | None = None,
+        total_row: bool | None = None,
+        decimal: str | None = None,
+        thousands: str | None = None,
+        na_values: Sequence[str] | None = None,
+        fill: dict[str, Any] | None = None,
+        quotechar: str | None = '"',
+        multiline: bool = False,
+        strip: bool | None = None,
+        pad_rows: bool = False,
         num_parallel_reads: int | None = None,
         name: str | None = None,
-        **options: Any,
     ) -> None:
         from feedline.formats.csv.format import CsvFormat
 
-        format = CsvFormat(delimiter, column_names, dtypes, encoding, **options)
+        format = CsvFormat(
+            delimiter=delimiter,
+            column_names=column_names,
+            dtypes=dtypes,
+            encoding=encoding,
+            columns=columns,
+            header=header,
+            skip_rows=skip_rows,
+            total_row=total_row,
+            decimal=decimal,
+            thousands=thousands,
+            na_values=na_values,
+            fill=fill,
+            quotechar=quotechar,
+            multiline=multiline,
+            strip=strip,
+            pad_rows=pad_rows,
+        )
         super().__init__(_read(files, format, num_parallel_reads, name))
 
 

@@ -87,7 +87,7 @@ _VALUES = {
 }
 # By tag: the fields that version 1 did not have. With another value than its default, no entry of that version fits.
 _ADDED_LATER: dict[str, dict[str, Any]] = {
-    "csv": {},
+    "csv": {"multiline": False},
     "csv_schema": {},
     # Parquet
     "parquet": {},

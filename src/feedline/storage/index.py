@@ -160,6 +160,12 @@ def _check_unchanged(path: str, before: FileStat, now: FileStat) -> None:
         raise unskippable(error, "a file changed while it was being read")
 
 
+def content_key(path: str) -> bytes | None:
+    """Equal for as long as the file is unchanged, or `None` if a change could not be seen."""
+    subject = _Subject(path, "")
+    return subject.key if subject.has_version else None
+
+
 def summary(path: str, name: str | None, build: Builder) -> Summary:
     """`name` tells ways to read a file apart. With none, the index is built and not kept."""
     subject = _Subject(path, name or "")

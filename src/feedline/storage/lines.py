@@ -14,18 +14,18 @@ _STEP_BYTES = 64 << 10
 _STEPS_A_READ = 64
 
 
-def line_at(path: str, offset: int) -> int:
-    """The line, from 1, that holds the byte at `offset` of a plain file. Lines end at LF.
+def line_at(path: str, offset: int, line_end: bytes = b"\n") -> int:
+    """The line, from 1, that holds the byte at `offset` of a plain file. Lines end at the byte `line_end`.
 
     The file is read once, as far as it is asked about. After that, a call reads at most 64 KB.
     """
     address = path if is_remote(path) else os.path.abspath(path)
-    return _line_ends(address, stat(address)).before(offset) + 1
+    return _line_ends(address, stat(address), line_end).before(offset) + 1
 
 
 class _LineEnds:
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, path: str, line_end: bytes) -> None:
+        self._path, self._line_end = path, line_end
         self._totals = [0]  # The line ends before each multiple of `_STEP_BYTES`.
         self._lock = threading.Lock()
 
@@ -36,16 +36,15 @@ class _LineEnds:
                 steps = min(step - known, _STEPS_A_READ)
                 data = read_range(self._path, known * _STEP_BYTES, (known + steps) * _STEP_BYTES)
                 for start in range(0, steps * _STEP_BYTES, _STEP_BYTES):
-                    self._totals.append(self._totals[-1] + _count(data[start : start + _STEP_BYTES]))
+                    self._totals.append(self._totals[-1] + self._count(data[start : start + _STEP_BYTES]))
         start = step * _STEP_BYTES
-        return self._totals[step] + (_count(read_range(self._path, start, offset)) if offset > start else 0)
+        return self._totals[step] + (self._count(read_range(self._path, start, offset)) if offset > start else 0)
 
-
-def _count(data: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+    def _count(self, data: bytes) -> int:
+        return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(self._line_end)))
 
 
 @lru_cache(maxsize=1024)
-def _line_ends(path: str, state: FileStat) -> _LineEnds:
+def _line_ends(path: str, state: FileStat, line_end: bytes) -> _LineEnds:
     """`state` is part of the key, so that a file that has changed is counted again."""
-    return _LineEnds(path)
+    return _LineEnds(path, line_end)

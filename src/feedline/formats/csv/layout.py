@@ -1,118 +1,159 @@
-"""Finds the table in the first lines of a CSV file: its delimiter, its header and where its rows begin."""
+"""Finds the table in the first lines of a CSV file: its delimiter, its columns and where its rows begin."""
 
 from __future__ import annotations
 
 import codecs
 import re
+import sys
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from feedline.formats.csv.records import Dialect, Records, cut
-
-if TYPE_CHECKING:
-    from feedline.formats.csv.format import CsvFormat
+from feedline.errors import DataLossError
+from feedline.formats.csv.head import Head, cells_of, has_header, past_titles, reach
+from feedline.formats.csv.options import LayoutOptions
+from feedline.formats.csv.records import BLOCK_BYTES, MAX_RECORD_BYTES, Dialect, RowShape, cut, dialect_of
+from feedline.formats.csv.text import wrong_encoding
 
 _DELIMITERS = ",;\t|"
-_ROWS_LOOKED_AT = 100
+_HEAD_BYTES = 1 << 16
 _FEWEST_ROWS = 8
-_NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 _WEB_PAGE = re.compile(rb"(?i)\s*<(!doctype html|html[ >]|\?xml )")
+_TSV_NAME = re.compile(r"(?i)\.(tsv|tab)(\.\w+)?(\?.*)?$")
 _LINE_END = re.compile(rb"\r\n?|\n")
+_COMMENT = re.compile(rb"[\r\n]*+(#[^\r\n]*+(?:\r\n?|\n))")
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
 @dataclass(frozen=True)
-class Layout:
+class Table:
+    """How rows are written. Files that agree in this can be parsed together."""
+
     dialect: Dialect
     names: tuple[str, ...]  # One for each cell of a row.
     unnamed: frozenset[str]  # Names made up for columns that have none.
     required: int  # Cells up to the last that has a name.
-    strip: bool
-    offset: int  # Of the first row.
+    spaced: bool  # A space follows each delimiter.
+    shape: RowShape | None  # None if any quoted line break is to be trusted.
+
+
+@dataclass(frozen=True)
+class Layout(Table):
+    offset: int  # Of the first row, in the text as UTF-8.
     line: int
+    line_end: bytes  # The byte by which lines are counted.
+
+    @property
+    def table(self) -> Table:
+        return Table(self.dialect, self.names, self.unnamed, self.required, self.spaced, self.shape)
 
 
-def wrong_encoding(encoding: str) -> str:
-    return f"the text is not valid {encoding}. Pass encoding= with the file's own, such as 'cp1252' or 'utf-16'."
+def read_layout(read: Callable[[int], bytes], options: LayoutOptions, path: str) -> tuple[Layout | None, bytes]:
+    """The layout, or `None` for a file with no table, and the text that was read to find it."""
+    head, window = b"", _HEAD_BYTES
+    while window <= MAX_RECORD_BYTES:
+        try:
+            while len(head) <= window and (more := read(window + 1 - len(head))):
+                head += more
+        except DataLossError:  # The next read raises it again, after the rows that came before.
+            if layout := _find_layout(head, False, True, options, path):
+                return layout, head
+            raise
+        last = len(head) <= window
+        layout = _find_layout(head[:window], last, window >= 16 * BLOCK_BYTES, options, path)
+        if layout or last:
+            return layout, head
+        window *= 4
+    raise ValueError(f"{path}: no row ends within the limit of {MAX_RECORD_BYTES >> 20} MiB. Is this a CSV file?")
 
 
-class _Head:
-    """The first rows as one delimiter cuts them. A row whose quotes are broken has no cells."""
-
-    def __init__(self, records: Records, dialect: Dialect) -> None:
-        self.records, self.dialect = records, dialect
-        texts = [records[index] for index in range(min(len(records), _ROWS_LOOKED_AT))]
-        self.padded = [
-            [cell.decode(errors="replace") for cell in dialect.cells(text)] if dialect.record.fullmatch(text) else []
-            for text in texts
-        ]
-        self.rows = [[cell.strip() for cell in row] for row in self.padded]
-        widths = [len(row) for row in self.rows]
-        self.width = _commonest(widths)
-        fits = [width == self.width for width in widths]
-        self.fitting = sum(fits)
-        self.splits = self.width > 1 and 2 * self.fitting >= len(fits)
-        # Where two rows of the usual width first follow each other.
-        start = next((index for index in range(len(fits)) if all(fits[index : index + 2])), None)
-        self.table_line = float("inf") if start is None else records.line_of(start)
-
-
-def find_layout(data: bytes, last: bool, enough: bool, options: CsvFormat, path: str) -> Layout | None:
+def _find_layout(data: bytes, last: bool, enough: bool, options: LayoutOptions, path: str) -> Layout | None:
     """The layout of the file that begins with `data`. `None` if that has no row, or few and is not `enough`."""
-    offset = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
-    line = 1 + (options.skip_rows or 0)
-    for _ in range(line - 1):
-        line_end = _LINE_END.search(data, offset)
-        offset = line_end.end() if line_end else len(data)
-    if _WEB_PAGE.match(data, offset) and options.skip_rows is None:
+    start = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
+    for _ in range(options.skip_rows or 0):
+        line_end = _LINE_END.search(data, start)
+        if not line_end:
+            return None
+        start = line_end.end()
+    if _WEB_PAGE.match(data, start) and options.skip_rows is None:
         raise ValueError(
             f"{path} holds HTML or XML, such as a server's error page. If it is a table, pass skip_rows=0."
         )
-    dialects = [Dialect(delimiter, options.quotechar) for delimiter in options.delimiter or _DELIMITERS]
-    heads = [_Head(cut(data[offset:], dialect, offset, line, last), dialect) for dialect in dialects]
-    if min(len(head.rows) for head in heads) < (1 if last or enough else _FEWEST_ROWS):
-        return None
-    head = _best(heads, path)
+
+    def head_at(offset: int) -> Head | None:
+        line = 1 + len(_LINE_END.findall(data, 0, offset))
+        dialects = [dialect_of(delimiter, options.quotechar) for delimiter in options.delimiter or _DELIMITERS]
+        heads = [Head(cut(data[offset:], dialect, None, offset, line, last), dialect) for dialect in dialects]
+        too_few = min(len(head.rows) for head in heads) < (1 if last or enough else _FEWEST_ROWS)
+        return None if too_few else _best(heads, path)
+
+    head = head_at(start if options.skip_rows is not None else _past_comments(data, start, head_at, options))
+    return _layout_of(head, options, path) if head else None
+
+
+def _past_comments(data: bytes, start: int, head_at: Callable[[int], Head | None], options: LayoutOptions) -> int:
+    """The offset after the lines that begin with #. The last of them stay if they are a header or rows."""
+    comments, end = [], start
+    while comment := _COMMENT.match(data, end):
+        comments.append(comment)
+        end = comment.end()
+    below = head_at(end) if comments else None
+    if below is None:  # Rows may begin with # too. With none that does not, it is all rows or the table is to come.
+        return start if len({comment[1].count(b",") for comment in comments[:_FEWEST_ROWS]}) < 2 else end
+    if below.width < 2 and any(delimiter.encode() in comments[-1][1] for delimiter in options.delimiter or "\t"):
+        return start
+    if options.header is False or options.column_names is not None or not below.names_numbers(0):
+        while comments and len(cells_of(comments[-1][1], below.dialect)) == below.width:
+            end = comments.pop().start()
+    return end
+
+
+def _layout_of(head: Head, options: LayoutOptions, path: str) -> Layout:
+    records, dialect = head.records, head.dialect
     settled = options.skip_rows is not None or options.column_names is not None or options.header is False
-    first = 0 if settled else _past_titles(head, path)
-    where = f"{path}, line {head.records.line_of(first)}"
-    if _has_header(head, first, options, where):
-        cells = options.column_names or _header_cells(head, first, options, where)
-        offset += int(head.records.ends[first])
-        line += int(head.records.line_ends.searchsorted(head.records.ends[first], "right"))
+    first = 0 if settled else past_titles(head, path)
+    where = f"{path}, line {records.line_of(first)}"
+    offset, line = records.offset, records.line
+    if headed := has_header(head, first, options, where):
+        cells = options.column_names or _header_cells(head, first, options, where, settled)
+        offset += int(records.ends[first])
+        line += int(records.line_ends.searchsorted(records.ends[first], "right"))
     else:
         cells = options.column_names or [f"column_{index}" for index in range(head.width)]
-    required = _reach(list(cells))
-    cells = [*cells, *[""] * (head.width - len(cells))] if head.width >= len(cells) else cells
-    names = tuple(cell or f"column_{index}" for index, cell in enumerate(cells))
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(
-            f"{where}: two columns are called {repeated[0]!r}. Pass column_names= with header=True to rename them, "
-            "or skip_rows= if this line is not the header."
-        )
-    strip = _is_spaced(head.padded[first:]) if options.strip is None else options.strip
+    required = reach(list(cells))
+    cells = [*cells, *[""] * (head.width - len(cells))]
+    names = _distinct(cells)
     unnamed = frozenset(name for name, cell in zip(names, cells) if not cell)
-    return Layout(head.dialect, names, unnamed, required, strip, offset, line)
+    spaced, widths, shape = head.is_spaced(first), frozenset({head.width, len(names)} - {0, 1}), None
+    if widths and not options.multiline:
+        shape = RowShape(dialect, widths, head.numeric_columns(first + headed), spaced or dialect.delimiter == b"\t")
+        if headed and shape.numeric and shape.swallows_rows(b"\n".join(records[first].splitlines()[1:] * 2)):
+            raise ValueError(
+                f"{where}: a quote in the header would swallow the rows below it. "
+                "Pass quotechar=None if quotes are text, or multiline=True if those lines are part of a name."
+            )
+    line_end = b"\r" if records.data.count(b"\r") > 2 * records.data.count(b"\n") else b"\n"
+    return Layout(dialect, names, unnamed, required, spaced, shape, offset, line, line_end)
 
 
-def _commonest(numbers: list[int]) -> int:
-    counts = Counter(numbers)
-    return max(counts, key=lambda number: (counts[number], number), default=0)
+def _distinct(cells: Sequence[str]) -> tuple[str, ...]:
+    """A name for each column. As in pandas, the second `x` is `x.1`, unless the file has that name too."""
+    wanted = [cell or f"column_{index}" for index, cell in enumerate(cells)]
+    reserved, names = set(wanted), dict[str, None]()
+    repeats: Counter[str] = Counter()
+    for base in wanted:
+        name = base
+        while name in names or (name != base and name in reserved):
+            repeats[base] += 1
+            name = f"{base}.{repeats[base]}"
+        names[sys.intern(name)] = None  # The layouts of many files are kept.
+    return tuple(names)
 
 
-def _reach(cells: list[str]) -> int:
-    """The number of cells up to the last that is filled."""
-    return max((index + 1 for index, cell in enumerate(cells) if cell), default=0)
-
-
-def _numeric(cells: list[str]) -> set[int]:
-    return {index for index, cell in enumerate(cells) if _NUMBER.fullmatch(cell)}
-
-
-def _best(heads: list[_Head], path: str) -> _Head:
+def _best(heads: list[Head], path: str) -> Head:
     # A delimiter that splits the first line too beats one that occurs only in values, such as a decimal comma.
-    def rank(head: _Head) -> tuple[float, int]:
-        return head.table_line, -head.fitting
+    def rank(head: Head) -> tuple[float, int, bool]:
+        return head.table_line, -head.fitting, not (head.dialect.delimiter == b"\t" and _TSV_NAME.search(path))
 
     splitting = sorted((head for head in heads if head.splits), key=rank)
     if not splitting:
@@ -126,58 +167,10 @@ def _best(heads: list[_Head], path: str) -> _Head:
     return splitting[0]
 
 
-def _past_titles(head: _Head, path: str) -> int:
-    """The number of the first row that spans the table, as a header does and a title does not."""
-    span = _commonest([_reach(row) for row in head.rows])
-    first = next(index for index, row in enumerate(head.rows) if _reach(row) >= span)
-    header, below = head.rows[first], head.rows[first + 1 : first + 2]
-    plainly_header = not _numeric(header) and any(map(_numeric, below))
-    for index, row in enumerate(head.rows[:first]):
-        if not row:
-            return index
-        if not plainly_header and (_reach(row) > max(1, span // 2) or _numeric(header)):
-            raise ValueError(
-                f"{path}, line {head.records.line_of(index)}: this line names {_reach(row)} of the {span} columns "
-                f"below it. If it is a title, pass skip_rows={head.records.line_of(first) - 1}; if it is the header, "
-                "pass column_names= for all the columns with header=True, or else the right delimiter=."
-            )
-    return first
-
-
-def _has_header(head: _Head, first: int, options: CsvFormat, where: str) -> bool:
-    if options.header is not None:
-        return options.header
-    row = head.rows[first]
-    below = [_numeric(cells) for cells in head.rows[first + 1 : first + 4]]
-    numeric_below = set.intersection(*below) if below else set()
-    if options.column_names is not None:
-        if tuple(row[: _reach(row)]) == options.column_names:
-            return True
-        if numeric_below and not _numeric(row) and all(row):
-            raise ValueError(
-                f"{where}: this line looks like a header, but column_names= is given. "
-                "Pass header=True to replace it, or header=False if it is data."
-            )
-        return False
-    if _numeric(row) and _numeric(row) >= numeric_below:
-        raise ValueError(
-            f"{where}: this line has numbers where a header has names, such as {row[min(_numeric(row))]!r}. "
-            "Pass column_names= if the file has no header, or header=True if this is it."
-        )
-    return True
-
-
-def _header_cells(head: _Head, first: int, options: CsvFormat, where: str) -> list[str]:
+def _header_cells(head: Head, first: int, options: LayoutOptions, where: str, settled: bool) -> list[str]:
     cells = head.rows[first]
-    if any("\ufffd" in cell or "\0" in cell for cell in cells):
+    if any(map(_NOT_TEXT.search, cells)):
         raise ValueError(f"{where}: {wrong_encoding(options.encoding)}")
     if not any(cells):
         raise ValueError(f"{where}: the header has no names, or a broken quote. Pass skip_rows= or quotechar=None.")
-    return cells
-
-
-def _is_spaced(rows: list[list[str]]) -> bool:
-    """Whether a space follows the delimiters, in the first row and wherever else a cell is not a quoted one."""
-    later = [cell.startswith(" ") for row in rows[1:] for cell in row[1:] if cell]
-    spaced_first = len(rows[0]) > 1 and all(cell.startswith(" ") for cell in rows[0][1:] if cell)
-    return spaced_first and 2 * sum(later) > len(later)
+    return ["", *cells] if not settled and head.lacks_name_for_labels(first) else cells

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
+from itertools import islice
 
 import numpy as np
 
@@ -12,6 +15,8 @@ from feedline.elements.ragged import Array, Indices
 
 BLOCK_BYTES = 1 << 20
 MAX_RECORD_BYTES = 64 << 20
+NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
+_WORD = re.compile(r"\w")
 _LF, _CR = b"\n\r"
 
 
@@ -28,6 +33,7 @@ class Dialect:
         plain = rb"(?!%b%b)[^%b\r\n]*+" % (pad, q, d)
         cell = rb"(?:%b%b%b%b%b|%b)" % (pad, q, inside, q, pad, plain)
         self._cell = re.compile(rb"(?:%b%b(%b)%b%b|(%b))(?:%b|\r\n?|\n)" % (pad, q, inside, q, pad, plain, d))
+        self._loose_cell = re.compile(rb"(%b%b%b%b%b(?=[%b\n])|[^%b\n]*+)[%b\n]" % (pad, q, inside, q, pad, d, d, d))
         self.record = re.compile(rb"(?>(?:%b%b)*)%b(?:\r\n?|\n)" % (cell, d, cell))
         self.unclosed = re.compile(rb"(?>(?:%b%b)*)%b%b%b\Z" % (cell, d, pad, q, inside))
         # A lone pair of quotes is how a table of one column writes a missing value, so that is no empty row.
@@ -39,11 +45,61 @@ class Dialect:
             return record.rstrip(b"\r\n").split(self.delimiter)
         return [plain or quoted.replace(self.quote * 2, self.quote) for quoted, plain in self._cell.findall(record)]
 
+    def loose_cells(self, line: bytes) -> list[bytes]:
+        """The cells of a line without its end, as they are written. A quote that does not close is text."""
+        return self._loose_cell.findall(line + b"\n")
+
     def join(self, cells: list[bytes]) -> bytes:
         """A record of these values that every parser reads alike."""
         if self.quote:
             cells = [self.quote + cell.replace(self.quote, self.quote * 2) + self.quote for cell in cells]
         return self.delimiter.join(cells) + b"\n"
+
+
+dialect_of = cache(Dialect)
+
+
+@dataclass(frozen=True)
+class RowShape:
+    """What a table's rows look like. It tells a cell with line breaks from rows that lie between two stray quotes."""
+
+    dialect: Dialect
+    widths: frozenset[int]  # Each above 1.
+    numeric: frozenset[int]  # The columns that hold numbers.
+    spaced: bool  # Whether a space may follow a delimiter. If not, that is the punctuation of a sentence.
+
+    def swallows_rows(self, record: bytes) -> bool:
+        """Whether the lines of this record would be rows if its quotes were text."""
+        lines = [line for line in record.splitlines() if line.strip()]
+        # Two lines of two words each prove too little, unless a tab parts them.
+        weak = not self.numeric and max(self.widths) == 2 and self.dialect.delimiter != b"\t"
+        if len(lines) < 2 + weak:
+            return False
+        misfits = (line for line in lines if not self._fits(line))
+        return next(islice(misfits, len(lines) // 5, None), None) is None
+
+    def _fits(self, line: bytes) -> bool:
+        cells = self.dialect.loose_cells(line)
+        if len(cells) not in self.widths or (not self.spaced and any(cell.startswith(b" ") for cell in cells[1:])):
+            return False
+        bare = [cell.strip(b" " + self.dialect.quote).decode(errors="replace") for cell in cells]
+        if self.numeric:
+            return any(NUMBER.fullmatch(bare[column]) for column in self.numeric if column < len(bare))
+        return sum(bool(_WORD.search(cell)) or text == self.dialect.quote for cell, text in zip(bare, cells)) > 1
+
+    def any_swallows_rows(self, data: bytes, ends: Indices, line_ends: Indices) -> bool:
+        """`ends` are those of the records in `data`."""
+        bounds = np.r_[0, ends]
+        several_lines = np.diff(line_ends.searchsorted(bounds, "right")) > 1
+        if not several_lines.any():
+            return False
+        codes = np.frombuffer(data, np.uint8)
+        delimiters = np.flatnonzero(codes == self.dialect.delimiter[0])
+        if not self.spaced:
+            delimiters = delimiters[codes[delimiters + 1] != ord(" ")]
+        enough = np.diff(delimiters.searchsorted(bounds)) >= 2 * (min(self.widths) - 1)
+        suspects = np.flatnonzero(several_lines & enough).tolist()
+        return any(self.swallows_rows(data[bounds[at] : bounds[at + 1]]) for at in suspects)
 
 
 @dataclass(frozen=True)
@@ -52,7 +108,7 @@ class Records:
 
     data: bytes
     offset: int  # Of `data` in the text.
-    line: int  # On which `data` begins, from 1.
+    line: int  # On which `data` begins.
     starts: Indices
     ends: Indices
     line_ends: Indices
@@ -77,7 +133,7 @@ class Records:
 
 
 def read_records(
-    read: Callable[[int], bytes], dialect: Dialect, path: str, offset: int, line: int
+    read: Callable[[int], bytes], dialect: Dialect, shape: RowShape | None, path: str, offset: int, line: int
 ) -> Iterator[Records]:
     """Cuts what `read` gives, which begins at `offset`, into runs. A run depends only on the text from its offset on.
 
@@ -93,7 +149,8 @@ def read_records(
                 fault, more = error, b""
             pending, ended = pending + more, not more
         exhausted = ended and len(pending) <= window
-        records = cut(pending[:window], dialect, offset, line, exhausted and not fault, window >= MAX_RECORD_BYTES)
+        last, full = exhausted and not fault, window >= MAX_RECORD_BYTES
+        records = cut(pending[:window], dialect, shape, offset, line, last, full)
         if records.data:
             yield records
             pending, window = pending[len(records.data) :], BLOCK_BYTES
@@ -108,10 +165,13 @@ def read_records(
         raise fault
 
 
-def cut(data: bytes, dialect: Dialect, offset: int, line: int, last: bool, full: bool = False) -> Records:
+def cut(
+    data: bytes, dialect: Dialect, shape: RowShape | None, offset: int, line: int, last: bool, full: bool = False
+) -> Records:
     """The whole records that `data` begins with. A line whose quotes are broken is a record by itself.
 
     An open quote is broken if `data` is the `last` of the text, or is as `full` as it may get and holds nothing else.
+    So is one that would swallow rows of this `shape`.
     """
     if not last:  # A final carriage return may be half of a line end.
         data = data[: max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1]
@@ -126,8 +186,9 @@ def cut(data: bytes, dialect: Dialect, offset: int, line: int, last: bool, full:
         # Index -1, before a quote at the very start, is the final line end.
         beside = np.concatenate([codes[quotes[::2] - 1], codes[quotes[1::2] + 1]])
         regular = bool(_one_of(b"\r\n" + dialect.delimiter + dialect.quote)[beside].all())
-        if not regular or not len(ends) or (last and len(quotes) % 2):
-            regular, ends = False, _walk(data, dialect, line_ends, last, full)
+        regular = regular and len(ends) > 0 and not (last and len(quotes) % 2)
+        if not regular or (shape and shape.any_swallows_rows(data, ends, line_ends)):
+            regular, ends = False, _walk(data, dialect, shape, line_ends, last, full)
     size = int(ends[-1]) if len(ends) else 0
     starts = np.r_[0, ends][:-1]
     filled = _filled(data, codes, starts, dialect)
@@ -149,15 +210,17 @@ def _line_ends(data: bytes, codes: Array) -> Indices:
     return np.flatnonzero(is_end) + 1
 
 
-def _walk(data: bytes, dialect: Dialect, line_ends: Indices, last: bool, full: bool) -> Indices:
-    ends, position = [], 0
+def _walk(data: bytes, dialect: Dialect, shape: RowShape | None, line_ends: Indices, last: bool, full: bool) -> Indices:
+    ends, position, lines = [], 0, line_ends.tolist()
     while position < len(data):
+        line_end = lines[bisect_right(lines, position)]
         if record := dialect.record.match(data, position):
-            position = record.end()
+            stray = shape and record.end() > line_end and shape.swallows_rows(record[0])
+            position = line_end if stray else record.end()
         elif not last and (position or not full) and dialect.unclosed.match(data, position):
             break
         else:
-            position = int(line_ends[line_ends.searchsorted(position, "right")])
+            position = line_end
         ends.append(position)
     return np.array(ends, np.int64)
 

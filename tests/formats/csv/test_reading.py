@@ -1,6 +1,9 @@
+import bz2
 import csv
 import gzip
 import io
+import lzma
+import os
 import pickle
 
 import numpy as np
@@ -8,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import feedline as fl
 from feedline.formats import indexing
 from feedline.formats.csv import records as csv_records
 from feedline.formats.csv.format import CsvFormat
@@ -21,22 +25,6 @@ ROWS = [
     {"name": "Bo", "zip": "034", "n": 3000, "x": 1234.25},
 ]
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
-
-
-@pytest.fixture(scope="module")
-def save(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("csv")
-
-    def save(text, name="t.csv"):
-        (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return str(folder / name)
-
-    return save
-
-
-@pytest.fixture
-def small_blocks(monkeypatch):
-    monkeypatch.setattr(csv_records, "BLOCK_BYTES", 32)
 
 
 @pytest.mark.parametrize(
@@ -74,6 +62,11 @@ def small_blocks(monkeypatch):
         (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
         (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
         (gzip.compress(CLEAN.encode()), {}),
+        (bz2.compress(CLEAN.encode()), {}),
+        (lzma.compress(CLEAN.encode("utf-16")), {"encoding": "utf-16"}),
+        ("# a, b, c, d\n" + CLEAN, {}),
+        ('# Made by "a tool\n#\n\n' + "# one; two, three\n" * 200 + CLEAN, {}),
+        ("# no header\n" + CLEAN.partition("\n")[2], {"column_names": list(ROWS[0])}),
     ],
 )
 def test_tables_as_people_save_them_give_the_same_rows(save, text, options):
@@ -132,12 +125,13 @@ def test_types_and_missing_values(save, cells, options, expected):
 def test_a_late_fault_names_its_line_and_loses_one_row(save, small_blocks, row, words):
     good = b'1,2.5,"two\r\nlines"\r\n\r\n'
     path = save(b"n,x,t\n" + good * 4 + row + b"\n" + good * 2)
-    found = stream(CsvFormat(), path)
+    form = resolved(CsvFormat(), save(b"n,x,t\n" + good, "first.csv"))
+    found = stream(form, path)
     fault = found.pop(4)
     assert found == [{"n": 1, "x": 2.5, "t": "two\r\nlines"}] * 6
     assert str(fault).startswith(f"{path}, line 14")
     assert [word for word in words if word not in str(fault)] == []
-    assert_resumes_everywhere(resolved(CsvFormat(), path), path)
+    assert_resumes_everywhere(form, path)
 
 
 @pytest.mark.parametrize(
@@ -151,10 +145,15 @@ def test_a_late_fault_names_its_line_and_loses_one_row(save, small_blocks, row, 
         ("1,2.5,x\n3,4.5,y\n", {}, "line 1.*column_names="),
         ("a,b\n1,2\n", {"column_names": ["c", "d"]}, "line 1.*header=True"),
         ("a,b\nr1,1,2\nr2,3,4\n", {}, "line 1.*skip_rows=1.*column_names="),
-        ("a,a\n1,2\n", {}, "line 1.*called 'a'"),
+        ("1,2,3\n4,5,6\n", {}, "line 1.*column_names="),
+        ("0,1,2,3\n4,5,6,7\n", {}, "line 1.*column_names="),
+        ("Ohio,1999\nIowa,2004\n", {}, "line 1.*header=True"),
+        ("ann,30\nbo,25\n", {}, "line 1.*header=True"),
+        ('"text,n\nann,1\nbo 12",2\ncy,3\n', {}, "line 1.*quotechar="),
+        ("a,b\nx,1\ny,2".encode("utf-16") + b"\0\xd8\n\0", {"encoding": "utf-16"}, "line 3.*encoding="),
         ("a,b\n1,2\n3,4\n5,six\n", {}, "line 4, column 'b'.*dtypes="),
         ("a,b\nx,2\nTotal,2\n", {}, "line 3.*total_row="),
-        ("a,b,\n" + "1,2,\n" * 9 + "1,2,3\n", {}, "line 11.*under no name"),
+        ("a,b,\n" + "1,2,\n" * 9 + "1,2,3\n", {"dtypes": [int, int]}, "line 11.*under no name"),
         ("a,b\n1,2\n", {"dtypes": {"c": int}}, "no column 'c', which dtypes="),
         ("a,b\n1,300\n", {"dtypes": "int8"}, "line 2, column 'b'.*does not fit int8"),
         ("a,b\n1,\n", {"dtypes": int, "fill": {"b": 0.5}}, "fill= gives 0.5"),
@@ -166,7 +165,7 @@ def test_a_late_fault_names_its_line_and_loses_one_row(save, small_blocks, row, 
 )
 def test_what_is_ambiguous_or_wrong_names_the_way_out(save, small_blocks, text, options, message):
     with pytest.raises(ValueError, match=message):
-        indexing.count(CsvFormat(**options), [save(text)])
+        list(fl.CsvDataset(save(text), **options))
 
 
 @pytest.mark.parametrize(
@@ -195,6 +194,68 @@ def test_a_row_of_units_is_refused_and_changes_no_type(save):
     fault, *rows = stream(CsvFormat(), save(CLEAN.replace("x\n", "x\n,,,kg\n")))
     assert "line 2" in str(fault)
     assert repr(rows) == repr(ROWS)
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "count"),
+    [
+        ("a,a,b,a\n1,2,3,4\n", "a a.1 b a.2", 1),
+        ("a,a,a.1\n1,2,3\n", "a a.2 a.1", 1),
+        ("column_1,\n1,2\n", "column_1 column_1.1", 1),
+        ("state,2022\nOhio,11756058\n", "state 2022", 1),
+        ("Title\n\nstate,2021,2022\nOhio,1.5,\nIowa,2,NA\n", "state 2021 2022", 2),
+        ("2021,2022\n5,6\n7,8\n", "2021 2022", 2),
+        ("0,1\n0.5,0.25\n1.5,2.5\n", "0 1", 2),
+        ("sample,400,410,420\na,7,3,9\n", "sample 400 410 420", 1),
+        (",0.1,0.5\na,1,2\nb,3,4\n", "column_0 0.1 0.5", 2),
+        ("who,7\nann,yes\nbo,no\n", "who 7", 2),
+        ("who,tools,,\nann,saw,awl,axe\nbo,saw,awl,file\n", "who tools column_2 column_3", 2),
+        ("who,tools,,\nann,saw,awl,\nbo,a,b,c\ncy,a,b,c\ndi,a,b,c\n", "who tools column_2 column_3", 4),
+        ("Kit,,,\nwho,scores,,\nann,1,2,3\nbo,4,5,6\ncy,7,8,9\n", "who scores column_2 column_3", 3),
+        ("Kit,,\nwho,tool,place\nann,saw,shed\n", "who tool place", 1),
+        ("Made,today,,\n\na,b,c,d\ne,f,g,h\n", "a b c d", 1),
+        ('"x" "y"\n"r1" 1 2\n"r2" 3 4\n'.replace(" ", ","), "column_0 x y", 2),
+        ("##one\n##two, three\n#chrom\tstart\nc1\t5\nc2\t6\n", "#chrom start", 2),
+        ("#tag,n\n#a,1\n#b,2\nc,3\n", "#tag n", 3),
+        ("#tag,n\n#a,1\n#b,2\n", "#tag n", 2),
+        ("a\ufffd,b\n1,2\n", "a\ufffd b", 1),
+    ],
+)
+def test_headers_as_people_write_them(save, text, names, count):
+    rows = list(fl.CsvDataset(save(text)))
+    assert (list(rows[0]), len(rows)) == (names.split(), count)
+
+
+def test_the_name_of_a_tsv_file_settles_a_tie_with_commas(save):
+    assert stream(CsvFormat(), save("x,y\tn\na,b\t1\n", "t.tsv")) == [{"x,y": "a,b", "n": 1}]
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("row", ["{text},{n}", "{n},{text}", "w{n},{text}", "w{n},{text},w"])
+@pytest.mark.parametrize("between", [1, 30])
+def test_stray_quotes_lose_one_row_and_swallow_none(save, small_blocks, delimiter, row, between):
+    texts = ["fine", '"never closed', *["plain"] * between, 'a disc of 12"', "last"]
+    lines = [row.format(text="text", n="n"), *(row.format(text=text, n=n) for n, text in enumerate(texts))]
+    path = save("\n".join(lines).replace(",", delimiter))
+    found = stream(CsvFormat(), path)
+    assert "line 3: a quoted cell" in str(found.pop(1))
+    assert [row["text"] for row in found] == texts[:1] + texts[2:]
+    assert [row["text"] for row in fl.CsvDataset(path, quotechar=None)] == texts
+    assert len(list(fl.CsvDataset(path, multiline=True))) == 3
+
+
+@pytest.mark.parametrize(
+    "cell", ["1 Main St\nSpringfield, IL", "Chez nous\n12, rue Haute", "a\nb,c", "a\n\nb, c\nd, e"]
+)
+@pytest.mark.parametrize("key", [1, "k"])
+def test_a_cell_with_line_breaks_and_delimiters_is_no_stray_quote(save, key, cell):
+    assert list(fl.CsvDataset(save(f'k,t\n{key},"{cell}"\n'))) == [{"k": key, "t": cell}]
+
+
+def test_a_pipe_is_refused_before_it_is_used_up(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(ValueError, match="only once"):
+        fl.CsvDataset(tmp_path / "pipe")
 
 
 def test_one_column_and_unnamed_columns(save):
