@@ -1,4 +1,5 @@
 import bz2
+import dataclasses
 import datetime
 import gzip
 import json
@@ -14,6 +15,7 @@ import pytest
 import feedline as fl
 from feedline._native.framing import frame
 from feedline.cli.records.spooling import shuffled
+from feedline.formats.csv.options import CsvOptions
 from feedline.formats.example.schema import list_record
 from feedline.storage.patterns import shard_names
 from tests.cli.inputs import PEOPLE, PEOPLE_ROWS, encoded, write, write_tar
@@ -60,6 +62,12 @@ def test_csv_options(feedline):
         {"a": "1", "b": "café", "c": -1, "d": 1.5},
         {"a": "2", "b": "thé", "c": 3, "d": "NaN"},
     ]
+
+
+def test_every_csv_option_is_a_flag(feedline):
+    listed = feedline("convert --help")
+    for option in dataclasses.fields(CsvOptions):
+        assert "--" + option.name.replace("_", "-").replace("dtypes", "dtype") in listed
 
 
 def test_a_gap_after_the_rows_that_fix_the_types(feedline):

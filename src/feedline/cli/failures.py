@@ -37,7 +37,7 @@ _REWORDINGS: list[tuple[str, Any]] = [
     (r"^compression=", "--compression-type"),
     (r"\bquotechar=None", "--quotechar ''"),
     (
-        r"\b(header|total_row|strip|pad_rows)=(True|False)",
+        r"\b(header|total_row|strip|pad_rows|multiline)=(True|False)",
         lambda found: ("--" if found[2] == "True" else "--no-") + found[1].replace("_", "-"),
     ),
     (

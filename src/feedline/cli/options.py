@@ -74,6 +74,7 @@ def input_options(
     quotechar: Annotated[str | None, Option(help="CSV: the quote, or '' if quotes are ordinary text.")] = None,
     strip: Annotated[bool | None, Option(help="CSV: whether to remove spaces round text.")] = None,
     pad_rows: Annotated[bool | None, Option(help="CSV: whether a short row ends in missing values.")] = None,
+    multiline: Annotated[bool | None, Option(help="CSV: trust a quoted cell whose lines look like rows.")] = None,
 ) -> InputOptions:
     given = {
         "compression": compression_type,
@@ -91,6 +92,7 @@ def input_options(
         "fill": {name: _literal(value) for name, value in _pairs(fill, "--fill", str.partition)} if fill else None,
         "strip": strip,
         "pad_rows": pad_rows,
+        "multiline": multiline,
     }
     reader = {name: value for name, value in given.items() if value is not None}
     if quotechar is not None:

@@ -30,7 +30,8 @@ def dataset_from_script(path: str, name: str) -> Iterator[Dataset]:
 
     >>> _ = open("pipeline.py", "w").write("import feedline; numbers = feedline.Dataset.range(3)")
     >>> with dataset_from_script("pipeline.py", "numbers") as dataset:
-    ...     len(dataset)
+    ...     count = len(dataset)
+    >>> count
     3
     """
     source = read_file(path)

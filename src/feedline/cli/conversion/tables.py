@@ -13,6 +13,7 @@ from feedline.cli.conversion.importer import Importer
 from feedline.description import tagged
 from feedline.elements.chunk import Columns
 from feedline.formats.csv.format import CsvFormat
+from feedline.formats.csv.schema import ColumnType
 from feedline.formats.parquet.format import ParquetFormat
 
 # Marks the gaps in a column of integers. Unlike the limits of int64, no table has a reason to hold it.
@@ -23,24 +24,27 @@ class CsvImporter(Importer):
     def settled_format(self) -> CsvFormat:
         given = self.input.format
         assert isinstance(given, CsvFormat)
-        usual = given.resolved(self.input.files)
-        if not (schema := usual.schema):
-            return usual
-        # The types that the columns would have if no value were missing.
-        filled = {column.name: 0 for column in schema.columns if not column.declared} | dict(given.fill or {})
-        gapless = replace(given, fill=filled).resolved(self.input.files).schema
-        assert gapless
-        return replace(
-            usual, schema=schema._replace(columns=tuple(map(self._with_gaps, schema.columns, gapless.columns)))
+        # As text, the columns are known from the first rows. With a fill, they get the types that they would have if
+        # no value were missing.
+        if not (as_text := replace(given, dtypes="str", fill=None).resolved(self.input.files).schema):
+            return given
+        undeclared = (
+            [column.name for column in as_text.columns if column.name not in given.dtypes]
+            if isinstance(given.dtypes, dict)
+            else []
         )
+        gapless = replace(given, fill=dict.fromkeys(undeclared, 0) | dict(given.fill or {}))
+        schema = gapless.resolved(self.input.files).schema
+        assert schema
+        return replace(given, schema=schema._replace(columns=tuple(map(self._with_gaps, schema.columns))))
 
-    def _with_gaps(self, usual: Any, gapless: Any) -> Any:
-        if usual.fill is not None:
-            return usual
-        if gapless.dtype == "bool":
-            self.encoder.note(f"{usual.name!r} is boolean and is stored as 0 and 1.")
-            return gapless._replace(dtype="int64", declared=True, fill=_GAP)
-        return gapless._replace(fill=_GAP) if gapless.dtype == "int64" else usual
+    def _with_gaps(self, column: ColumnType) -> ColumnType:
+        if column.name in self.input.options.get("fill", ()):
+            return column
+        if column.dtype == "bool":
+            self.encoder.note(f"{column.name!r} is boolean and is stored as 0 and 1.")
+            return column._replace(dtype="int64", declared=True, fill=_GAP)
+        return column._replace(fill=_GAP if column.dtype == "int64" else None)
 
     def encode(self, content: Columns) -> list[bytes]:
         columns = {}
