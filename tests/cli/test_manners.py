@@ -59,6 +59,11 @@ def inputs(feedline):
         ("convert data taken.jsonl", 2, "--overwrite"),
         ("convert people.csv set --shards 2", 2, "set-00000-of-00007 exists"),
         ("convert data ./data --overwrite", 2, "is an input"),
+        ("convert data out.jsonl.zst", 2, "read but not written"),
+        ("count data --from yaml", 2, "--from takes tfrecord, csv"),
+        ("count people.csv --compression-type GZIP", 2, "--compression-type does not apply to csv"),
+        ("index pets", 2, "Images need no index"),
+        ("index data people.csv", 2, "of one kind"),
         ("convert people.csv pets", 2, "is a folder"),
         ("convert people.csv out.parquet", 2, "Cannot convert csv to parquet"),
         ("convert people.csv data out", 2, "of one kind"),
@@ -85,7 +90,7 @@ def inputs(feedline):
         ("convert late.csv out", 1, "line 22, column 'n': 'many' is not a number, but the column is int64. Pass --dt"),
         ("convert latin.csv out", 1, "Pass --encoding with"),
         ("convert mixed.jsonl out", 1, "line 2: 'x' is text in one place and a number in another. Pass --dtype 'x=s"),
-        ("convert broken.jsonl out", 1, "line 2, column"),
+        ("convert broken.jsonl out", 1, "broken.jsonl, line 2: this is not valid JSON"),
         ("convert pets out", 1, "1.png is not an image"),
         ("convert odd.npz out --columns huge", 1, "beyond float32"),
         ("convert odd.npz out --columns huge,two", 1, "differ in length"),
@@ -105,7 +110,7 @@ def test_a_mistake_gets_one_line_and_changes_no_file(feedline, inputs, line, sta
 def test_help_and_version(feedline):
     assert feedline("--version") == f"feedline {fl.__version__}\n"
     assert feedline.attempt("").status == 2
-    for command in "inspect", "head", "count", "verify", "size", "convert", "profile":
+    for command in "inspect", "head", "count", "index", "verify", "size", "convert", "profile":
         assert command in feedline("--help")
         assert "--json" in feedline(f"{command} --help")
 
@@ -160,7 +165,7 @@ def test_input_from_a_pipe(feedline):
 STALLED = """
     import signal
     from feedline.cli import main
-    from feedline.tools import output
+    from feedline.cli.records import output
 
     def stalling(path, options, shard=output.Shard):
         if "00002-of" in path:

@@ -13,8 +13,8 @@ from typing import Any
 
 import typer
 
+from feedline.cli.errors import ScriptError, UsageError
 from feedline.cli.terminal import printable
-from feedline.tools.errors import ScriptError, UsageError
 
 BAD_DATA, BAD_USAGE = 1, 2
 CLOSED_PIPE = 128 + signal.SIGPIPE
@@ -28,12 +28,16 @@ _NAME = r"""(['"])(.*?)\1"""
 _OPTIONS = "delimiter|encoding|columns|column_names|skip_rows|decimal|thousands|na_values|fill|quotechar|header|strip"
 # The library's messages name Python arguments. These say the same of the command's options, applied in order.
 _REWORDINGS: list[tuple[str, Any]] = [
+    (r"pass columns=\[(.*?)\] and add \.flat_map\(.*?\]\)\)", r"make them JSON Lines, as `jq -c '.KEY[]'` does"),
     (rf"dtypes=\{{{_NAME}: (\w+)\}}", r"--dtype \1\2=\3\1"),
     (rf"fill=\{{{_NAME}: \.\.\.\}}", r"--fill \1\2=VALUE\1"),
+    (r"with float\('nan'\) or", "with nan or"),
+    (r"(\(byte 0x\w+\)\. Save the file as UTF-8)", r"\1, or pass --encoding with its own"),
     (r"\bdtypes=", "--dtype"),
+    (r"^compression=", "--compression-type"),
     (r"\bquotechar=None", "--quotechar ''"),
     (
-        r"\b(header|total_row|strip|pad_rows)=(True|False)",
+        r"\b(header|total_row|strip|pad_rows|multiline)=(True|False)",
         lambda found: ("--" if found[2] == "True" else "--no-") + found[1].replace("_", "-"),
     ),
     (
