@@ -14,18 +14,18 @@ _STEP_BYTES = 64 << 10
 _STEPS_A_READ = 64
 
 
-def line_at(path: str, offset: int, line_end: bytes = b"\n") -> int:
-    """The line, from 1, that holds the byte at `offset` of a plain file. Lines end at the byte `line_end`.
+def line_at(path: str, offset: int, lone_cr: bool = False) -> int:
+    """The line, from 1, that holds the byte at `offset` of a plain file. Lines end at LF, and if asked at a `lone_cr`.
 
     The file is read once, as far as it is asked about. After that, a call reads at most 64 KB.
     """
     address = path if is_remote(path) else os.path.abspath(path)
-    return _line_ends(address, stat(address), line_end).before(offset) + 1
+    return _line_ends(address, stat(address), lone_cr).before(offset) + 1
 
 
 class _LineEnds:
-    def __init__(self, path: str, line_end: bytes) -> None:
-        self._path, self._line_end = path, line_end
+    def __init__(self, path: str, lone_cr: bool) -> None:
+        self._path, self._lone_cr = path, lone_cr
         self._totals = [0]  # The line ends before each multiple of `_STEP_BYTES`.
         self._lock = threading.Lock()
 
@@ -34,17 +34,22 @@ class _LineEnds:
         with self._lock:
             while (known := len(self._totals) - 1) < step:
                 steps = min(step - known, _STEPS_A_READ)
-                data = read_range(self._path, known * _STEP_BYTES, (known + steps) * _STEP_BYTES)
+                data = read_range(self._path, known * _STEP_BYTES, (known + steps) * _STEP_BYTES + 1)
                 for start in range(0, steps * _STEP_BYTES, _STEP_BYTES):
-                    self._totals.append(self._totals[-1] + self._count(data[start : start + _STEP_BYTES]))
+                    self._totals.append(self._totals[-1] + self._count(data, start, start + _STEP_BYTES))
         start = step * _STEP_BYTES
-        return self._totals[step] + (self._count(read_range(self._path, start, offset)) if offset > start else 0)
+        data = read_range(self._path, start, offset + 1) if offset > start else b""
+        return self._totals[step] + self._count(data, 0, offset - start)
 
-    def _count(self, data: bytes) -> int:
-        return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(self._line_end)))
+    def _count(self, data: bytes, start: int, stop: int) -> int:
+        """The byte at `stop` tells whether a CR before it is alone."""
+        ends = int(np.count_nonzero(np.frombuffer(data, np.uint8)[start:stop] == ord("\n")))
+        if self._lone_cr and (returns := data.count(b"\r", start, stop)):
+            ends += returns - data.count(b"\r\n", start, stop + 1)
+        return ends
 
 
 @lru_cache(maxsize=1024)
-def _line_ends(path: str, state: FileStat, line_end: bytes) -> _LineEnds:
+def _line_ends(path: str, state: FileStat, lone_cr: bool) -> _LineEnds:
     """`state` is part of the key, so that a file that has changed is counted again."""
-    return _LineEnds(path, line_end)
+    return _LineEnds(path, lone_cr)

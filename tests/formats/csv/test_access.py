@@ -92,7 +92,8 @@ def test_a_shuffle_does_not_skip_a_file_of_another_table(save, other):
 
 
 def test_a_file_rewritten_with_its_old_size_and_time_is_looked_at_again(save):
-    assert fl.CsvDataset(path := save("a,b\n1,2\n"))[0] == {"a": 1, "b": 2}
+    path = save("a,b\n1,2\n")
+    assert fl.CsvDataset(path)[0] == {"a": 1, "b": 2}
     before = os.stat(path)
     save("b,a\nx,2\n")
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))

@@ -123,8 +123,7 @@ class _Decoder:
         return rows
 
     def _error(self, at: int, fault: Fault, schema: Schema) -> Exception:
-        path, version, layout = self._sources[self._files[at]]
-        assert layout
+        path, version, _ = self._sources[self._files[at]]
         with reading():
-            error = fault.error(path, line_at(path, int(self._records.starts[at]), layout.line_end))
+            error = fault.error(path, line_at(path, int(self._records.starts[at]), lone_cr=True))
             return unreadable(error) if _begins_all_bad(self._options, schema, path, version) else error

@@ -41,7 +41,6 @@ class Table:
 class Layout(Table):
     offset: int  # Of the first row, in the text as UTF-8.
     line: int
-    line_end: bytes  # The byte by which lines are counted.
 
     @property
     def table(self) -> Table:
@@ -127,13 +126,14 @@ def _layout_of(head: Head, options: LayoutOptions, path: str) -> Layout:
     spaced, widths, shape = head.is_spaced(first), frozenset({head.width, len(names)} - {0, 1}), None
     if widths and not options.multiline:
         shape = RowShape(dialect, widths, head.numeric_columns(first + headed), spaced or dialect.delimiter == b"\t")
-        if headed and shape.numeric and shape.swallows_rows(b"\n".join(records[first].splitlines()[1:] * 2)):
+        # Where rows have numbers, the header's own line is unlike them. The lines below it decide, even just one.
+        lines = records[first].splitlines()
+        if headed and shape.swallows_rows(b"\n".join(lines[1:] * 2 if shape.numeric else lines)):
             raise ValueError(
                 f"{where}: a quote in the header would swallow the rows below it. "
                 "Pass quotechar=None if quotes are text, or multiline=True if those lines are part of a name."
             )
-    line_end = b"\r" if records.data.count(b"\r") > 2 * records.data.count(b"\n") else b"\n"
-    return Layout(dialect, names, unnamed, required, spaced, shape, offset, line, line_end)
+    return Layout(dialect, names, unnamed, required, spaced, shape, offset, line)
 
 
 def _distinct(cells: Sequence[str]) -> tuple[str, ...]:

@@ -68,9 +68,7 @@ def runs_of(options: CsvOptions, path: str, place: Json = None, end: int | None 
     offset, line = place[:2] if place else (layout.offset, layout.line)
     make: Callable[..., Run] = Run
     if line is None:
-        make = partial(
-            Run, encoding=options.encoding, lines_before=cache(lambda: line_at(path, offset, layout.line_end))
-        )
+        make = partial(Run, encoding=options.encoding, lines_before=cache(lambda: line_at(path, offset, lone_cr=True)))
     with open_text(path, "utf-8" if line is None else options.encoding, offset, end) as text:
         yield from _cut_into_runs(text, make, options, path, layout, offset, line or 0)
 
