@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from feedline.description import tagged
+from feedline.description import fields_of, tagged
 from feedline.elements.chunk import Chunk
 from feedline.elements.ragged import Indices
 from feedline.elements.structure import Json
@@ -28,6 +28,10 @@ class CsvFormat(CsvOptions, StreamedFormat):
     read_cost = 30
 
     schema: Schema | None = None  # Set by `resolved`.
+
+    def described_arguments(self) -> dict[str, Any]:
+        """`multiline` is left out unless it is set, so that the keys of caches and checkpoints without it hold."""
+        return {name: value for name, value in fields_of(self).items() if name != "multiline" or value}
 
     def resolved(self, files: Sequence[File]) -> CsvFormat:
         """This format with its columns and their types fixed for all these files."""

@@ -15,7 +15,7 @@ from feedline.formats.csv.options import CsvOptions
 from feedline.formats.csv.records import Records
 from feedline.formats.csv.schema import Schema
 from feedline.formats.csv.text import wrong_encoding
-from feedline.formats.csv.values import MISSING, convert, has_leading_zero, plain_numbers
+from feedline.formats.csv.values import HAS_LEADING_ZERO, MISSING, convert, has_leading_zero, plain_numbers
 from feedline.formats.table_options import check_columns, check_no_others
 
 TOTAL = re.compile(rb"(?i)\W*(grand )?totals?:? *(?![\w ])")
@@ -114,13 +114,14 @@ class Run:
     def convert(self, table: Any, schema: Schema, faults: Faults) -> tuple[dict[str, Any], Faults]:
         """The columns, and `faults` with those of the cells added."""
         tree, faults = {}, dict(faults)
-        gaps: Faults = {}  # A bad row's gaps did not count when the types were chosen, so they come last.
+        # A bad row's gaps and leading zeros did not count when the types were chosen, so they are not its cause.
+        lesser: Faults = {}
         for column in schema.columns:
             tree[column.name], reasons = convert(table[column.name].chunk(0), column, schema.style)
             for row, reason in reasons.items():
-                found = gaps if reason.startswith(MISSING) else faults
+                found = lesser if reason.startswith(MISSING) or HAS_LEADING_ZERO in reason else faults
                 found.setdefault(row, Fault(reason, column.name))
-        return tree, gaps | faults
+        return tree, lesser | faults
 
     def cells(self, wanted: Sequence[str] = ()) -> tuple[Any, Faults]:
         """A table of text, in the `wanted` columns or all, and the faults of the records that are no row."""

@@ -11,7 +11,7 @@ from feedline.elements.ragged import Array
 from feedline.formats.arrow import EXACT_IN_FLOAT, fill_value, pa, pc, to_numpy
 from feedline.formats.csv.schema import ColumnType, Style
 
-MISSING = "the value is missing"
+MISSING, HAS_LEADING_ZERO = "the value is missing", "has a leading zero"
 # Where numbers or booleans are expected these mean "missing". In text they are words: NA is Namibia.
 NO_NUMBER = r"(?i)^(|na|n/a|#n/a|<na>|nan|null|none|\\n)$"
 # So do C's and R's rarer spellings of NaN, though only where other cells show that the column is not text.
@@ -135,7 +135,7 @@ def _cast_carefully(cells: Any, column: ColumnType, style: Style, kind: Any) -> 
             "or decimal= and thousands= if it is a number.",
         )
         if not column.declared:
-            refuse(matches(text, LEADING_ZERO), f"has a leading zero, which {dtype} would lose. Pass {as_text}.")
+            refuse(matches(text, LEADING_ZERO), f"{HAS_LEADING_ZERO}, which {dtype} would lose. Pass {as_text}.")
         text = respelled(text, style)
     if dtype.kind in "iu":
         text = pc.replace_substring_regex(text, r"^([-0-9]+)\.0*$", r"\1")
