@@ -78,6 +78,7 @@ def test_the_gap_in_a_late_row_counts_only_if_the_row_is_good(save):
 def test_a_column_with_no_name_is_read_if_any_row_fills_it(save):
     rows = stream(CsvFormat(), save("a,b,,\n" + "1,2,,\n" * 60 + "1,2,x,\n"))
     assert [rows[0], rows[-1]] == [{"a": 1, "b": 2, "column_2": None}, {"a": 1, "b": 2, "column_2": "x"}]
+    assert dtypes(save("a,,\n" + "1,,\n" * 60 + "1,2,\n"), dtypes=str) == ["str", "str"]
 
 
 def test_compressed_files_are_typed_whole_and_a_cut_one_fails_in_its_place(save):

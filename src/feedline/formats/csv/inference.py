@@ -102,6 +102,7 @@ class _Tally:
     words: int = 0
     boolean_words: int = 0
     has_large: bool = False  # A whole number that float64 would round.
+    declared_as: str | None = None  # The type to give it in the end, if it is surveyed only to see that it has values.
 
     def widen(self, dtype: str) -> None:
         if not self.column.declared and self.column.dtype != "str":
@@ -142,6 +143,8 @@ class _Tally:
 
     def settled(self) -> ColumnType:
         column = self.column
+        if self.declared_as:
+            return column._replace(dtype=self.declared_as, declared=True)
         if column.declared:
             return column
         if self.words and not self.values and self.words == self.boolean_words and column.fill is not None:
@@ -162,9 +165,10 @@ class _Survey:
         self._tallies = {each.name: _Tally(each) for each in schema.columns if each.dtype not in ("str", "bytes")}
         # A column with no name is left out for as long as it is empty.
         self._unread = [] if isinstance(first.options.dtypes, tuple) else first.unread_columns(schema)
+        dtypes, fill = first.options.dtypes, first.options.fill or {}
         for name in self._unread:
-            declared = first.options.dtypes if isinstance(first.options.dtypes, str) else None
-            self._tallies[name] = _Tally(ColumnType(name, declared or "float64", bool(declared), None))
+            declared = dtypes if isinstance(dtypes, str) else dtypes.get(name)
+            self._tallies[name] = _Tally(ColumnType(name, "float64", False, fill.get(name)), declared_as=declared)
         self.passed_over = False  # Whether some row counted for nothing because of a word in it.
 
     def read(self, plan: Plan) -> None:
