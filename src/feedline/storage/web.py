@@ -7,20 +7,19 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from contextlib import closing
-from functools import partial
-from http import HTTPStatus
 from typing import Any
+from urllib.parse import quote
 
-from fsspec.asyn import sync
-
-from feedline.storage import remote
-from feedline.storage.remote import RemoteFile, Version
+from feedline.storage import ranges
+from feedline.storage.connections import filesystem, settings, uses_proxy
+from feedline.storage.ranges import RemoteFile, Version, interpret, range_header
 
 _PIECE_BYTES = 1 << 20
 _SILENCE_SECONDS = 60
-_CONTENT_RANGE = re.compile(r"bytes (?:(\d+)-\d+|\*)/(\d+|\*)")
-_PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
+_ORIGIN = re.compile(r"[^/]*//[^/?#]*")
+_UNSENDABLE = re.compile(r"[^!-~]+|%(?![0-9A-Fa-f]{2})")
 
 
 async def _new_session(**options: Any) -> Any:
@@ -30,30 +29,49 @@ async def _new_session(**options: Any) -> Any:
     return aiohttp.ClientSession(**({"connector": aiohttp.TCPConnector(limit=0)} | options))
 
 
+def _as_given(url: str) -> Any:
+    """A signature covers the URL's exact spelling, so only what cannot be sent at all is quoted."""
+    from yarl import URL
+
+    rest = _ORIGIN.sub("", url, 1)
+    origin = str(URL(url[: len(url) - len(rest)])).rstrip("/")
+    return URL(origin + _UNSENDABLE.sub(lambda found: quote(os.fsencode(found[0])), rest), encoded=True)
+
+
 class _Answer:
     """The body of one GET. It arrives in the background, up to the read-ahead. `offset` is that of its next byte."""
 
-    def __init__(self, url: str, start: int, end: int | None = None) -> None:
-        store = remote.filesystem(url, get_client=_new_session)
-        self._loop = store.loop
+    def __init__(self, url: str, start: int, end: int, headers: dict[str, str] | None = None) -> None:
+        from fsspec.asyn import sync
+
+        client = {"trust_env": uses_proxy(), "requote_redirect_url": False}
+        client |= settings("http", "https").get("client_kwargs") or {}
+        store = filesystem(url, get_client=_new_session, client_kwargs=client)
+        self._loop, self._sync = store.loop, sync
         self._process = os.getpid()
-        self._response = sync(self._loop, _get, store, url, f"bytes={start}-{'' if end is None else end - 1}")
+        self._response = sync(self._loop, _get, store, url, range_header(start, end), headers)
         try:
-            self.offset, self.version = _interpret(url, self._response, start)
+            self.offset, self.version = interpret(url, self._response.status, self._response.headers, start)
         except BaseException:
             self.close()
             raise
+        self.is_whole = self._response.status == 200
+        self.end = ranges.END if self.is_whole else end
 
-    def read(self, start: int, count: int) -> bytes:
-        """Up to `count` bytes from `start`, which is at or past `offset`. There are none only at the body's end."""
-        if self._response.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+    def reaches(self, offset: int) -> bool:
+        """Whether reading on is the best way to this byte."""
+        return self.offset <= offset < self.end and (self.is_whole or offset - self.offset <= _PIECE_BYTES)
+
+    def read(self, start: int) -> bytes:
+        """Some bytes from `start`, which is at or past `offset`. There are none only at the body's end."""
+        if self._response.status == 416:
             return b""
-        return sync(self._loop, self._read, start, count)  # type: ignore[no-any-return]
+        return self._sync(self._loop, self._read, start)  # type: ignore[no-any-return]
 
-    async def _read(self, start: int, count: int) -> bytes:
+    async def _read(self, start: int) -> bytes:
         while True:
             skipped = min(start - self.offset, _PIECE_BYTES)
-            data: bytes = await self._response.content.read(skipped or count)
+            data: bytes = await self._response.content.read(skipped or _PIECE_BYTES)
             self.offset += len(data)
             if not skipped or not data:
                 return data
@@ -64,36 +82,16 @@ class _Answer:
             self._loop.call_soon_threadsafe(self._response.release)
 
 
-async def _get(store: Any, url: str, byte_range: str) -> Any:
+async def _get(store: Any, url: str, byte_range: str, headers: dict[str, str] | None) -> Any:
     import aiohttp
 
     timeout = aiohttp.ClientTimeout(total=None, sock_connect=_SILENCE_SECONDS, sock_read=_SILENCE_SECONDS)
     # aiohttp buffers twice `read_bufsize`.
-    options = {"timeout": timeout, "read_bufsize": remote.READ_AHEAD // 2, **store.kwargs, "auto_decompress": False}
-    options["headers"] = {**options.get("headers", {}), "Range": byte_range, "Accept-Encoding": "identity"}
+    options = {"timeout": timeout, "read_bufsize": ranges.READ_AHEAD // 2, **store.kwargs, "auto_decompress": False}
+    options["headers"] = {**(headers or {**options.get("headers", {}), "Accept-Encoding": "identity"})}
+    options["headers"]["Range"] = byte_range
     session = await store.set_session()
-    return await session.get(store.encode_url(url), **options)
-
-
-def _interpret(url: str, response: Any, start: int) -> tuple[int, Version]:
-    """The offset at which the body starts, and the version that it is part of."""
-    status, headers = response.status, response.headers
-    tag = headers.get("ETag") or headers.get("Last-Modified")
-    if status == HTTPStatus.OK:  # The server ignores ranges.
-        return 0, (int(headers.get("Content-Length", -1)), tag)
-    content_range = _CONTENT_RANGE.fullmatch(headers.get("Content-Range", ""))
-    size = int(content_range[2]) if content_range and content_range[2] != "*" else -1
-    if status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-        return start, (size if start else 0, tag)
-    if status == HTTPStatus.PARTIAL_CONTENT:
-        if not (content_range and content_range[1] and int(content_range[1]) <= start):
-            raise OSError(f"{url}: the server sent another range than the one asked for, from byte {start}")
-        return int(content_range[1]), (size, tag)
-    kind: type[OSError] = ConnectionError if status in _PASSING_STATUSES else OSError
-    kind = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError, 410: FileNotFoundError}.get(
-        status, kind
-    )
-    raise kind(f"{url}: the server answered with status {status}")
+    return await session.get(_as_given(url), **options)
 
 
 def describe(url: str) -> Version:
@@ -102,40 +100,33 @@ def describe(url: str) -> Version:
         return answer.version
 
 
-def read_range(url: str, start: int, end: int) -> bytes:
-    data = bytearray()
-    with closing(_Answer(url, start, end)) as answer:
-        while start < end and (piece := answer.read(start, end - start)):
-            data += piece
-            start += len(piece)
-        if start < min(end, answer.version[0]):
-            raise ConnectionError("the answer ended early")
-    return bytes(data)
-
-
 class WebFile(RemoteFile):
-    """Streams with one request, and makes another only after a dropped connection or a far seek."""
+    """A range is one request, however long. `locate` gives the address and headers for a URL of another scheme."""
 
-    def __init__(self, url: str) -> None:
-        super().__init__(url)
-        self._answer: _Answer | None = None  # For `close`, which runs even if the request fails.
-        self._answer = remote.retrying(url, partial(_Answer, url, 0))
-        self._version = self._answer.version
-        self.size = self._version[0]
+    def __init__(self, url: str, expected: range, locate: Callable[[], tuple[str, dict[str, str]]] | None = None):
+        super().__init__(url, expected)
+        self._answer: _Answer | None = None
+        self._locate = locate
 
-    def _fetch(self, offset: int) -> bytes:
+    def _ask(self, offset: int, end: int) -> _Answer:
+        self._hang_up()
+        address, headers = self._locate() if self._locate else (self.url, None)
+        self._answer = _Answer(address, offset, end, headers)
+        self._saw(self._answer.version)
+        return self._answer
+
+    def _fetch(self, offset: int, end: int) -> tuple[int, bytes]:
         try:
-            if self._answer is None or not 0 <= offset - self._answer.offset <= _PIECE_BYTES:
-                self._hang_up()
-                self._answer = _Answer(self.name, offset)
-                remote.check_unchanged(self.name, self._version, self._answer.version)
-            data = self._answer.read(offset, _PIECE_BYTES)
+            data = self._answer.read(offset) if self._answer and self._answer.reaches(offset) else None
+            # A server may send a shorter range than it was asked for.
+            if data is None or (not data and self._answer and not self._answer.is_whole):
+                data = self._ask(offset, end).read(offset)
             if not data and offset < self.size:
                 raise ConnectionError("the answer ended early")
         except BaseException:
             self._hang_up()
             raise
-        return data
+        return offset, data
 
     def _hang_up(self) -> None:
         if self._answer is not None:

@@ -1,0 +1,90 @@
+"""Undoing the `Content-Encoding` that a server or an object store has put on a file."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Iterator
+from typing import IO
+
+from feedline.errors import DataLossError
+from feedline.failures import unskippable
+from feedline.storage.compression import InflateError, by_magic_number, inflate
+from feedline.storage.ranges import END, HEAD_BYTES, READ_AHEAD, RemoteFile, Version
+
+# Stores repeat whatever an uploader put in this header, such as "utf-8" or "aws-chunked".
+_COMPRESSIONS = re.compile(r"\b(gzip|deflate|zstd|br|compress)\b", re.IGNORECASE)
+_COMPRESSED_NAME = re.compile(r"\.(t?gz|gzip|zz|zlib|zstd?)(\?|$)", re.IGNORECASE)
+
+
+def is_encoded(version: Version) -> bool:
+    return _COMPRESSIONS.search(version.encoding) is not None
+
+
+def decoded(file: RemoteFile) -> RemoteFile:
+    """The content of an open file."""
+    if not is_encoded(file.version):
+        return file
+    if re.search(r"\b(br|compress)\b", file.version.encoding, re.IGNORECASE):
+        reason = f"is sent with Content-Encoding: {file.version.encoding}. Store it plain, or with gzip."
+        raise unskippable(OSError(f"{file.name} {reason}"), "a file is of the wrong format")
+    compression = by_magic_number(file.read_range(0, HEAD_BYTES))
+    content = DecodedFile(file, compression)
+    # On a file such as a.gz, the header mostly describes the compression that the name already stands for.
+    if not compression or (_COMPRESSED_NAME.search(file.url) and not by_magic_number(content.read_range(0, 16))):
+        content.stored = None
+        file.seek(0)
+        return file
+    content.seek(0)
+    return content
+
+
+class DecodedFile(RemoteFile):
+    """Like a compressed file, it has no size and is read from its start. For a reader that needs the end, it is kept."""
+
+    def __init__(self, stored: RemoteFile, compression: str) -> None:
+        super().__init__(stored.url, range(0))
+        self.stored: RemoteFile | None = stored
+        self._compression = compression
+        self._pieces: Iterator[bytes] = iter(())
+        self._reached = END
+        self._copy: IO[bytes] | None = None
+
+    def _inflate(self) -> Iterator[bytes]:
+        assert self.stored
+        self.stored.seek(0)
+        try:
+            yield from inflate(self.stored, self._compression)  # type: ignore[arg-type]
+        except InflateError as error:
+            raise DataLossError(str(error), self.url, self._reached, 0) from None
+
+    def _fetch(self, offset: int, end: int) -> tuple[int, bytes]:
+        if self._copy:
+            return self._copy.seek(offset), self._copy.read(min(end - offset, READ_AHEAD))
+        if offset < self._reached:
+            self._pieces, self._reached = self._inflate(), 0
+        try:
+            for piece in self._pieces:
+                self._reached += len(piece)
+                if self._reached > offset:
+                    return self._reached - len(piece), piece
+        except BaseException:
+            self._reached = END  # The generator is spent, which must not pass for the end of the file.
+            raise
+        return offset, b""
+
+    def measure(self) -> None:
+        import tempfile
+
+        if self._copy is None:
+            copy = tempfile.SpooledTemporaryFile(READ_AHEAD)  # noqa: SIM115  It is closed with this file.
+            for piece in self._inflate():
+                copy.write(piece)
+            self._copy, self.version = copy, Version(copy.tell(), None)
+
+    def close(self) -> None:
+        held: io.IOBase | IO[bytes] | None
+        for held in self.stored, self._copy:
+            if held:
+                held.close()
+        super().close()
