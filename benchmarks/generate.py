@@ -1,9 +1,11 @@
 """`python -m benchmarks.generate NAME` writes one data set, from a fixed seed."""
 
+import json
 import shutil
 import sys
 from functools import partial
 from importlib.resources import files
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -80,6 +82,26 @@ def tar(folder):
             writer.write({"__key__": f"{number:06}", "bin": rng.bytes(rng.integers(5000, 15_000)), "cls": number})
 
 
+def documents():
+    """Web pages of about 2.6 KB, with line breaks, quotes and some letters beyond ASCII, which JSON must escape."""
+    rng = np.random.default_rng(0)
+    letters = list("abcdefghijklmnopqrstuvwxyz")
+    words = ["".join(rng.choice(letters, size)) for size in rng.integers(2, 9, 20_000)]
+    words += ["end.\n"] * 400 + ['"so"'] * 100 + ["café", "naïve", "“so”", "—"] * 10
+    words = np.array(words, object)
+    for number in range(data.DOCUMENT_ROWS):
+        text = " ".join(rng.choice(words, rng.integers(100, 690)))
+        quality = {"score": round(rng.random(), 6), "words": text.count(" ") + 1}
+        meta = {"url": f"https://example.com/{words[number % 20_000]}/{number}", "language": "en", "quality": quality}
+        yield {"id": number, "text": text, "meta": meta}
+
+
+def jsonl(folder):
+    rows, each = documents(), data.DOCUMENT_ROWS // data.SHARDS
+    for shard in range(data.SHARDS):
+        (folder / f"{shard}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in islice(rows, each)))
+
+
 WRITERS = {
     "tabular": tabular,
     "gzip": partial(tabular, compression="GZIP"),
@@ -91,6 +113,7 @@ WRITERS = {
     "images": images,
     "csv": csv,
     "tar": tar,
+    "jsonl": jsonl,
 }
 
 

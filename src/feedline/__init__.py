@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 from feedline.dataset import Dataset
 from feedline.dataset.readers import (
     CsvDataset,
+    FileDataset,
     FixedLengthRecordDataset,
+    JsonDataset,
     ParquetDataset,
     TarDataset,
     TextLineDataset,
@@ -40,9 +42,11 @@ __all__ = [
     "DataLossError",
     "Dataset",
     "File",
+    "FileDataset",
     "FixedLengthRecordDataset",
     "Format",
     "Iterator",
+    "JsonDataset",
     "NoRandomAccessError",
     "Options",
     "ParquetDataset",

@@ -1,4 +1,3 @@
-import bz2
 import gzip
 
 import pytest
@@ -39,10 +38,10 @@ def test_many_blocks(path):
     assert indexing.count(AUTO, [str(path)] * 2) == 2 * len(lines)
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 def test_wide_encodings_get_a_message(path, encoding):
     with pytest.raises(ValueError, match="Save it as UTF-8"):
-        read_all(AUTO, save(path, "one\ntwo\n".encode(encoding)))
+        read_all(AUTO, save(path, "\ufeffone\ntwo\n".encode(encoding)))
 
 
 @pytest.mark.parametrize("content", [b"one\rtwo\r", b"one\rtwo"])
@@ -66,5 +65,5 @@ def test_a_cut_line_of_a_cut_stream_is_not_delivered(path):
 def test_compression_mistakes(path):
     with pytest.raises(DataLossError, match="is not compressed"):
         read_all(TextLineFormat("GZIP"), save(path, b"plain\n"))
-    with pytest.raises(DataLossError, match="bzip2"):
-        read_all(AUTO, save(path, bz2.compress(b"packed\n")))
+    with pytest.raises(DataLossError, match="ZIP"):
+        read_all(AUTO, save(path, b"PK\3\4packed\n"))

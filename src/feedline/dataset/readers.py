@@ -13,7 +13,7 @@ from feedline.dataset import arguments as check
 from feedline.engine.options import AUTOTUNE
 from feedline.engine.origin import Origin
 from feedline.engine.stage import Stage
-from feedline.formats.protocol import ChunkedFormat
+from feedline.formats.protocol import ChunkedFormat, Format
 from feedline.plan.mistakes import warn_if_dealt_whole
 from feedline.stages.files import Files, NamedFiles
 from feedline.stages.interleave import AUTOMATIC_CYCLE
@@ -47,6 +47,29 @@ def _read(
     return Files(origin, format, tuple(paths), cycle)
 
 
+class FileDataset(Dataset):
+    """The elements of files in a format of your own.
+
+    `files` are paths, globs, URLs, shard specs or a dataset of paths. `format` is an instance of an `fl.Format`.
+    `num_parallel_reads` takes elements from that many files in turn. `name` labels the stage in reports and errors.
+
+    >>> class Numbers(fl.Format):
+    ...     def read(self, file, block):
+    ...         with file.open() as lines:
+    ...             yield from map(int, lines)
+    >>> _ = open("numbers.txt", "w").write("1\\n2\\n")
+    >>> list(fl.FileDataset("numbers.txt", Numbers()))
+    [1, 2]
+    """
+
+    def __init__(
+        self, files: Any, format: Format, *, num_parallel_reads: int | None = None, name: str | None = None
+    ) -> None:
+        from feedline.formats.custom import CustomFormat
+
+        super().__init__(_read(files, CustomFormat.of(format), num_parallel_reads, name))
+
+
 class TFRecordDataset(Dataset):
     """The records of TFRecord files, as `bytes`. Both checksums are always verified.
 
@@ -75,7 +98,11 @@ class TFRecordDataset(Dataset):
 
 
 class TextLineDataset(Dataset):
-    """The lines of text files, as `bytes` without their line ends.
+    """The lines of text files, as `bytes` without their line ends. Files that are not compressed have random access.
+
+    `filenames` names the files. The compression is found from the content unless `compression_type` gives it.
+    `buffer_size` is the bytes to read at once. `num_parallel_reads` takes lines from that many files in turn. `name`
+    labels the stage in reports and errors.
 
     >>> _ = open("poem.txt", "w").write("one\\ntwo\\n")
     >>> list(fl.TextLineDataset("poem.txt"))
@@ -93,6 +120,31 @@ class TextLineDataset(Dataset):
         from feedline.formats.text import TextLineFormat
 
         super().__init__(_read(filenames, TextLineFormat(compression_type, buffer_size), num_parallel_reads, name))
+
+
+class JsonDataset(Dataset):
+    """The rows of JSON Lines files, or of files with one array of objects, as dicts of Python's own values.
+
+    `files` names the files, which may be compressed. Those that are not have random access. `columns` lists the keys
+    to keep: a row that lacks one gets `None`, and a key that is found in no row is an error. `num_parallel_reads` takes
+    rows from that many files in turn. `name` labels the stage in reports and errors.
+
+    >>> _ = open("pets.jsonl", "w").write('{"name": "Rex", "toys": ["ball"]}\\n{"name": "Tom", "age": 3}\\n')
+    >>> list(fl.JsonDataset("pets.jsonl", ["name", "toys"]))
+    [{'name': 'Rex', 'toys': ['ball']}, {'name': 'Tom', 'toys': None}]
+    """
+
+    def __init__(
+        self,
+        files: Any,
+        columns: Sequence[str] | None = None,
+        *,
+        num_parallel_reads: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        from feedline.formats.json.format import JsonFormat
+
+        super().__init__(_read(files, JsonFormat(columns), num_parallel_reads, name))
 
 
 class FixedLengthRecordDataset(Dataset):

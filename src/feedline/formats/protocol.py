@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from feedline.description import Description, describe, tag_of
@@ -103,14 +103,21 @@ class ChunkedFormat(Format):
     """
 
     kind: ClassVar[str]  # The name of its reader, such as "TFRecordDataset".
+    is_built_in: ClassVar[bool] = True
     gives_bytes: ClassVar[bool] = False
     has_schema: ClassVar[bool] = False  # Whether `resolved` looks at the files.
     # Its index comes from the file's structure alone, so `split` may go by it. The parts of other formats are drawn as
     # the elements stream by, and must never change.
     splits_by_index: ClassVar[bool] = False
+    indexes_by_headers: ClassVar[bool] = False  # Indexing seeks past large elements, and does not read them.
+    is_evenly_spaced: ClassVar[bool] = False  # The index follows from the file's size.
+    read_cost: ClassVar[int] = 1  # The time that reading a byte takes, as a multiple of that of copying it.
 
     @abstractmethod
-    def read(self, file: File, block: Block) -> Iterator[PlacedChunk | Exception]: ...
+    def read(self, file: File, block: Block) -> Generator[PlacedChunk | Exception, None, None]: ...
+
+    def read_all(self, file: File, block: Block) -> list[PlacedChunk | Exception]:
+        return list(self.read(file, block))
 
     def resolved(self, files: Sequence[File]) -> ChunkedFormat:
         """This format with whatever must be the same for all these files settled, such as the types of columns."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from bisect import bisect_left
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import ClassVar, NamedTuple
 
 from feedline.elements.chunk import Chunk, Columns
@@ -41,8 +41,6 @@ class StreamedFormat(ChunkedFormat):
     """A block is a range of bytes. A compressed file is one block."""
 
     framed: ClassVar[bool] = False  # Its records are TFRecord frames, which are checked and stripped as they are read.
-    # The time that reading a byte takes, as a multiple of that of copying it.
-    read_cost: ClassVar[int] = 1
 
     @abstractmethod
     def scan(self, path: str, place: Json, end: int | None) -> Generator[PlacedChunk | Exception, None, None]:
@@ -71,7 +69,7 @@ class StreamedFormat(ChunkedFormat):
             return [WHOLE]
         return list(map(Block, starts, [*starts[1:], None]))
 
-    def read(self, file: File, block: Block = WHOLE) -> Iterator[PlacedChunk | Exception]:
+    def read(self, file: File, block: Block = WHOLE) -> Generator[PlacedChunk | Exception, None, None]:
         start, place = self.place_at(file, block.start) if block.start else (0, None)
         end = None if block.stop is None else self.place_at(file, block.stop)[0] if block.stop else 0
         if end is None or start < end:
