@@ -15,7 +15,8 @@ class FileServer(ThreadingHTTPServer):
 
     delay: seconds before each answer. drop_every: every n-th answer is cut off halfway. fail_every: every n-th is a
     503. ranges: whether it honours Range. lengths: whether it tells sizes. on_drop: called before each cut.
-    status: an error status to answer every request with.
+    status: an error status to answer every request with. headers: more of them for each answer. `asked` lists the
+    requests' targets, and `sent` counts the bytes of the bodies that were begun.
     """
 
     request_queue_size = 256
@@ -33,6 +34,7 @@ class FileServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests = 0
         self.drops = 0
+        self.asked, self.sent, self.headers = [], 0, {}
         self.lock = threading.Lock()
         vars(self).update(options)
 
@@ -50,6 +52,7 @@ class _Handler(BaseHTTPRequestHandler):
         with server.lock:
             server.requests += 1
             number = server.requests
+            server.asked.append(self.path)
         time.sleep(server.delay)
         path = (server.folder / unquote(urlsplit(self.path).path).lstrip("/")).resolve()
         if server.status:
@@ -63,6 +66,8 @@ class _Handler(BaseHTTPRequestHandler):
         if dropped:
             end = (start + end) // 2
         if end > start:
+            with server.lock:
+                server.sent += end - start
             with path.open("rb") as file:
                 self.connection.sendfile(file, start, end - start)
         if dropped:
@@ -92,6 +97,15 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("ETag", f'"{stat.st_mtime_ns}-{stat.st_size}"')
         self.end_headers()
         return start, end
+
+    def end_headers(self):
+        for name, value in self.server.headers.items():
+            self.send_header(name, value)
+        super().end_headers()
+
+    def do_HEAD(self):
+        self.server.asked.append("HEAD")
+        self._send_headers((self.server.folder / unquote(urlsplit(self.path).path).lstrip("/")).stat())
 
     def log_message(self, *arguments):
         pass

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from feedline.redaction import redacted
+
 
 class DataLossError(OSError):
     """A file is damaged. `record` counts from 0; `offset` is in bytes, of the inflated stream if compressed.
@@ -14,6 +16,7 @@ class DataLossError(OSError):
     """
 
     def __init__(self, reason: str, path: str, offset: int, record: int) -> None:
+        reason, path = redacted(reason), redacted(str(path))
         super().__init__(f"{path}, record {record} at offset {offset}: {reason}")
         self.reason = reason
         self.path = path
@@ -50,6 +53,9 @@ class NoRandomAccessError(TypeError):
     Traceback (most recent call last):
     feedline.errors.NoRandomAccessError: ...
     """
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redacted(message))
 
 
 class PipelineWarning(UserWarning):

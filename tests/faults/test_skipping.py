@@ -17,7 +17,7 @@ from PIL import ImageFile
 import feedline as fl
 from feedline import _image
 from feedline._native.framing import frame
-from feedline.storage import remote
+from feedline.storage import retries
 from tests.http_server import serve
 from tests.record_files import flipped, save
 
@@ -126,7 +126,7 @@ def test_a_file_that_vanishes_under_random_access_is_raised(tmp_path):
 
 @pytest.mark.parametrize("status", [400, 401, 403, 404, 429, 501, 503])
 def test_a_server_that_fails_is_raised(tmp_path, monkeypatch, status):
-    monkeypatch.setattr(remote, "RETRY_DELAYS", (0,))
+    monkeypatch.setattr(retries, "DELAYS", (0,))
     save(tmp_path / "0", frame([b"a"]))
     with serve(tmp_path) as server:
         url = f"{server.url}/0"

@@ -18,7 +18,7 @@ from feedline.formats.fixed_length import FixedLengthFormat
 from feedline.formats.text import TextLineFormat
 from feedline.formats.tfrecord.format import TFRecordFormat
 from feedline.formats.tfrecord.writer import ShardedWriter, TFRecordWriter
-from feedline.storage import files, remote
+from feedline.storage import files, ranges, retries
 from feedline.storage.patterns import expand
 from feedline.storage.publishing import publishing
 from tests.http_server import serve
@@ -38,7 +38,7 @@ CONTENT = frame(RECORDS)
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(remote, "RETRY_DELAYS", (0,) * len(remote.RETRY_DELAYS))
+    monkeypatch.setattr(retries, "DELAYS", (0,) * len(retries.DELAYS))
 
 
 @pytest.fixture
@@ -150,6 +150,7 @@ def test_random_access_by_ranges_beside_a_local_file(server, options):
 
 def test_remote_random_access_joins_neighbours_and_checks_them(server):
     table = RecordTable.of_all(AUTO, [f"{server.url}/data"])
+    table.gather(np.array([0]))  # This loads the index.
     server.requests = 0
     assert (table.gather(np.arange(300)).rows(), server.requests) == (RECORDS, 1)
     for content, reason in (flipped(CONTENT, -1), "damaged"), (CONTENT[:-1], "truncated"), (b"1", "truncated"):
@@ -159,7 +160,7 @@ def test_remote_random_access_joins_neighbours_and_checks_them(server):
 
 
 def test_more_open_files_than_a_default_pool_has_connections(server, monkeypatch):
-    monkeypatch.setattr(remote, "READ_AHEAD", 1024)
+    monkeypatch.setattr(ranges, "READ_AHEAD", 1024)
     save(server.folder / "large", bytes(1 << 20))
     with ExitStack() as stack:
         opened = [stack.enter_context(files.open_binary(f"{server.url}/large")) for _ in range(110)]
@@ -177,14 +178,14 @@ def test_http_cannot_be_written(server):
 def test_a_missing_extra_names_its_install_command(scheme, package, extra):
     script = (
         f"import sys; sys.modules['{package}'] = None\n"
-        f"from feedline.storage.files import expand; expand('{scheme}://127.0.0.1/file')"
+        f"from feedline.storage.patterns import expand; expand('{scheme}://127.0.0.1/file')"
     )
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert f"pip install 'feedline[{extra}]'" in run.stderr
 
 
 def test_object_store_round_trip(bucket, monkeypatch):
-    monkeypatch.setattr(remote, "READ_AHEAD", 8000)
+    monkeypatch.setattr(ranges, "READ_AHEAD", 8000)
     with ShardedWriter(f"{bucket}/train", 2) as writer:
         writer.write_many(RECORDS)
         with pytest.raises(FileNotFoundError, match="No file matches"):
@@ -214,7 +215,7 @@ def test_object_store_mistakes(bucket):
 
 
 def test_an_object_replaced_while_it_is_read_is_refused(bucket, monkeypatch):
-    monkeypatch.setattr(remote, "READ_AHEAD", 10_000)
+    monkeypatch.setattr(ranges, "READ_AHEAD", 10_000)
     with files.open_binary(put(f"{bucket}/data", CONTENT)) as file:
         assert file.read(10) == CONTENT[:10]
         put(f"{bucket}/data", CONTENT[::-1])

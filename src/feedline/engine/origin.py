@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from feedline.elements.ragged import Ragged
 from feedline.errors import PipelineWarning
+from feedline.redaction import redacted, scrubbed
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _Error = TypeVar("_Error", bound=BaseException)
@@ -79,12 +80,14 @@ class Origin:
             # A frozen dataclass refuses `add_note`.
             notes = [*getattr(error, "__notes__", ()), f"feedline: in {self}, at element {number}{shown}"]
             object.__setattr__(error, "__notes__", notes)
+            scrubbed(error)
         return error
 
     def warn(self, topic: str, message: str, category: type[Warning] = PipelineWarning) -> None:
         """Warns at the user's line, once for each topic."""
         if topic not in self.warned:
             self.warned.add(topic)
+            message = redacted(message)
             warnings.warn_explicit(message, category, self.file, self.line, registry=_shown.setdefault(self.file, {}))
 
 
@@ -102,4 +105,6 @@ class _Brief(reprlib.Repr):
             return f"<{len(x)} bytes: {x[:16]!r}...>"
         if isinstance(x, Ragged) or (getattr(x, "ndim", 0) > 0 and hasattr(x, "dtype")):
             return f"<{x.dtype} array of shape {tuple(x.shape)}>"
+        if isinstance(x, str | bytes):  # Before it is shortened, which may cut a secret off from its name.
+            x = redacted(x) if isinstance(x, str) else redacted(x.decode("latin-1")).encode("latin-1")
         return super().repr1(x, level)

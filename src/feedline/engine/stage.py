@@ -293,6 +293,10 @@ class Stage(Frozen):
     def shares(self) -> list[int]:
         return [share for stage in self.walk() if (share := stage.share) is not None]
 
+    def urls(self) -> Sequence[Any]:
+        """Values among its elements that may be URLs, which a later stage may read."""
+        return ()
+
     def files(self) -> Sequence[str]:
         """The files that this stage reads or names."""
         return ()

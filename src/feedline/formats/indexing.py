@@ -12,7 +12,7 @@ from feedline.formats.protocol import WHOLE, ChunkedFormat
 from feedline.storage import index as stored
 from feedline.storage.failures import reading
 from feedline.storage.file import File
-from feedline.storage.files import FileStat
+from feedline.storage.files import FileStat, listed_stats
 from feedline.storage.index import Index, Summary
 from feedline.storage.progress import for_each_file
 
@@ -42,11 +42,11 @@ def build(format: ChunkedFormat, file: File, for_access: bool = False) -> Index:
 
 def summaries(format: ChunkedFormat, paths: Sequence[str], for_access: bool = False) -> list[Summary]:
     """The files' counts. With `for_access`, all have offsets too."""
-    name = format.index_name()
+    name, listed = format.index_name(), listed_stats(paths)
 
     def summarise(path: str) -> Summary:
         with reading():
-            found = stored.summary(path, name, lambda: build(format, File(path), for_access))
+            found = stored.summary(path, name, lambda: build(format, File(path), for_access), listed.get(path))
         if for_access and not found.has_bounds:
             raise no_random_access(format, File(path))
         return found

@@ -19,6 +19,7 @@ from feedline.errors import DataLossError
 from feedline.formats.protocol import PlacedChunk
 from feedline.storage import progress
 from feedline.storage.compression import READABLE, InflateError, compression_name, inflate
+from feedline.storage.content_encoding import is_decoded
 from feedline.storage.detection import open_detecting
 from feedline.storage.failures import unreadable
 from feedline.storage.files import is_remote
@@ -197,7 +198,7 @@ def open_stream(
     with file:
         if found and found not in READABLE:
             raise wrong_format(f"this is a {found} file. Unpack it: only {', '.join(READABLE)} can be read.", path)
-        if compression and found != compression and file.peek():
+        if compression and found != compression and not is_decoded(file) and file.peek():
             raise wrong_format(wrong_compression(compression, found), path)
         yield Stream(path, file, found, buffer_size)
 

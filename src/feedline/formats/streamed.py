@@ -15,6 +15,7 @@ from feedline.formats import indexing
 from feedline.formats.protocol import WHOLE, Block, ChunkedFormat, PlacedChunk
 from feedline.storage.failures import unreadable
 from feedline.storage.file import File
+from feedline.storage.remote import in_order
 
 BLOCK_BYTES = 16 << 20
 
@@ -73,4 +74,6 @@ class StreamedFormat(ChunkedFormat):
         start, place = self.place_at(file, block.start) if block.start else (0, None)
         end = None if block.stop is None else self.place_at(file, block.stop)[0] if block.stop else 0
         if end is None or start < end:
-            yield from self.scan(file.path, place if block.place is None else block.place, end)
+            parts = self.scan(file.path, place if block.place is None else block.place, end)
+            # Only the format knows where a place lies, which is past the first bytes that it looks at.
+            yield from in_order(parts, file.path, start if block.place is None else max(start, 1), end)

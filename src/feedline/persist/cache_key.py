@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from feedline.engine.stage import Stage, Transparent
@@ -13,7 +13,9 @@ from feedline.functions.analysis import Analysis, strings_in
 from feedline.functions.kinds import Kind, singleton_of
 from feedline.persist.fingerprint import Current, fingerprint
 from feedline.provenance import installed_code
+from feedline.redaction import lasting_name
 from feedline.storage.files import is_remote, stat_all
+from feedline.storage.reads import learn_signatures
 
 _VARIABLE = re.compile(r"[A-Za-z_]\w*")
 _COMMAND_LINE = frozenset({"argv", "parse_args", "parse_known_args"})
@@ -50,9 +52,11 @@ def _digest(value: Any) -> str:
     return fingerprint(value).digest[:16]
 
 
-def files_part(stage: Stage) -> str:
+def files_part(stage: Stage, name: Callable[[str], str] = lasting_name) -> str:
     paths = [path if is_remote(path) else os.path.abspath(path) for path in stage.files()]
-    return _digest(list(zip(paths, map(tuple, stat_all(paths))))) if paths else ""
+    learn_signatures(paths)
+    names = (name(path) if is_remote(path) else path for path in paths)
+    return _digest(list(zip(names, map(tuple, stat_all(paths))))) if paths else ""
 
 
 def _settings_of(analysis: Analysis) -> Iterator[Any]:
@@ -79,6 +83,8 @@ def key_of(input: Stage, version: Any = None, lenient: bool = False) -> Key:
             continue
         code = fingerprint((stage, len(stage.inputs)), rules=rules)
         analyses = [Analysis(function.current()) for function in stage.functions]
+        learn_signatures(text for analysis in analyses for text in strings_in(analysis))
+        learn_signatures(stage.urls())
         settings = [setting for analysis in analyses for setting in _settings_of(analysis)]
         digest = _digest((code.digest, settings)) if settings else code.digest[:16]
         parts.append([stage.origin.kind, digest, files_part(stage)])
@@ -100,5 +106,6 @@ def lineage_of(input: Stage, file: str, function: str) -> str:
     for stage in input.walk():
         if not stage.inputs or (stage.reorders and stage.origin.kind != "shuffle") or stage.origin.kind == "split":
             arguments = {name: value for name, value in stage.origin.arguments.items() if name != "files"}
-            picks.append((stage.origin.kind, repr(arguments), [os.path.abspath(path) for path in stage.files()[:1]]))
+            first = [os.path.abspath(lasting_name(path)) for path in stage.files()[:1]]
+            picks.append((stage.origin.kind, repr(arguments), first))
     return _digest((os.path.basename(file), function, picks))

@@ -19,6 +19,7 @@ from feedline.engine.randomness import Randomness
 from feedline.engine.stage import Stage, Transparent
 from feedline.persist.anatomy import Parts, unnamed
 from feedline.persist.fingerprint import Current, fingerprint
+from feedline.redaction import lasting_name
 from feedline.storage import remote
 from feedline.storage.files import FileStat, is_remote, open_binary, stat_all
 
@@ -71,7 +72,7 @@ def _named_files(stage: Stage) -> list[str]:
 def _files(stage: Stage, contents: bool) -> Any:
     paths = stage.checked_files() or (_named_files(stage) if contents and not stage.inputs else ())
     stats = stat_all(paths)
-    names = [path.partition("?")[0] if is_remote(path) else path for path in paths]
+    names = [lasting_name(path).partition("?")[0] if is_remote(path) else path for path in paths]
     folder, sizes = shared_folder(names), [status.size for status in stats]
     known = [name.removeprefix(folder) for name in names], sizes
     if not (contents and paths):

@@ -170,7 +170,9 @@ def parts_of(input: Stage, version: Any, lenient: bool) -> list[list[str]]:
         return fingerprint(value, rules=_Version1()).digest[:16]
 
     stages = (stage for stage in input.walk() if not isinstance(stage, Transparent))
-    parts = [[stage.origin.kind, digest((_identity(stage), len(stage.inputs))), files_part(stage)] for stage in stages]
+    parts = [
+        [stage.origin.kind, digest((_identity(stage), len(stage.inputs))), files_part(stage, str)] for stage in stages
+    ]
     return [*parts, ["cache", digest((version, lenient)), ""]]
 
 

@@ -99,6 +99,11 @@ class Slices(Table):
         """A column of paths may be too long to ask about them all."""
         return self.files() if self.origin.kind == "list_files" and self.size() <= _MOST_LISTED_FILES_CHECKED else ()
 
+    def urls(self) -> Sequence[Any]:
+        first = (leaf for row in self.chunk.slice(0, min(1, len(self.chunk))).rows() for leaf in leaves(row))
+        has_any = any(isinstance(leaf, str | bytes) and is_remote(os.fsdecode(leaf[:32])) for leaf in first)
+        return [leaf for row in self.chunk.rows() for leaf in leaves(row)] if has_any else ()
+
     def files(self) -> Sequence[str]:
         """Columns of paths, which a later stage is almost sure to read."""
         first = self.chunk.slice(0, min(1, len(self.chunk))).rows()

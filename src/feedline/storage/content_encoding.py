@@ -9,16 +9,28 @@ from typing import IO
 
 from feedline.errors import DataLossError
 from feedline.failures import unskippable
-from feedline.storage.compression import InflateError, by_magic_number, inflate
-from feedline.storage.ranges import END, HEAD_BYTES, READ_AHEAD, RemoteFile, Version
+from feedline.storage.compression import InflateError, inflate
+from feedline.storage.ranges import END, READ_AHEAD, RemoteFile, Version
 
 # Stores repeat whatever an uploader put in this header, such as "utf-8" or "aws-chunked".
 _COMPRESSIONS = re.compile(r"\b(gzip|deflate|zstd|br|compress)\b", re.IGNORECASE)
+# What each of the encodings that can be undone begins with.
+_SIGNS = {b"\x1f\x8b": "GZIP", b"\x28\xb5\x2f\xfd": "ZSTD", b"\x78": "ZLIB"}
 _COMPRESSED_NAME = re.compile(r"\.(t?gz|gzip|zz|zlib|zstd?)(\?|$)", re.IGNORECASE)
 
 
 def is_encoded(version: Version) -> bool:
     return _COMPRESSIONS.search(version.encoding) is not None
+
+
+def _compression_of(file: RemoteFile) -> str:
+    head = file.read_range(0, 4)
+    return next((name for sign, name in _SIGNS.items() if head.startswith(sign)), "")
+
+
+def is_decoded(file: object) -> bool:
+    """Whether this open file gives other bytes than those that are stored."""
+    return isinstance(getattr(file, "raw", None), DecodedFile)
 
 
 def decoded(file: RemoteFile) -> RemoteFile:
@@ -28,10 +40,10 @@ def decoded(file: RemoteFile) -> RemoteFile:
     if re.search(r"\b(br|compress)\b", file.version.encoding, re.IGNORECASE):
         reason = f"is sent with Content-Encoding: {file.version.encoding}. Store it plain, or with gzip."
         raise unskippable(OSError(f"{file.name} {reason}"), "a file is of the wrong format")
-    compression = by_magic_number(file.read_range(0, HEAD_BYTES))
+    compression = _compression_of(file)
     content = DecodedFile(file, compression)
     # On a file such as a.gz, the header mostly describes the compression that the name already stands for.
-    if not compression or (_COMPRESSED_NAME.search(file.url) and not by_magic_number(content.read_range(0, 16))):
+    if not compression or (_COMPRESSED_NAME.search(file.url) and not _compression_of(content)):
         content.stored = None
         file.seek(0)
         return file
@@ -40,7 +52,7 @@ def decoded(file: RemoteFile) -> RemoteFile:
 
 
 class DecodedFile(RemoteFile):
-    """Like a compressed file, it has no size and is read from its start. For a reader that needs the end, it is kept."""
+    """Like a compressed file, it has no size and is read from its start. A seek to its end makes a copy."""
 
     def __init__(self, stored: RemoteFile, compression: str) -> None:
         super().__init__(stored.url, range(0))
@@ -54,7 +66,7 @@ class DecodedFile(RemoteFile):
         assert self.stored
         self.stored.seek(0)
         try:
-            yield from inflate(self.stored, self._compression)  # type: ignore[arg-type]
+            yield from inflate(self.stored, self._compression, self.name)  # type: ignore[arg-type]
         except InflateError as error:
             raise DataLossError(str(error), self.url, self._reached, 0) from None
 

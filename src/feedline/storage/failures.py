@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from feedline.errors import DataLossError
 from feedline.failures import unskippable
+from feedline.redaction import scrubbed
 
 _Error = TypeVar("_Error", bound=BaseException)
 
@@ -24,5 +25,5 @@ def reading() -> Iterator[None]:
         yield
     except Exception as error:
         if not isinstance(error, DataLossError):
-            unreadable(error)
+            unreadable(scrubbed(error))
         raise

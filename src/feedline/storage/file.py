@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from feedline.errors import DataLossError
+from feedline.redaction import redacted
 from feedline.storage.compression import READABLE, InflateError, inflate
+from feedline.storage.content_encoding import is_decoded
 from feedline.storage.detection import open_detecting
 from feedline.storage.files import is_remote, stat
 
@@ -27,6 +29,9 @@ class File:
 
     path: str
 
+    def __repr__(self) -> str:
+        return f"File(path={redacted(self.path)!r})"
+
     @property
     def size(self) -> int:
         """Its bytes as stored, or -1 if a server does not tell."""
@@ -43,8 +48,8 @@ class File:
         if self.is_pipe:
             return False
         file, compression = open_detecting(self.path, any_bytes=True)
-        file.close()
-        return compression in READABLE
+        with file:
+            return compression in READABLE or is_decoded(file)
 
     def open(self, encoding: str | None = None) -> IO[Any]:
         """The content, decompressed as it is read: as bytes, or as text in `encoding`.

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.redaction import redacted
 from feedline.storage import reads, remote
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
@@ -61,8 +62,9 @@ def _explaining(path: str) -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, NotADirectoryError):
-        raise FileNotFoundError(f"There is no file {path!r}. {where_to_look(path)}") from None
+        raise FileNotFoundError(f"There is no file {redacted(path)!r}. {where_to_look(path)}") from None
     except IsADirectoryError:
+        path = redacted(path)
         inside = path.rstrip("/") + "/*"
         raise IsADirectoryError(f"{path!r} is a folder. For the files in it, use a glob such as {inside!r}.") from None
 
@@ -70,7 +72,7 @@ def _explaining(path: str) -> Iterator[None]:
 def stat(path: str) -> FileStat:
     with _explaining(path):
         if is_remote(path):
-            return FileStat(*remote.stat(path))
+            return FileStat(*remote.stat(path)[:2])
         found = os.stat(path)
         if file_modes.S_ISDIR(found.st_mode):
             raise IsADirectoryError(path)
@@ -78,7 +80,16 @@ def stat(path: str) -> FileStat:
 
 
 def stat_all(paths: Sequence[str]) -> list[FileStat]:
-    return remote.map_requests(stat, paths, any(map(is_remote, paths)))
+    """As they are now. One listing serves for the remote files of a folder."""
+    known = listed_stats(paths)
+    rest = [path for path in paths if path not in known]
+    known.update(zip(rest, remote.map_requests(stat, rest, any(map(is_remote, rest)))))
+    return [known[path] for path in paths]
+
+
+def listed_stats(paths: Sequence[str]) -> dict[str, FileStat]:
+    """Those that can be had for less than a request each."""
+    return {url: FileStat(*version[:2]) for url, version in remote.listed(filter(is_remote, paths)).items()}
 
 
 def is_folder(path: str) -> bool:
@@ -116,7 +127,7 @@ def open_binary(path: str) -> io.BufferedReader:
     if reads.thread.reads:
         reads.thread.reads.note_path(path)
     with _explaining(path):
-        return io.BufferedReader(remote.open_raw(path) if is_remote(path) else io.FileIO(path), 8192)
+        return remote.open_file(path) if is_remote(path) else io.BufferedReader(io.FileIO(path), 8192)
 
 
 def read_range(path: str, start: int, end: int) -> bytes:
@@ -136,8 +147,14 @@ def read_file(filename: Any, name: str | None = None) -> bytes:
     >>> fl.io.read_file("note.txt")
     b'hello'
     """
-    with open_binary(as_path(filename)) as file:
-        return file.read()
+    path = as_path(filename)
+    if reads.thread.reads:
+        reads.thread.reads.note_path(path)
+    with _explaining(path):
+        if is_remote(path):
+            return remote.read_all(path)
+        with io.FileIO(path) as file:
+            return file.readall()
 
 
 def _state_of_url(url: str) -> list[Any] | None:

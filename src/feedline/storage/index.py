@@ -55,8 +55,8 @@ def _digest(data: bytes) -> bytes:
 class _Subject:
     """A file as it is now, read in the way that `name` stands for."""
 
-    def __init__(self, path: str, name: str) -> None:
-        self.path, self._name, self.stat = path, name, stat(path)
+    def __init__(self, path: str, name: str, known: FileStat | None = None) -> None:
+        self.path, self._name, self.stat = path, name, known or stat(path)
         place = os.fsencode(f"{name}\0{remote.lasting_name(path) if is_remote(path) else os.path.realpath(path)}")
         self.location = _digest(place)
         self.identity = _digest(place + f"\0{self.stat.size}\0{self.stat.modified}".encode())
@@ -139,10 +139,16 @@ class _IndexFile(NamedTuple):
     location: bytes | None
 
 
+def _content(path: str) -> bytes:
+    if is_remote(path):
+        return remote.read_small(path)
+    return read_file(path) if os.path.exists(path) else b""
+
+
 def _read(path: str) -> _IndexFile | None:
     try:
         with reads.recording(None):  # An index changes nothing that a cache holds.
-            content = memoryview(read_file(path) if is_remote(path) or os.path.exists(path) else b"")
+            content = memoryview(_content(path))
         magic, version, checksum, identity, records = _HEADER.unpack_from(content)
         samples, location = _DIGESTS.unpack_from(content, _HEADER.size) if version > 1 else (None, None)
     except (OSError, struct.error):
@@ -160,9 +166,9 @@ def _check_unchanged(path: str, before: FileStat, now: FileStat) -> None:
         raise unskippable(error, "a file changed while it was being read")
 
 
-def summary(path: str, name: str | None, build: Builder) -> Summary:
+def summary(path: str, name: str | None, build: Builder, listed: FileStat | None = None) -> Summary:
     """`name` tells ways to read a file apart. With none, the index is built and not kept."""
-    subject = _Subject(path, name or "")
+    subject = _Subject(path, name or "", listed)
     key = subject.key if name is not None and subject.has_version else None
     known = _summaries.get(key) if key else None
     if known is None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, product
 from typing import Any
 
 import numpy as np
 
+from feedline.redaction import scrubbing
 from feedline.storage import reads, remote
 from feedline.storage.files import WILDCARD, AnyPath, as_path, is_remote, stat, where_to_look
 
@@ -28,18 +29,28 @@ def shard_names(prefix: str, count: int, suffix: str = "") -> list[str]:
     return [f"{prefix}-{number:05d}-of-{count:05d}{suffix}" for number in range(count)]
 
 
+@scrubbing()
 def expand(patterns: AnyPath | Iterable[Any]) -> list[str]:
     """The files that paths, globs, URLs, `name@N` and `{000..127}` stand for, in order. All of them exist."""
     given = list(map(as_path, _one_or_many(patterns)))
     if reads.thread.reads:
         for pattern in given:
             reads.thread.reads.note("pattern", pattern)
-    found = remote.map_requests(_expand_one, given, any(map(is_remote, given)))
+    found = _each(_expand_one, given)
     for pattern, paths in zip(given, found):
         if reads.thread.reads and "[" in pattern and not is_remote(pattern):  # A plain glob does not find these.
             for path in paths:
                 reads.thread.reads.note_path(path)
     return list(chain.from_iterable(found))
+
+
+def _each(match: Callable[[str], list[str]], patterns: list[str]) -> list[list[str]]:
+    """A remote file that its folder's listing shows needs no request of its own."""
+    urls = list(filter(is_remote, patterns))
+    listed = remote.listed(urls)
+    return remote.map_requests(
+        lambda name: [name] if name in listed else match(name), patterns, len(listed) < len(urls)
+    )
 
 
 def _one_or_many(patterns: Any) -> Iterable[Any]:
@@ -54,7 +65,7 @@ def _expand_one(pattern: str) -> list[str]:
     if _exists(pattern):
         return [pattern]
     try:
-        return list(chain.from_iterable(remote.map_requests(_match, _spell_out(pattern), is_remote(pattern))))
+        return list(chain.from_iterable(_each(_match, _spell_out(pattern))))
     except FileNotFoundError as error:
         raise FileNotFoundError(
             f"A shard of {pattern!r} is missing. {error} To read the shards that exist, use a glob or a list."

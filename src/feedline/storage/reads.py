@@ -17,6 +17,7 @@ import numpy as np
 
 from feedline.elements.glance import spread
 from feedline.elements.structure import Json, leaves
+from feedline.redaction import lasting_name
 
 WRITTEN = "written"  # The function makes this file itself, so it is no input.
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
@@ -29,6 +30,9 @@ _LONGEST_PATH, _MOST_ENTRIES = 4096, 20_000
 _TABLES = (".parquet", ".pq", ".arrow", ".feather", ".orc", "tokenizer.json")
 # These functions list a folder for an import, or for a pattern that is noted by itself.
 _LISTERS = re.compile(r"((_frozen_)?importlib\S*|glob|feedline\.formats\.\w+) .*|pathlib\S* _scandir|os _?walk")
+
+_SIGNED = " (signed)"
+_signed: dict[str, str] = {}
 
 # How to learn the state of each kind of thing. Storage adds those that need it.
 STATES: dict[str, Callable[[str], Json]] = {}
@@ -64,6 +68,21 @@ STATES["folder"] = lambda path: digest_of_names(os.listdir(path)) if os.path.isd
 STATES["glob"] = lambda pattern: digest_of_names(glob.glob(pattern, recursive=True))
 
 
+def _stored_name(name: str) -> str:
+    """A URL's secret is never stored. This process remembers it, to be able to ask about the file."""
+    if not _URL.match(name) or (lasting := lasting_name(name)) == name:
+        return name
+    _signed[lasting + _SIGNED] = name
+    return lasting + _SIGNED
+
+
+def learn_signatures(values: Iterable[Any]) -> None:
+    """From the URLs among these, so that what an earlier run read through them can be checked."""
+    for value in values:
+        if isinstance(value, str | bytes) and len(value) < _LONGEST_PATH:
+            _stored_name(os.fsdecode(value))
+
+
 class Reads:
     """`found` has the state of each thing when it was first read, under its kind and name."""
 
@@ -73,7 +92,7 @@ class Reads:
         self._places: set[int] = set()  # The leaves of an element that hold paths.
 
     def note(self, kind: str, name: str) -> None:
-        key = f"{kind} {name}"
+        key = f"{kind} {_stored_name(name)}"
         if key not in self.found and "\0" not in name:
             with recording(None), suppress(OSError, ValueError, ImportError):  # What cannot be asked is not checked.
                 self.found[key] = STATES[kind](name)
@@ -199,8 +218,10 @@ def first_change(
 
     def differs(key: str) -> bool:
         kind, _, name = key.partition(" ")
+        if name.endswith(_SIGNED) and name not in _signed:  # There is no way to tell.
+            return True
         try:
-            return bool(found[key] != WRITTEN and STATES[kind](name) != found[key])
+            return bool(found[key] != WRITTEN and STATES[kind](_signed.get(name, name)) != found[key])
         except OSError:  # The source is out of reach, which is when a cache is most use.
             return False
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob as patterns
 import threading
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from itertools import islice
@@ -105,10 +105,14 @@ def open_file(url: str) -> RemoteReader:
     return RemoteReader(_open(url, expected if of == url else range(0)))
 
 
-def in_order(parts: Generator[_Part, None, None], url: str, start: int, end: int | None) -> Generator[_Part, None, None]:
-    """Passes on `parts`, which open a file and read all of this range, so that its first request can be a large one."""
+def in_order(parts: Generator[_Part, None, None], url: str, start: int, end: int | None) -> Iterator[_Part]:
+    """Passes on `parts`, which open a file and read all of this range. So its first request can be a large one."""
+    return _expecting(parts, url, range(start, END if end is None else end)) if "://" in url else parts
+
+
+def _expecting(parts: Generator[_Part, None, None], url: str, expected: range) -> Iterator[_Part]:
     with closing(parts):
-        outer, _thread.expected = _thread.expected, (url, range(start, END if end is None else end))
+        outer, _thread.expected = _thread.expected, (url, expected)
         try:
             first = list(islice(parts, 1))
         finally:

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
@@ -27,6 +28,8 @@ Listing = dict[str, Version]
 
 
 def version_in(details: dict[str, Any]) -> Version:
+    if isinstance(details.get("created"), float):  # The store in memory lists it so, but tells it as a date.
+        details = details | {"created": datetime.fromtimestamp(details["created"], UTC)}
     tag = next((str(details[field]) for field in _TAG_FIELDS if details.get(field)), None)
     return Version(-1 if details["size"] is None else details["size"], tag, details.get("contentEncoding") or "")
 
@@ -57,7 +60,10 @@ class Store:
         """Files of a folder, which need not be all of those that are wanted: `names`, which are sorted."""
         store = self.connect(folder)
         store.invalidate_cache()
-        return files_in(store.ls(folder, detail=True))
+        found = files_in(store.ls(folder, detail=True))
+        # Some stores tell another tag in a listing than of one file, which would look like a change.
+        probe = next((name for name in names if name in found), None)
+        return found if probe and self.describe(folder + probe) == found[probe] else {}
 
     def open(self, url: str, expected: range) -> RemoteFile:
         """The bytes as stored. `begin` has not been called."""
