@@ -14,10 +14,12 @@ from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import fsspec
+import pyarrow.parquet
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import feedline as fl
+from feedline import cli
 from feedline.redaction import lasting_name, redacted
 from feedline.storage import files, reads, remote, retries, services
 from feedline.storage.patterns import expand
@@ -130,6 +132,20 @@ def test_content_encoding(place, server):
         fl.io.read_file(place("cut", gzip.compress(TEXT)[:-999]))
 
 
+def test_parquet_with_a_content_encoding(place, server, tmp_path):
+    pyarrow.parquet.write_table(pyarrow.table({"n": range(5000)}), tmp_path / "t")
+    server.headers = {"Content-Encoding": "gzip"}
+    url = place("t.parquet", gzip.compress((tmp_path / "t").read_bytes()))
+    assert [row["n"] for row in fl.ParquetDataset(url)] == list(range(5000))
+
+
+def test_commands_print_no_secret(server, capsys):
+    fl.io.write_tfrecords([b"a"], server.folder / "t")
+    assert [cli.run([command, f"{server.url}/t{SIGNED}"]) for command in ("inspect", "verify")] == [0, 0]
+    shown = "".join(capsys.readouterr())
+    assert "Signature=***" in shown and "hush" not in shown
+
+
 def test_requests_of_several_threads_are_all_in_flight(place, server):
     url, everyone = place("a", b"1"), threading.Barrier(128)
 
@@ -167,7 +183,7 @@ def test_globs_keep_the_host_and_pass_over_hidden_names():
             super().__init__()
 
         _get_kwargs_from_urls = staticmethod(lambda url: {"host": urlsplit(url).hostname})
-        _strip_protocol = classmethod(lambda cls, url: urlsplit(url).path.rstrip("/") if "://" in url else url)
+        _strip_protocol = classmethod(lambda cls, url: urlsplit(url).path.rstrip("/"))
 
     fsspec.register_implementation("onhost", OnHost, clobber=True)
     for name in "a", ".a.index", "in/b", ".git/c":
@@ -284,7 +300,9 @@ def test_google_storage_lists_once_and_undoes_gzip_encoding():
             self.end_headers()
             self.wfile.write(body)
 
-    script = "import feedline as fl; print([fl.io.read_file(p) for p in fl.Dataset.list_files('gs://b/s{0..2}', False)])"
+    script = (
+        "import feedline as fl; print([fl.io.read_file(p) for p in fl.Dataset.list_files('gs://b/s{0..2}', False)])"
+    )
     with ThreadingHTTPServer(("127.0.0.1", 0), Google) as google:
         threading.Thread(target=google.serve_forever, args=(0.01,), daemon=True).start()
         url = f"http://127.0.0.1:{google.server_port}"
