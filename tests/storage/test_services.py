@@ -141,9 +141,10 @@ def test_parquet_with_a_content_encoding(place, server, tmp_path):
 
 def test_commands_print_no_secret(server, capsys):
     fl.io.write_tfrecords([b"a"], server.folder / "t")
-    assert [cli.run([command, f"{server.url}/t{SIGNED}"]) for command in ("inspect", "verify")] == [0, 0]
+    assert cli.run(["inspect", "--json", f"{server.url}/t{SIGNED}"]) == 0
+    assert cli.run(["verify", f"{server.url}/missing{SIGNED}"]) == 2
     shown = "".join(capsys.readouterr())
-    assert "Signature=***" in shown and "hush" not in shown
+    assert shown.count("Signature=***") >= 2 and "hush" not in shown
 
 
 def test_requests_of_several_threads_are_all_in_flight(place, server):

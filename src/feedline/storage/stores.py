@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -124,8 +125,10 @@ class StoredFile(RemoteFile):
         pass
 
     def _check(self) -> None:
-        check_unchanged(self.url, self.version, self._store.describe(self.url))
-        self._checked, self._is_checked = time.monotonic(), True
+        now = self._store.describe(self.url)
+        self._checked, self._is_checked = -math.inf, True  # After a change, no later read goes unchecked.
+        check_unchanged(self.url, self.version, now)
+        self._checked = time.monotonic()
 
     def verify(self) -> None:
         if not self._is_checked:
