@@ -29,7 +29,9 @@ _NOT_DATA = re.compile(
 _LONGEST_PATH, _MOST_ENTRIES = 4096, 20_000
 _TABLES = (".parquet", ".pq", ".arrow", ".feather", ".orc", "tokenizer.json")
 # These functions list a folder for an import, or for a pattern that is noted by itself.
-_LISTERS = re.compile(r"((_frozen_)?importlib\S*|glob|feedline\.formats\.\w+) .*|pathlib\S* _scandir|os _?walk")
+_LISTERS = re.compile(
+    r"((_frozen_)?importlib\S*|glob|feedline\.(formats|storage)\.\S+) .*|pathlib\S* _scandir|os _?walk"
+)
 
 _SIGNED = " (signed)"
 _signed: dict[str, str] = {}
