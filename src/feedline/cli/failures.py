@@ -9,12 +9,14 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from typing import Any
 
 import typer
 
 from feedline.cli.errors import ScriptError, UsageError
 from feedline.cli.terminal import printable
+from feedline.redaction import redacted
 
 BAD_DATA, BAD_USAGE = 1, 2
 CLOSED_PIPE = 128 + signal.SIGPIPE
@@ -55,7 +57,7 @@ def in_command_terms(message: str) -> str:
 
 
 def complain(message: str, kind: str = "error") -> None:
-    print(f"feedline: {kind}: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+    print(f"feedline: {kind}: {printable(' '.join(redacted(message).splitlines()))}", file=sys.stderr)
 
 
 def _describe(error: Exception) -> str:
@@ -66,11 +68,25 @@ def _describe(error: Exception) -> str:
     return in_command_terms(" ".join([text, *getattr(error, "__notes__", [])]))
 
 
+class _Redacting:
+    """Standard output for a command that was given a URL with a secret, whose name it may print."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> Any:
+        return self._stream.write(redacted(text))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
 def explaining(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def explained(**arguments: Any) -> None:
         try:
-            with warnings.catch_warnings():
+            has_secret = redacted(repr(arguments)) != repr(arguments)
+            with warnings.catch_warnings(), redirect_stdout(_Redacting(sys.stdout) if has_secret else sys.stdout):
                 warnings.showwarning = lambda message, *_, **__: complain(str(message), "warning")
                 try:
                     command(**arguments)
