@@ -1,0 +1,26 @@
+"""How much an open file may hold, which is less when many are read at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+AMPLE_BYTES = 4 << 20
+LEAST_BYTES = 16 << 10
+
+_allowance: ContextVar[int] = ContextVar("feedline allowance", default=AMPLE_BYTES)
+
+
+def allowance() -> int:
+    """The bytes that each buffer of the file which this thread is reading should stay within."""
+    return _allowance.get()
+
+
+@contextmanager
+def allowing(nbytes: int) -> Iterator[None]:
+    token = _allowance.set(nbytes)
+    try:
+        yield
+    finally:
+        _allowance.reset(token)
