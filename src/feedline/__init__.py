@@ -24,6 +24,7 @@ from feedline.engine.stage import UNKNOWN as UNKNOWN_CARDINALITY
 from feedline.errors import CheckpointError, DataLossError, NoRandomAccessError, PipelineWarning, WorkerError
 from feedline.formats.protocol import Block, Format
 from feedline.iterator import Iterator
+from feedline.persist.checkpoint import merge_states
 from feedline.storage.file import File
 
 if TYPE_CHECKING:
@@ -59,6 +60,7 @@ __all__ = [
     "WorkerError",
     "image",
     "io",
+    "merge_states",
     "testing",
 ]
 

@@ -25,11 +25,13 @@ from feedline.engine.randomness import Draws
 from feedline.engine.scope import Cancelled, Scope
 from feedline.engine.skips import Skips
 from feedline.engine.stage import Stage
+from feedline.engine.statistics import Meter
 from feedline.errors import CheckpointError
 from feedline.functions import turns
 from feedline.persist import checkpoint
 from feedline.persist.checkpoint import Start
 from feedline.plan import plan
+from feedline.plan.evenness import warn_if_uneven
 from feedline.plan.lockstep import Lockstep, is_dealt
 from feedline.plan.ranks import with_rank
 from feedline.provenance import is_installed_file
@@ -165,6 +167,7 @@ class Iterator:
         run = self._pass.ctx.run
         run.numbers, run.saved_inner_seeds = checkpoint.replayed_failures(root), list(start.inner_seeds)
         run.skips = Skips(start.skips) if run.numbers else None
+        run.changed_course, self._notice = start.changed_course, start.notice
         self._lockstep: Lockstep | None = None
         self._held: Piece | None = None  # What came with the first element, while this may be only a look.
         self.steps_by_hand = False  # A wrapper that reads ahead calls `step` itself.
@@ -236,6 +239,12 @@ class Iterator:
                 "Each DataLoader worker is iterating all of this dataset, so every element would be repeated. "
                 "Use to_torch() in place of the DataLoader: feedline has workers of its own."
             )
+        if self._notice:
+            import logging
+
+            logging.getLogger("feedline").warning(self._notice)
+        if not self.steps_by_hand:
+            warn_if_uneven(self._root)
         dealt = is_dealt(self._root)
         draws = self._draws or (passes.upcoming if dealt else passes.take)(self._root)
         counted, self._draws = self._draws is not None, with_rank(draws, self._root)
@@ -249,22 +258,29 @@ class Iterator:
             lockstep.advance(final)
         return lockstep is None or lockstep.confirmed
 
-    def position(self) -> Position:
-        """Where the next element will come from."""
+    @property
+    def draws(self) -> Draws:
+        return self._draws or passes.upcoming(self._root)
+
+    def meter_of_dealing(self) -> Meter:
+        return self._pass.ctx.meter(self._root.dealings()[-1][0].origin)
+
+    def mark(self) -> Mark:
+        """Where the next element will come from. Its position is worked out only if it is asked for."""
         mark, length = self._current
-        return mark.position(length - len(self._rows))
+        return mark.shift(length - len(self._rows))
 
     def state_dict(self) -> dict[str, Json]:
         """A small JSON value from which `Dataset.iterate` goes on after the elements delivered so far."""
-        return self.state_at(self.position())
+        return self.state_at(self.mark().position(0))
 
     def state_at(self, position: Position) -> dict[str, Json]:
-        """The state at an earlier `position()`, for a wrapper that reads ahead of what it delivers."""
+        """The state at an earlier position, for a wrapper that reads ahead of what it delivers."""
         run = self._pass.ctx.run
         if run.lost_order or checkpoint.is_unordered(self._root, run.options):
             raise CheckpointError("With deterministic=False there is no position to save. Leave the order on.")
         self._description = self._description or checkpoint.describe(self._root)
-        return checkpoint.save(self._root, self._description, self._draws or passes.upcoming(self._root), position, run)
+        return checkpoint.save(self._root, self._description, self.draws, position, run)
 
     def report(self) -> Report:
         """What each stage has cost so far, what the tuner chose, and what to do about it."""

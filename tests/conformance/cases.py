@@ -32,6 +32,10 @@ def tokens(x):
     return np.arange(x % 5) + x
 
 
+def noisy(x, rng):
+    return x + rng.random()
+
+
 def parsed(ds):
     return ds.map(lambda x: fl.io.encode_example({"x": x, "t": tokens(x)})).parse_example(SPEC)
 
@@ -212,6 +216,12 @@ SOURCES = {
     "from_sequence": lambda n, k: Dataset.from_sequence([np.full(2, x) for x in range(n)], **k.run).shuffle(seed=0),
     "from_sequence with state": lambda n, k: Dataset.from_sequence(Packed(k, n), **k.run, seed=0),
     "from_array": lambda n, k: Dataset.from_array({"x": np.arange(n, dtype=">i4"), "y": np.array(["a"] * n, str)}),
+    "partition": lambda n, k: Dataset.range(n).random_map(noisy, seed=0).batch(2).partition(3, executor=k.executor),
+    "partition of files": lambda n, k: (
+        fl.TextLineDataset(_files(k, n, _lines)).shuffle(6, seed=0, blocks=True).partition(4, executor=k.executor)
+    ).distribute(1, 2, remainder="uneven"),
+    "blocks": lambda n, k: fl.TextLineDataset(_files(k, n, _lines)).shuffle(3, seed=0, blocks=True),
+    "blocks of a table": lambda n, k: Dataset.range(n).map(tokens, **k.run).shuffle(3, seed=0, blocks=True),
     "list_files": lambda n, k: Dataset.list_files(_files(k, 9, _lines), seed=0).map(os.path.basename).repeat().take(n),
     "load": _loaded,
     "TFRecordDataset": lambda n, k: fl.TFRecordDataset(_files(k, n, _tfrecord(None))),

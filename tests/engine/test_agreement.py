@@ -160,7 +160,7 @@ def frozen(name):
         finally:
             os.kill(pids[0], signal.SIGCONT)
         agreement._STORE_SECONDS = limit
-        agreement._lost.clear()
+        agreement.lost.clear()
 
 begun = start("gone")
 meet("leaving")

@@ -15,6 +15,7 @@ from feedline.engine.stage import Stage, declared_spec
 from feedline.functions.use import Use
 from feedline.stages.batch import Collate, Group, Regroup
 from feedline.stages.buckets import Buckets, KeyedWindows
+from feedline.stages.distribute import Mask, Unmask
 from feedline.stages.interleave import Interleave
 from feedline.stages.packing import Pack, PackSplitting, TokenBatches
 from feedline.stages.stacking import Jagged, Padded, Stacked
@@ -241,4 +242,7 @@ class Batching(Recipe):
             length = check.whole("length", length, 1)
         origin = self._call("pack", name, length=length, split=bool(split), drop_remainder=bool(drop_remainder))
         kind = PackSplitting if split else Pack
-        return self._wrap(kind(origin, self._stage, length, pad_value, bool(drop_remainder)))
+        masks = [dealing.mask_key for _, dealing in self._stage.dealings() if dealing.remainder == "pad"]
+        input = Transform.of(self._stage, Unmask(origin, masks[-1])) if masks else self._stage
+        packed = kind(origin, input, length, pad_value, bool(drop_remainder))
+        return self._wrap(Mask(origin, packed, masks[-1], has_fillers=False) if masks else packed)

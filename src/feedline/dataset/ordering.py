@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any
 from feedline.dataset import arguments as check
 from feedline.dataset.base import Recipe, randomness
 from feedline.engine.drawing import agree_on_seeds
+from feedline.engine.options import check_executor
+from feedline.engine.origin import Origin
 from feedline.engine.randomness import Randomness
 from feedline.engine.ranks import Ranks
 from feedline.engine.stage import INFINITE, UNKNOWN, Stage
@@ -21,7 +23,9 @@ from feedline.errors import NoRandomAccessError
 from feedline.plan.mistakes import require_fixed_order, require_seeds, warn_if_endless
 from feedline.stages.distribute import REMAINDERS, Distribute, Mask
 from feedline.stages.keyed_split import KeyedPart
-from feedline.stages.permute import Permute
+from feedline.stages.partitioning.share import Share
+from feedline.stages.partitioning.stage import MOST_PARTITIONS, DistributePartitions, Partition
+from feedline.stages.permute import Permute, PermuteBlocks
 from feedline.stages.repeat import Repeat
 from feedline.stages.shard import Shard
 from feedline.stages.shuffle import Shuffle
@@ -43,6 +47,19 @@ def _check_permutable(stage: Stage) -> None:
     stage.check_access()
 
 
+def _in_blocks(origin: Origin, stage: Stage, random: Randomness) -> Stage:
+    if found := stage.in_blocks(random):
+        return found
+    try:
+        _check_permutable(stage)
+    except NoRandomAccessError:
+        raise NoRandomAccessError(
+            f"blocks=True needs files or a source with random access, and {stage.origin} or a stage before it must "
+            "keep its order. Shuffle straight after the source."
+        ) from None
+    return PermuteBlocks(origin, stage, random)
+
+
 def _name_across_ranks() -> str:
     """Ranks run one program, so they build a dataset from the same lines, and as the same one of those built there."""
     frames = [
@@ -60,8 +77,13 @@ class Ordering(Recipe):
         seed: int | None = None,
         reshuffle_each_iteration: bool | None = True,
         name: str | None = None,
+        *,
+        blocks: bool = False,
     ) -> Dataset:
         """Shuffles through a buffer or, with no `buffer_size`, permutes the whole dataset by index.
+
+        With `blocks=True` the source is also read in a new order on each pass: its files are permuted, and then large
+        blocks of them, of which several are read at once.
 
         >>> sorted(map(int, fl.Dataset.range(5).shuffle(seed=0)))
         [0, 1, 2, 3, 4]
@@ -70,8 +92,12 @@ class Ordering(Recipe):
         if isinstance(buffer_size, bool):
             raise TypeError(f"buffer_size is a number of elements, not {buffer_size}. To shuffle all, call shuffle().")
         size = None if buffer_size is None else check.whole("buffer_size", buffer_size)
-        origin = self._call("shuffle", name, buffer_size=size, seed=check.seed(seed), fixed=not fresh)
+        origin = self._call(
+            "shuffle", name, buffer_size=size, seed=check.seed(seed), fixed=not fresh, blocks=bool(blocks)
+        )
         random = randomness("shuffle", seed, [self._stage], fresh=fresh)
+        if blocks and size is None:
+            raise ValueError("blocks=True needs a buffer size, as in shuffle(100_000, blocks=True).")
         if size is None:
             try:
                 _check_permutable(self._stage)
@@ -83,9 +109,8 @@ class Ordering(Recipe):
         if size in (INFINITE, UNKNOWN):  # As from `shuffle(ds.cardinality())`: the buffer is to hold everything.
             warn_if_endless(origin, self._stage)
             size = _LARGEST_BUFFER
-        return self._wrap(
-            Shuffle(origin, self._stage, min(check.whole("buffer_size", size, 1), _LARGEST_BUFFER), random)
-        )
+        input = _in_blocks(origin, self._stage, random) if blocks else self._stage
+        return self._wrap(Shuffle(origin, input, min(check.whole("buffer_size", size, 1), _LARGEST_BUFFER), random))
 
     def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
         """Repeats `count` times, or for ever. Random stages before it draw afresh each time.
@@ -191,13 +216,14 @@ class Ordering(Recipe):
         world_size: int | None = None,
         *,
         remainder: str = "drop",
+        mask_key: Any = "mask",
         name: str | None = None,
     ) -> Dataset:
         """Deals the elements to the ranks of a job in turn, and gives this rank's.
 
         Rank and world size default to the launcher's, or to those of an initialised torch or JAX. The last, short round
         is dropped (`"drop"`), filled from the start (`"wrap"`), left as it is (`"uneven"`), or filled with elements
-        whose new `"mask"` key is false (`"pad"`).
+        whose new `mask_key` is false (`"pad"`). Straight after `partition`, it deals the partitions instead.
 
         Random stages before it need a seed. A look at the first element uses up no pass. With a process group, ranks
         that are on different passes, or that built different pipelines, raise.
@@ -215,5 +241,29 @@ class Ordering(Recipe):
         if rank is not None and world_size is not None:
             ranks.resolve()
         origin = self._call("distribute", name, remainder=remainder)
-        deal = Distribute(origin, self._stage, ranks, remainder, _name_across_ranks())
-        return self._wrap(Mask(origin, deal) if remainder == "pad" else deal)
+        kind: type[Distribute] = DistributePartitions if isinstance(self._stage, Partition) else Distribute
+        deal = kind(origin, self._stage, ranks, remainder, _name_across_ranks(), mask_key)
+        if rank is not None and world_size is not None:
+            deal.size()  # It refuses too few partitions.
+        return self._wrap(Mask(origin, deal, mask_key, kind is Distribute) if remainder == "pad" else deal)
+
+    def partition(self, count: int, *, executor: str = "auto", name: str | None = None) -> Dataset:
+        """Runs everything before it as `count` independent pipelines, each on a share of the data, and takes their
+        elements in turn.
+
+        The output depends on `count`, and never on cores or `executor`, which is `"auto"`, `"thread"`, `"process"` or
+        `"ray"`. With `distribute()` straight after it, a rank runs only its own partitions, and a job can resume on any
+        number of ranks up to `count`. A stage that needs the whole stream and has no random access raises.
+
+        >>> list(map(int, fl.Dataset.range(7).partition(3)))
+        [0, 3, 5, 1, 4, 6, 2]
+        """
+        if (count := check.whole("count", count, 1)) > MOST_PARTITIONS:
+            raise ValueError(f"count may be up to {MOST_PARTITIONS:,}, and is {count:,}.")
+        recipe = self._stage.rewritten(lambda stage: stage.with_functions(lambda function: function.in_parallel()))
+        for cache in (stage for stage in recipe.walk() if stage.caches):
+            agree_on_seeds(cache)  # The shares that different runs have stored must fit together.
+        Share(0, count).of(recipe)
+        return self._wrap(
+            Partition(self._call("partition", name, count=count), recipe, count, check_executor(executor))
+        )

@@ -13,9 +13,10 @@ _GROWTH = 8
 class Pace:
     """Starts at one element, so that a slow source never delays the first result, and grows to `seconds` of work."""
 
-    __slots__ = ("element_bytes", "seconds", "size")
+    __slots__ = ("element_bytes", "most_bytes", "seconds", "size")
 
-    def __init__(self) -> None:
+    def __init__(self, most_bytes: int = CHUNK_BYTES) -> None:
+        self.most_bytes = most_bytes
         self.size = 1
         self.seconds = CHUNK_SECONDS
         self.element_bytes = 0
@@ -25,5 +26,5 @@ class Pace:
         in_time = int(count * self.seconds / max(seconds, 1e-9))
         if count < self.size and seconds < self.seconds:
             in_time = max(in_time, self.size)  # A short chunk is mostly overhead, and says little about a full one.
-        in_bytes = CHUNK_BYTES // max(self.element_bytes, 1)
+        in_bytes = self.most_bytes // max(self.element_bytes, 1)
         self.size = max(1, min(in_time, in_bytes, max(self.size, count * _GROWTH), LARGEST_CHUNK))

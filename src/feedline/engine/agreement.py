@@ -6,19 +6,15 @@ number, and compares them with those of the next rank in a ring.
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
-import select
-import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from feedline.engine.launchers import jax_client, torch_group
+from feedline.engine.store import Store, lost, prefix_of, stores
 
 _WAIT_SECONDS = 2.0
 _STORE_SECONDS = 5.0
@@ -30,7 +26,6 @@ _WAY_OUT = (
 )
 
 _absent: set[str] = set()  # Datasets whose neighbour was waited for in vain.
-_lost: set[int] = set()  # The ids of groups whose store must not be used again.
 
 
 class _Entry(NamedTuple):
@@ -40,82 +35,9 @@ class _Entry(NamedTuple):
     sequence: int
 
 
-class _Torch:
-    def __init__(self) -> None:
-        self._torch = torch_group()
-        self.group = self._torch.group.WORLD
-
-    def ranks(self) -> tuple[int, int] | None:
-        return None if self._torch.get_backend() == "fake" else (self._torch.get_rank(), self._torch.get_world_size())
-
-    def sequence(self) -> int | None:
-        try:
-            return int(self.group._get_sequence_number_for_group())
-        except (AttributeError, RuntimeError):  # Not every backend counts.
-            return None
-
-    def get(self, key: str) -> Any:
-        store = self._torch.distributed_c10d._get_default_store()
-        inner = store
-        while hasattr(inner, "underlying_store"):
-            inner = inner.underlying_store
-        if hasattr(inner, "port") and _hung_up(inner.port):
-            raise ConnectionError  # torch would raise too, but only after printing a C++ stack trace.
-        return store.get(key) if store.check([key]) else None  # `get` alone would wait for the key.
-
-    def set(self, key: str, value: str) -> None:
-        self._torch.distributed_c10d._get_default_store().set(key, value)
-
-
-class _Jax:
-    def __init__(self) -> None:
-        self.group = jax_client()
-
-    def ranks(self) -> tuple[int, int] | None:
-        return sys.modules["jax"].process_index(), sys.modules["jax"].process_count()
-
-    def sequence(self) -> int | None:
-        return None
-
-    def get(self, key: str) -> Any:
-        try:
-            return self.group.key_value_try_get(key)
-        except RuntimeError as error:
-            if "NOT_FOUND" in str(error):
-                return None
-            raise
-
-    def set(self, key: str, value: str) -> None:
-        self.group.key_value_set(key, value, allow_overwrite=True)
-
-
-_Store = _Torch | _Jax
-
-
-def _hung_up(port: int) -> bool:
-    """Whether a server on that port has closed a connection of this process. Only Linux tells."""
-    import socket
-
-    if sys.platform == "linux":
-        poll = select.poll()
-        for name in os.listdir("/proc/self/fd"):
-            poll.register(int(name), select.POLLRDHUP)
-        for descriptor, events in poll.poll(0):
-            if events & select.POLLRDHUP:
-                with suppress(OSError), socket.fromfd(descriptor, socket.AF_INET6, socket.SOCK_STREAM) as connection:
-                    if connection.getpeername()[1:2] == (port,):
-                        return True
-    return False
-
-
-def _stores() -> list[_Store]:
-    kinds: list[tuple[Callable[[], _Store], Any]] = [(_Torch, torch_group()), (_Jax, jax_client())]
-    return [store for store in (kind() for kind, found in kinds if found) if id(store.group) not in _lost]
-
-
 def begin(dataset: str, ranks: tuple[int, int]) -> Agreement | None:
     """Notes where the job stands at a pass's first element. None if there is nobody to compare with."""
-    for store in _stores() if ranks[1] > 1 else ():
+    for store in stores() if ranks[1] > 1 else ():
         if store.ranks() == ranks:
             return Agreement(dataset, ranks, id(store.group), store.sequence() or 0)
     return None
@@ -130,9 +52,7 @@ class Agreement:
         self._dataset, self._group = dataset, group
         self._rank, self._neighbour = ranks[0], (ranks[0] + 1) % ranks[1]
         self._previous = (ranks[0] - 1) % ranks[1]
-        restart = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")  # torchrun's store outlives its workers.
-        digest = hashlib.sha256(dataset.encode(errors="backslashreplace")).hexdigest()[:32]
-        self._prefix = f"feedline/{restart}/{digest}/{sequence}"
+        self._prefix = f"{prefix_of(dataset)}/{sequence}"
         self._ours: _Entry | None = None
         self._checks = 0
         self._matched = self._settled = False
@@ -173,7 +93,7 @@ class Agreement:
 
     def compare_length(self, repetition: int, length: int) -> None:
         """Raises if a neighbour's stream ended after another number of elements. The later of two ranks notices."""
-        if not self._ours or self._group in _lost:
+        if not self._ours or self._group in lost:
             return
         key = f"{self._ours.place}/length {repetition}"
         self._ask(self._write, key, _Entry(length, [], self._ours.draws, 0))
@@ -186,7 +106,7 @@ class Agreement:
                     "rank, and an element that ignore_errors skips must fail on all. Move such stages after it."
                 )
 
-    def _write(self, store: _Store, key: str, entry: _Entry) -> None:
+    def _write(self, store: Store, key: str, entry: _Entry) -> None:
         store.set(f"{self._prefix}/{self._rank}/{key}", json.dumps(entry))
 
     def _match(self, ours: _Entry) -> bool:
@@ -208,7 +128,7 @@ class Agreement:
             f"  rank {self._rank}: {ours}\n  rank {self._neighbour}: {theirs}\n{_WAY_OUT}"
         )
 
-    def _append(self, store: _Store, recipe: list[str], draws: str) -> _Entry:
+    def _append(self, store: Store, recipe: list[str], draws: str) -> _Entry:
         # Each entry has its own key, so that a long list costs no more to extend or to read.
         last = self._read(store, self._rank, "last")
         entry = _Entry(last.place + 1 if last else 0, recipe, draws, store.sequence() or 0)
@@ -216,12 +136,12 @@ class Agreement:
         self._write(store, str(entry.place), entry)
         return entry
 
-    def _read(self, store: _Store, rank: int, place: int | str) -> _Entry | None:
+    def _read(self, store: Store, rank: int, place: int | str) -> _Entry | None:
         text = store.get(f"{self._prefix}/{rank}/{place}")
         return _Entry(*json.loads(text)) if text else None
 
-    def _store(self) -> _Store | None:
-        return next((store for store in _stores() if id(store.group) == self._group), None)
+    def _store(self) -> Store | None:
+        return next((store for store in stores() if id(store.group) == self._group), None)
 
     def _sequence(self) -> int | None:
         store = self._store()
@@ -231,7 +151,7 @@ class Agreement:
         """Runs on a thread, since a store whose host has frozen blocks its callers for minutes."""
         answers: list[_Entry | None] = []
 
-        def run(store: _Store) -> None:
+        def run(store: Store) -> None:
             try:
                 answers.append(request(store, *arguments))
             except Exception:  # The store's host may have finished first, which is no fault of this rank.
@@ -243,7 +163,7 @@ class Agreement:
             thread.join(_STORE_SECONDS)
             if answers:
                 return answers[0]
-            _lost.add(self._group)  # A list with a gap would be compared at the wrong places.
+            lost.add(self._group)  # A list with a gap would be compared at the wrong places.
         self._settled = True
         return None
 
@@ -251,7 +171,7 @@ class Agreement:
 def _leave_stores_to_the_parent() -> None:
     """A forked child shares its parent's connection, and their messages would mix."""
     Agreement._appending = threading.Lock()
-    _lost.update(id(store.group) for store in _stores())
+    lost.update(id(store.group) for store in stores())
 
 
 os.register_at_fork(after_in_child=_leave_stores_to_the_parent)

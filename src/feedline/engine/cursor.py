@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from feedline.stages.caching.witness import Witness
 
 
+_FEW = 8
+
+
 @dataclass
 class Run:
     """What all the cursors of one iterator share."""
@@ -39,6 +42,9 @@ class Run:
     inner_seeds: list[int] = field(default_factory=list)  # Of fixed, unseeded orders in datasets that functions gave.
     saved_inner_seeds: list[int] = field(default_factory=list)
     dealt: dict[str, tuple[int, int]] = field(default_factory=dict)  # A `distribute`'s latest salt and input length.
+    # Set in the run of one partition: the failures that it skips, each with the token of its `ignore_errors`.
+    skipped: list[tuple[int, Exception]] | None = None
+    changed_course: bool = False  # It goes on from a state of other arguments or ranks, so counts alone tell nothing.
     lost_order: bool = False  # Some stage gave elements as they finished, so positions mean nothing.
 
 
@@ -55,7 +61,18 @@ class Context:
     roaming: bool = False  # Successive reads may come from different threads.
     witness: Witness | None = None  # Of the cache that this stage is filling.
     owner: Meter | None = None  # In a dataset that a function made, the stage that called it.
+    crowd: int = 1  # How many inputs of mixtures and partitions are open beside this one, to share memory and threads.
+    inline: bool = False  # It has no workers of its own, since the partitions beside it use the cores.
     want: int = 1  # How many elements were last asked for.
+
+    @property
+    def is_nested(self) -> bool:
+        """Whether its stages are opened many times in one pass, for each of a function's datasets or each partition."""
+        return self.owner is not None or self.run.skipped is not None
+
+    @property
+    def is_crowded(self) -> bool:
+        return self.crowd > _FEW
 
     def but(self, **changes: Any) -> Context:
         changed = object.__new__(Context)
@@ -92,6 +109,8 @@ class Context:
         if self.tolerance is None or not isinstance(error, Exception):
             raise error
         self.tolerance.absorb(error)
+        if self.run.skipped is not None:
+            self.run.skipped.append((self.tolerance.origin.token, error))
         if self.witness:
             self.witness.skipped(self.tolerance.origin, error, self.draws.salt)
 

@@ -14,6 +14,10 @@ from feedline.elements.structure import Json
 Detail = Callable[[int], Json]
 
 
+# The first item of the details that a resume looks for: those of partitions, and of a mixture's draws.
+PARTITIONS, WEIGHTS = "partitions", "weights"
+
+
 class Position(NamedTuple):
     """`done` elements were given out. `detail` is the stage's own short cut to that place.
 
@@ -24,8 +28,8 @@ class Position(NamedTuple):
     detail: Json = None
 
     def inner(self) -> Position:
-        """The input's position, for a stage that keeps just that as its detail."""
-        return START if self.detail is None else Position(*self.detail)
+        """The input's position, for a stage that begins its detail with that."""
+        return START if self.detail is None else Position(*self.detail[:2])
 
 
 START = Position(0)

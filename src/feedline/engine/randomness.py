@@ -93,6 +93,7 @@ class Draws(NamedTuple):
     shard: int = 0  # Keeps the global generators of different ranks and shards apart.
     unseedable: frozenset[int] = frozenset()
     rank: tuple[int, int] | None = None  # This process's rank and the job's size, settled as the pass opens.
+    partition: int = 0  # Its number plus one, which keeps its draws apart from the others'.
     recording: bool = False  # A cache wants to know which files the functions read.
 
     @classmethod
@@ -115,7 +116,8 @@ class Draws(NamedTuple):
     def key(self, source: Randomness) -> int:
         seed, number = self.seed_and_pass(source)
         rank = source.ranks.resolve(self.rank)[0] if source.ranks else 0
-        return mix(source.purpose, seed, rank, *((number, self.salt) if source.fresh else ()))
+        key = mix(source.purpose, seed, rank, *((number, self.salt) if source.fresh else ()))
+        return mix(key, self.partition) if self.partition else key
 
     def key_for_globals(self, source: Randomness) -> int:
         """Follows the seeds of the stages before it too, so that runs with other seeds, or twin stages, draw apart."""

@@ -6,6 +6,7 @@ import operator
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast, dataclass_transform
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from feedline.engine.options import Options
     from feedline.engine.ranks import Ranks
     from feedline.functions.user import UserFunction
+    from feedline.stages.partitioning.share import Share
     from feedline.workers.task import Step
 
 INFINITE = -1
@@ -71,9 +73,23 @@ class Frozen:
         values = (value.random if isinstance(value, Argument) else value for value in vars(self).values())
         return tuple(value for value in values if isinstance(value, Randomness))
 
+    def with_functions(self, change: Callable[[UserFunction], UserFunction]) -> Self:
+        held = {name: value for name, value in vars(self).items() if isinstance(value, Argument)}
+        changed: dict[str, Any] = {name: change(cast("UserFunction", value)) for name, value in held.items()}
+        return replace(self, **changed) if changed else self
+
     @property
     def functions(self) -> tuple[UserFunction, ...]:
         return tuple(cast("UserFunction", value) for value in vars(self).values() if isinstance(value, Argument))
+
+
+class Change(Enum):
+    """How a pipeline may differ from the one that saved a state."""
+
+    BATCH_SIZE = "another batch size"
+    LENGTH = "a longer take"
+    FILES = "more files"
+    WEIGHTS = "other weights"
 
 
 class Dealing(NamedTuple):
@@ -82,6 +98,8 @@ class Dealing(NamedTuple):
     ranks: Ranks
     remainder: str
     name: str  # The same on every rank.
+    of_partitions: bool = False
+    mask_key: Any = "mask"
 
 
 class Stage(Frozen):
@@ -97,8 +115,14 @@ class Stage(Frozen):
     replays: ClassVar[bool] = False
     # Its position follows from counts alone, so it is the same on ranks that have taken as many steps.
     goes_by_count: ClassVar[bool] = False
-    # It keeps its input's elements, and plans that input itself, when something has to be computed.
+    # It keeps its input's elements.
     caches: ClassVar[bool] = False
+    # It plans its input itself, when and where that is needed.
+    plans_input: ClassVar[bool] = False
+    # It needs no more than a share of each input to give a share of its output.
+    divisible: ClassVar[bool] = False
+    # Its position lists the latest position of its input that anything it gave out has depended on.
+    tells_reach: ClassVar[bool] = False
     # Its random access needs an index or a full cache, which a plain pass would not.
     needs_index: ClassVar[bool] = False
     # Its `gather` reads files, so that it may wait or fail, and holds no data that a worker would have to be sent.
@@ -177,6 +201,15 @@ class Stage(Frozen):
         one in `stride` is read."""
         return None
 
+    @property
+    def chosen_from(self) -> tuple[Stage, ...]:
+        """The inputs whose elements it mixes without looking at them."""
+        return ()
+
+    def over_indices(self, tables: tuple[Stage, ...]) -> tuple[Stage, Stage]:
+        """Given those inputs `indexed`: one table of them all, and the stage that gives the indices into it."""
+        raise NotImplementedError
+
     def inputs_needed(self, count: int, lenient: bool) -> int | None:
         """How many elements of each input its first `count` come of, if that is certain."""
         return None
@@ -225,7 +258,22 @@ class Stage(Frozen):
         """Whether reading it calls a user's function on the reader's thread, or `None` if its inputs decide."""
         return True if self.calls_user else None
 
+    # For partitions.
+
+    def partitioned(self, share: Share) -> Stage | None:
+        """The pipeline of one partition, or `None` if it needs the whole stream."""
+        return self.with_inputs(tuple(map(share.of, self.inputs))) if self.divisible else None
+
+    def in_blocks(self, random: Randomness) -> Stage | None:
+        """The same elements from sources that are read in shuffled blocks, or `None` if they cannot be."""
+        inputs = [input.in_blocks(random) for input in self.inputs] if self.divisible and not self.plans_input else []
+        return self.with_inputs(tuple(filter(None, inputs))) if inputs and all(inputs) else None
+
     # For checkpoints.
+
+    def formerly(self, arguments: dict[str, Any]) -> tuple[Stage, Change] | None:
+        """This stage as it was with these arguments of its call, if a pass can change from those to its own."""
+        return None
 
     @property
     def carries_position(self) -> bool:
@@ -314,6 +362,11 @@ class Stage(Frozen):
         """The length of the longest chain of stages that ends here."""
         return 1 + max((input.chain_length for input in self.inputs), default=0)
 
+    @cached_property
+    def has_weights(self) -> bool:
+        """Whether a mixture whose weights may change lies here or before."""
+        return any(input.has_weights for input in self.inputs)
+
     def all_randomness(self) -> list[Randomness]:
         """Those that version 1 had come first, since its checkpoints and caches list their seeds in this order."""
         sources = distinct(source for stage in self.walk() for source in stage.randomness)
@@ -337,7 +390,7 @@ class Unary(Stage):
 class Transparent(Unary):
     """A stage whose elements and positions are its input's."""
 
-    has_access = carries_position = True
+    has_access = carries_position = divisible = True
 
     def run(self, ctx: Context, at: Position) -> Output:
         with ctx.open(self.input, at) as source:

@@ -119,6 +119,8 @@ class ChunkedFormat(Format):
     # the elements stream by, and must never change.
     splits_by_index: ClassVar[bool] = False
     indexes_by_headers: ClassVar[bool] = False  # Indexing seeks past large elements, and does not read them.
+    has_row_groups: ClassVar[bool] = False  # Its blocks are ranges of element numbers, and are quick to list.
+    divides_into_blocks: ClassVar[bool] = True  # A shuffle of blocks may enter a file that `takes_any_range`.
     is_evenly_spaced: ClassVar[bool] = False  # The index follows from the file's size.
     read_cost: ClassVar[int] = 1  # The time that reading a byte takes, as a multiple of that of copying it.
 
@@ -140,6 +142,10 @@ class ChunkedFormat(Format):
         """Equal for options that give the same index and count. With `None`, those are not stored."""
         tag, version, arguments = self.describe()
         return f"{tag} {version} {sorted(arguments.items())}"
+
+    def takes_any_range(self, file: File) -> bool:
+        """Whether `read` takes any block of this file: a range of its bytes or, with row groups, of its rows."""
+        return self.has_row_groups
 
     def alone(self) -> ChunkedFormat:
         """This format for a local file that no other is read beside, which may take more memory."""

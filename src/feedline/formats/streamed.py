@@ -64,6 +64,9 @@ class StreamedFormat(ChunkedFormat):
         number = min(bisect_left(bounds, offset), len(bounds) - 1)
         return int(bounds[number]), [int(bounds[number]), number]
 
+    def takes_any_range(self, file: File) -> bool:
+        return self.is_enterable(file)
+
     def blocks(self, file: File) -> Sequence[Block]:
         starts = range(0, file.size, BLOCK_BYTES)
         if len(starts) < 2 or not self.is_enterable(file):

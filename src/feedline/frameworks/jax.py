@@ -48,7 +48,7 @@ class JaxLoader(Loader):
             with jax.default_device(device), jax.enable_x64(wide):
                 return _place(batch, self._sharding)
 
-        return Route(send, ahead=_AHEAD)
+        return Route(send, ahead=_AHEAD, same_shapes=data_rank(self._sharding) is not None)
 
 
 def _for_slice(root: Stage, origin: Origin, rank: tuple[int, int]) -> Stage:

@@ -3,25 +3,36 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from feedline.elements.structure import Json
 from feedline.engine import passes
 from feedline.engine.origin import Origin
-from feedline.engine.position import Position
-from feedline.engine.settling import job_rank
+from feedline.engine.position import Mark
+from feedline.engine.settling import job_rank, settled
+from feedline.engine.stage import Stage
+from feedline.engine.store import Store
 from feedline.errors import CheckpointError
+from feedline.frameworks.ending import Ending, rows_in
+from feedline.frameworks.exchange import Exchange, store_for
 from feedline.iterator import Iterator
+from feedline.persist import checkpoint
+from feedline.plan.evenness import uneven, warn_if_uneven
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
     from feedline.report import Report
+
+
+_AHEAD_OF_AGREEMENT = 4  # Batches, so that the ranks have settled one before the step asks for it.
+_MOST_RANKS_THAT_ALL_GATHER = 64  # In a larger job, only rank 0's state has the others'.
 
 
 def _unchanged(batch: Any) -> Any:
@@ -36,6 +47,7 @@ class Route:
     receive: Callable[[Any], Any] = _unchanged  # On the consumer's thread.
     ahead: int = 0  # The batches that are sent before they are asked for.
     held: int = 0  # The batches that the framework takes before its step needs them.
+    same_shapes: bool = False  # The ranks' batches are parts of one array.
 
 
 @dataclass(frozen=True)
@@ -43,16 +55,28 @@ class _Sent:
     """Opaque to the engine, which would copy the arrays of a tuple."""
 
     batch: Any
-    after: Position
+    after: Mark
+    rows: int
 
 
 @dataclass
 class _Progress:
     epoch: int
     iterator: Iterator
-    positions: deque[Position]  # After each of the latest batches. The first is the one that the step has reached.
+    exchange: Exchange | None
+    marks: deque[tuple[int, Mark]]  # After each of the latest batches. The first is the one that the step has reached.
     counted: bool = False
     ended: bool = False  # The consumer has seen the end, so there is no rest to resume.
+
+
+class _Job(NamedTuple):
+    """The process group that a loader deals among. `differs` says that one rank's state does not fit the others."""
+
+    root: Stage
+    ranks: tuple[int, int]
+    store: Store
+    name: str
+    differs: bool
 
 
 def calling_frame(qualified_name: str) -> FrameType | None:
@@ -72,6 +96,7 @@ class Loader:
         self._pinned = False  # Otherwise the dataset counts the passes, together with its other iterators.
         self._resume: Json = None  # The iterator's state for the next pass.
         self._progress: _Progress | None = None
+        self._loads = 0
 
     def _route(self) -> Route:
         return Route()
@@ -99,12 +124,39 @@ class Loader:
         self._epoch, self._pinned = int(epoch), True
 
     def state_dict(self) -> dict[str, Json]:
-        """A small JSON value for the place after the batches delivered so far, however many were copied ahead."""
+        """A small JSON value for the place after the batches delivered so far, however many were copied ahead.
+
+        In a process group it has the other ranks' places too. It waits a few seconds for them at most.
+        """
         progress = self._progress
         if progress is None:
-            return {"epoch": self._epoch, "ended": False, "iterator": self._open().state_dict()}
-        state = progress.iterator.state_at(progress.positions[-1 if progress.ended else 0])
+            return {"epoch": self._epoch, "ended": False, "iterator": self._with_others(self._open().state_dict())}
+        step, mark = progress.marks[-1 if progress.ended else 0]
+        state = self._with_others(progress.iterator.state_at(mark.position(0)), None if progress.ended else step)
         return {"epoch": progress.epoch, "ended": progress.ended, "iterator": state}
+
+    def _with_others(self, own: dict[str, Json], step: int | None = None) -> dict[str, Json]:
+        """In a process group it adds the other ranks' states, so that this one is enough for all of them."""
+        job = self._job()
+        if job is None or not job.differs or (job.ranks[0] and job.ranks[1] > _MOST_RANKS_THAT_ALL_GATHER):
+            return own
+        exchange = self._progress.exchange if self._progress else None
+        if self._resume is not None and "by_rank" in self._resume and not step:
+            return dict(self._resume)  # Nothing has been delivered since it was loaded.
+        others = exchange.states(step) if exchange and step else []
+        return checkpoint.joined_states([own, *others])
+
+    def _job(self) -> _Job | None:
+        root = self._dataset._stage
+        rank = job_rank(root) if root.dealings() else None
+        if rank is None:
+            return None
+        root = settled(root, rank)
+        dealings = [dealing for _, dealing in root.dealings() if dealing.ranks.resolve() == rank]
+        store = store_for(rank, any(stage.stand_in_rank for stage in root.walk())) if dealings else None
+        sharded = any(stage.keeps_one_in > 1 and not stage.dealing for stage in root.walk())
+        differs = checkpoint.own_key(root, rank) is not None and not sharded
+        return _Job(root, rank, store, dealings[0].name, differs) if store else None
 
     def load_state_dict(self, state: dict[str, Json]) -> None:
         """Makes the next iteration the rest of the saved pass or, if its loop had ended, the pass after it."""
@@ -113,10 +165,11 @@ class Loader:
                 "This is not an adapter's state. Pass what its state_dict() returned. "
                 "An iterator's state goes to Dataset.iterate(state=...)."
             )
-        self._dataset.iterate(state=state["iterator"])  # Checks it, and restores the dataset's seeds and passes.
+        saved = checkpoint.at_start(state["iterator"]) if state["ended"] else state["iterator"]
+        self._dataset.iterate(state=saved)  # Checks it, and restores the dataset's seeds and passes.
         self._epoch = state["epoch"] + state["ended"]
         self._resume = None if state["ended"] else state["iterator"]
-        self._pinned, self._progress = False, None
+        self._pinned, self._progress, self._loads = False, None, self._loads + 1
 
     def report(self) -> Report:
         """The report of the latest pass."""
@@ -141,18 +194,22 @@ class Loader:
     def _deliver(self) -> Generator[Any, None, None]:
         self._refuse_repeats()
         route, iterator = self._route(), self._open()
-        self._progress = progress = _Progress(self._epoch, iterator, deque([iterator.position()], route.held + 1))
+        exchange, ending = self._begin_exchange(iterator, route)
+        self._progress = progress = _Progress(self._epoch, iterator, exchange, deque(maxlen=route.held + 1))
         iterator.steps_by_hand, length = True, self._dataset.cardinality()
         if not self._dataset._stage.dealings():
             self._count(progress)
         # The thread that reads ahead makes the generator itself, so that it also closes it.
-        sending = partial(self._send, iterator, route)
-        early = iter(self._dataset.from_generator(sending).prefetch(route.ahead)) if route.ahead else None
+        sending = partial(self._send, iterator, route, exchange, ending)
+        ahead = max(route.ahead, _AHEAD_OF_AGREEMENT if ending else 0)
+        progress.marks.append((0, iterator.mark()))
+        early = iter(self._dataset.from_generator(sending).prefetch(ahead)) if ahead else None
         try:
-            for sent in early or sending():
+            batches = early or sending()
+            for step, sent in enumerate(self._evened(batches, route, ending, progress) if ending else batches, 1):
                 batch = route.receive(sent.batch)
-                progress.positions.append(sent.after)
-                if sent.after.done == length:  # A framework that knows the length never asks for more.
+                progress.marks.append((step, sent.after))
+                if sent.after.first == length:  # A framework that knows the length never asks for more.
                     self._step(progress, final=True)
                 yield batch
                 self._step(progress)
@@ -163,6 +220,44 @@ class Loader:
             iterator._pass.abandon()
             if early:
                 early._pass.abandon()
+            if ending:
+                ending.close()
+            if exchange:
+                exchange.close(wait=not threading.current_thread().name.startswith("feedline-"))
+
+    def _begin_exchange(self, iterator: Iterator, route: Route) -> tuple[Exchange | None, Ending | None]:
+        job = self._job()
+        found = job and uneven(job.root)
+        if job is None:
+            warn_if_uneven(self._dataset._stage)
+        if not (job and (found or job.differs)):
+            return None, None
+        epoch = f"{self._epoch}.{self._loads}"
+        exchange = Exchange(job.store, job.name, epoch, lambda mark: iterator.state_at(mark.position(0)), bool(found))
+        if not found:
+            return exchange, None
+        sizes = [stage.inputs_per_output for stage in job.root.walk() if stage.inputs_per_output > 1]
+        size = sizes[-1] if sizes and route.same_shapes else None
+        return exchange, Ending(job.root, found[0], iterator.draws, exchange, self._resume is not None, size)
+
+    def _evened(self, batches: Iterable[_Sent], route: Route, ending: Ending, progress: _Progress) -> Iterable[_Sent]:
+        """As many batches as every other rank gives."""
+        exchange, step, meter = progress.exchange, 0, progress.iterator.meter_of_dealing()
+        assert exchange
+        for sent in batches:
+            if ending.drops and not ending.all_have(step):
+                meter.add("dropped", sent.rows + sum(rest.rows for rest in batches))
+                return
+            yield sent
+            step += 1
+        if ending.drops and (step or self._resume is not None):
+            return
+        self._step(progress)  # A rank with no batch is not just looking.
+        while ending.any_has(step):
+            filler, step, mark = ending.filler(), step + 1, progress.marks[-1][1]
+            meter.add("filler_batches")
+            exchange.note(step, mark)
+            yield _Sent(route.send(filler), mark, 0)
 
     def _step(self, progress: _Progress, final: bool = False) -> None:
         if progress.iterator.step(final):
@@ -173,6 +268,8 @@ class Loader:
         if not progress.counted and self._epoch == progress.epoch:
             self._epoch, self._resume = progress.epoch + 1, None
         progress.counted = True
+        if progress.exchange:
+            progress.exchange.confirm()
 
     def _refuse_repeats(self) -> None:
         _, world_size = job_rank(self._dataset._stage) or (0, 1)
@@ -183,16 +280,28 @@ class Loader:
                 "has files of its own, say so with distribute(0, 1)."
             )
 
-    def _send(self, iterator: Iterator, route: Route) -> Generator[_Sent, None, None]:
-        length = self._dataset.cardinality()
-        batches = ((batch, iterator.position()) for batch in iterator)
+    def _send(
+        self, iterator: Iterator, route: Route, exchange: Exchange | None, ending: Ending | None
+    ) -> Generator[_Sent, None, None]:
+        length, count = self._dataset.cardinality(), 0
+        batches = ((batch, iterator.mark()) for batch in iterator)
         for latest in batches:
             # A framework that knows the length never asks for the end. Only a pass that reaches it completes its
             # caches, checks its cardinality and keeps its workers for the next.
-            for batch, after in [latest, *islice(batches, latest[1].done == length)]:
+            for batch, after in [latest, *islice(batches, latest[1].first == length)]:
+                rows = rows_in(batch) if ending else 0
+                if ending and (batch := ending.made_whole(batch)) is None:
+                    iterator.meter_of_dealing().add("dropped", rows)
+                    continue
                 try:
                     sent = route.send(batch)
                 except Exception as error:
-                    self._origin.blame(error, after.done - 1, batch)
+                    self._origin.blame(error, after.first - 1, batch)
                     raise
-                yield _Sent(sent, after)
+                count += 1
+                if exchange:
+                    exchange.note(count, after)
+                    exchange.have(count)
+                yield _Sent(sent, after, rows)
+        if exchange:
+            exchange.have(count, ended=True)

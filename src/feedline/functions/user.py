@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import threading
 import types
 import weakref
@@ -47,6 +48,12 @@ class UserFunction(Argument):
     @property
     def is_parallel(self) -> bool:
         return self._use.parallel and not self._use.trusted
+
+    def in_parallel(self) -> UserFunction:
+        """The same function, for a stage that is called in order but from many pipelines at once."""
+        other = copy.copy(self)
+        other._use = other._pass_use = self._use._replace(parallel=True)
+        return other
 
     def current(self) -> Callable[..., Any]:
         """The function, with the values that it keeps from its making."""

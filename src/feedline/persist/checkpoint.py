@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -15,9 +16,16 @@ from feedline.engine.randomness import Draws
 from feedline.engine.settling import job_rank, settled
 from feedline.engine.stage import Stage
 from feedline.errors import CheckpointError
+from feedline.persist import course
 
 FORMAT_VERSION = 2
+_NOT_ALL_RANKS = (
+    "This state has the positions of only some ranks, which is not enough for {}. Save the state of every rank and "
+    "join them with fl.merge_states, or save that of a loader such as to_torch() in a process group."
+)
 _KEYS = {"pipeline", "seeds", "ranks", "position"}
+# What differs by rank, in the order in which a merged state lists it.
+_OWN = ("seeds", "ranks", "position", "skips", "inner_seeds", "changed")
 
 
 class Start(NamedTuple):
@@ -26,6 +34,8 @@ class Start(NamedTuple):
     position: Position = START
     skips: Json = None
     inner_seeds: tuple[int, ...] = ()
+    changed_course: bool = False
+    notice: str | None = None  # What has changed since the state was saved.
 
 
 def _plain(value: Any) -> Json:
@@ -44,10 +54,10 @@ def is_unordered(root: Stage, options: Options) -> bool:
     return any(stage.may_lose_order(options) for stage in root.walk())
 
 
-def replayed_failures(root: Stage) -> dict[Origin, int]:
+def replayed_failures(root: Stage, lenient: bool = False) -> dict[Origin, int]:
     """The stages whose failed elements are skipped, and are read again on a resume, each with a number."""
     found: dict[Origin, int] = {}
-    pending = [(root, False, False)]
+    pending = [(root, lenient, False)]
     while pending:
         stage, lenient, replayed = pending.pop()
         if lenient and replayed and stage.runs_steps:
@@ -67,12 +77,20 @@ def _picky(root: Stage) -> list[Stage]:
     return [stage for stage in after if not stage.carries_position]
 
 
-def _own_key(root: Stage, rank: tuple[int, int] | None) -> str | None:
+def own_key(root: Stage, rank: tuple[int, int] | None) -> str | None:
     """The key of a state that is this rank's alone. torch.distributed.checkpoint keeps one value for each key."""
     deals = [dealing for stage, dealing in root.dealings() if stage.keeps_one_in > 1]
     sharded = any(not stage.dealing and stage.keeps_one_in > 1 for stage in root.walk())
     drawn = any(not (source.seeded or source.agreed or source.incidental) for source in root.all_randomness())
-    if sharded or (deals and (drawn or _picky(root) or any(deal.remainder == "uneven" for deal in deals))):
+    if sharded or (
+        deals
+        and (
+            drawn
+            or any(deal.of_partitions for deal in deals)
+            or _picky(root)
+            or any(deal.remainder == "uneven" for deal in deals)
+        )
+    ):
         return "rank " + "_".join(map(str, root.shares()))
     return f"rank {rank[0]}" if rank and rank[1] > 1 and not root.shares() else None
 
@@ -85,12 +103,13 @@ def save(root: Stage, description: list[str], draws: Draws, position: Position, 
         "seeds": [list(draws.passes[source.token]) for source in root.all_randomness()],
         "ranks": _ranks(root),
         "position": _plain(position),
+        "changed": run.changed_course,
     }
     if run.skips:
         content["skips"] = run.skips.state()
     if any(stage.flattens and stage.calls_user for stage in root.walk()):
         content["inner_seeds"] = list(run.inner_seeds or run.saved_inner_seeds)
-    key = _own_key(root, rank)
+    key = own_key(root, rank)
     return {"format": FORMAT_VERSION, **({key: content} if key else content)}
 
 
@@ -98,8 +117,9 @@ def restore(recipe: Stage, state: Any) -> tuple[Draws, Start]:
     """Also sets the recipe's seeds and passes, so that its later passes carry on from this one."""
     rank = job_rank(recipe)
     root = settled(recipe, rank)
-    content = _content(state, _own_key(root, rank))
-    _check_pipeline(root, content["pipeline"], state["format"])
+    contents = _contents(state, own_key(root, rank))
+    content = next((each for each in contents if _plain(each["ranks"]) == _ranks(root)), contents[0])
+    changes = _check_pipeline(root, content["pipeline"], state["format"])
     sources, seeds = root.all_randomness(), list(content["seeds"])
     if state["format"] == 1:  # It did not seed every function.
         late = sum(source.follows is not None for source in sources)
@@ -107,51 +127,134 @@ def restore(recipe: Stage, state: Any) -> tuple[Draws, Start]:
     if len(sources) != len(seeds):
         raise CheckpointError("This state is of another pipeline: it shares its random stages in another way.")
     saved_ranks = _plain(content["ranks"])
-    position = _for_this_rank(root, saved_ranks, Position(*content["position"]))
+    changed = bool(changes or content.get("changed"))
+    position = _plain(_for_this_rank(root, content, contents, changed))
+    if root.has_weights:
+        course.mark_reach(position)
+    worlds = [[size for _, size in ranks] for ranks in (saved_ranks, _ranks(root))]
+    changes += [f"{worlds[1][0]} ranks in place of {worlds[0][0]}"] if worlds[0] != worlds[1] else []
+    notice = f"feedline: this pass goes on from its state with {' and '.join(changes)}." if changes else None
     draws = passes.with_seeds(recipe, seeds)
     passes.go_on_from(recipe, draws)
     skips = content.get("skips") if saved_ranks == _ranks(root) else None
-    return draws, Start(position, skips, tuple(content.get("inner_seeds", ())))
+    return draws, Start(
+        Position(*position), skips, tuple(content.get("inner_seeds") or ()), changed or bool(changes), notice
+    )
 
 
-def _content(state: Any, own_key: str | None) -> Any:
-    """This rank's part of the state, or else another's."""
+def _contents(state: Any, key: str | None = None) -> list[dict[str, Any]]:
+    """The part of each rank that the state has, with the likeliest to be this rank's first."""
     if isinstance(state, dict) and isinstance(state.get("format"), int):
         if state["format"] > FORMAT_VERSION:
             raise CheckpointError(f"This state has format {state['format']}. Upgrade feedline to read it.")
-        for content in state, state.get(own_key), *state.values():
-            if isinstance(content, dict) and content.keys() >= _KEYS:
-                return content
+        if state.get("by_rank") and "pipeline" in state:
+            return [{"pipeline": state["pipeline"], **dict(zip(_OWN, own))} for own in state["by_rank"]]
+        parts = state, state.get(key), *state.values()
+        if found := [part for part in parts if isinstance(part, dict) and part.keys() >= _KEYS]:
+            return found
     raise CheckpointError("This is not a feedline state. Pass what an iterator's state_dict() returned.")
 
 
-def _check_pipeline(root: Stage, saved_lines: list[str], version: int) -> None:
-    from feedline.persist import version1
+def at_start(state: Any) -> Any:
+    """The state with its pass's seeds but no position, which any rank of any job can take."""
+    content = {**_contents(state)[0], "position": list(START), "skips": None}
+    return {"format": state["format"], **content}
 
+
+def merge_states(states: Iterable[Any]) -> dict[str, Json]:
+    """Joins the states that all the ranks of a job saved at one step.
+
+    Any rank resumes from the result. After `partition(count).distribute()`, so does any rank of any world size up to
+    `count`. `states` are those of iterators, or all those of loaders such as `to_torch()` gives.
+
+    >>> def build(rank, world_size):
+    ...     return fl.Dataset.range(8).partition(4).distribute(rank, world_size)
+    >>> ranks = [iter(build(rank, 2)) for rank in range(2)]
+    >>> [int(next(elements)) for elements in ranks]
+    [0, 2]
+    >>> state = fl.merge_states([elements.state_dict() for elements in ranks])
+    >>> list(map(int, build(0, 1).iterate(state=state)))
+    [4, 6, 1, 3, 5, 7]
+    """
+    states = [states] if isinstance(states, dict) else list(states)
+    if states and all(isinstance(state, dict) and "iterator" in state for state in states):
+        if len({(state["epoch"], state["ended"]) for state in states}) > 1:
+            raise CheckpointError("These states are of different epochs. Save them at the same step on every rank.")
+        return {**states[0], "iterator": merge_states([state["iterator"] for state in states])}
+    joined = joined_states(states)
+    places = {tuple(map(tuple, ranks)) for _, ranks, *_ in joined["by_rank"]}
+    worlds = {tuple(size for _, size in ranks) for ranks in places}
+    if len(worlds) > 1:
+        raise CheckpointError("These states are of jobs with different numbers of ranks.")
+    world = max(worlds.pop(), default=1)
+    if len(places) < world:
+        raise CheckpointError(f"These are the states of {len(places)} of {world} ranks. Pass those of all.")
+    if len({tuple(number for _, number in seeds) for seeds, *_ in joined["by_rank"]}) > 1:
+        raise CheckpointError("These states are of different passes. Save them at the same step on every rank.")
+    return joined
+
+
+def joined_states(states: list[Any]) -> dict[str, Json]:
+    """All that differs by rank lies under one key, so that any rank's value of it is whole."""
+    contents = [content for state in states for content in _contents(state)]
+    if not contents or any(state["format"] != states[0]["format"] for state in states):
+        raise CheckpointError("merge_states needs the states of all ranks, saved by one version of feedline.")
+    if len({tuple(line[:8] for line in content["pipeline"]) for content in contents}) > 1:
+        raise CheckpointError("These states are of different pipelines, or of shard(), whose states stay apart.")
+    by_rank: dict[str, Json] = {}
+    for content in contents:
+        own = [_plain(content.get(name)) for name in _OWN]
+        if by_rank.setdefault(str(own[1]), own)[2][0] != own[2][0]:
+            raise CheckpointError("Two of these states are of one rank at different steps.")
+    ordered = sorted(by_rank.values(), key=lambda own: own[1])
+    return {"format": states[0]["format"], "pipeline": list(contents[0]["pipeline"]), "by_rank": ordered}
+
+
+def _check_pipeline(root: Stage, saved_lines: list[str], version: int) -> list[str]:
+    """Raises unless the state fits. Returns the changes that it allows."""
+    from feedline.persist import recipe_digest, version1
+
+    earlier, changes = root, []
     lines = version1.checkpoint_lines(root) if version == 1 else describe(root)
-    for saved, current in zip_longest(saved_lines, lines, fillvalue="         no further stage"):
-        if saved != current if version == 1 else saved[:8] != current[:8]:
-            old, new = (line.strip() if version == 1 else line[9:] for line in (saved, current))
-            difference = (
-                f"it has {old}, where this one has {new}" if old != new else f"its {old} had other data or options"
-            )
-            raise CheckpointError(f"This state is of another pipeline: {difference}.")
+    calls = zip_longest(saved_lines, lines, recipe_digest.calls_of(root), fillvalue="         no further stage")
+    for place, (saved, current, origin) in enumerate(calls):
+        if saved == current if version == 1 else saved[:8] == current[:8]:
+            continue
+        old, new = (line.strip() if version == 1 else line[9:] for line in (saved, current))
+        found = course.as_it_was(earlier, origin, old) if isinstance(origin, Origin) and version > 1 else None
+        if found and isinstance(origin, Origin) and describe(found[0])[place][:8] == saved[:8]:
+            course.check_allowed(root, origin, found[1])
+            earlier = found[0]
+            changes.append(f"{new} in place of {old}")
+            continue
+        difference = f"it has {old}, where this one has {new}" if old != new else f"its {old} had other data or options"
+        raise CheckpointError(f"This state is of another pipeline: {difference}.")
+    return changes
 
 
-def _for_this_rank(root: Stage, saved: list[list[int]], position: Position) -> Position:
-    current = _ranks(root)
-    if saved == current or not position.done:
+def _for_this_rank(root: Stage, content: dict[str, Any], contents: list[dict[str, Any]], changed: bool) -> Json:
+    saved, current, position = _plain(content["ranks"]), _ranks(root), Position(*content["position"])
+    if saved == current or not any(each["position"][0] for each in contents):
         return position
-    picky = _picky(root)
+    picky, dealings = _picky(root), [dealing for _, dealing in root.dealings()]
+    of_partitions = any(dealing.of_partitions for dealing in dealings)
     if [size for _, size in saved] != [size for _, size in current]:
-        if picky:
+        # Ranks that deal partitions may be in different repetitions.
+        steady = (stage for stage in picky if stage.takes is None and (of_partitions or stage.repetitions is None))
+        if obstacle := next(steady, None):
             raise CheckpointError(
                 f"This state is of {saved[0][1]} ranks, and there are now {current[0][1]}. That can carry on only if "
-                f"nothing but one-to-one stages and batch follow distribute(), but {picky[0].origin} does."
+                f"nothing but one-to-one stages, batch and take follow distribute(), but {obstacle.origin} does."
             )
+        if not of_partitions:
+            return position
+        if len({str(_plain(each["ranks"])) for each in contents}) < max(size for _, size in saved):
+            raise CheckpointError(_NOT_ALL_RANKS.format(f"a job of {current[0][1]} ranks"))
+        return course.merged([_plain(each["position"]) for each in contents if each["position"][1] is not None])
+    even = all(dealing.remainder != "uneven" for dealing in dealings)
+    if all(even and stage.goes_by_count for stage in picky) and not of_partitions:
         return position
-    even = all(dealing.remainder != "uneven" for _, dealing in root.dealings())
-    if all(even and stage.goes_by_count for stage in picky):
-        return position
+    if changed:
+        raise CheckpointError(_NOT_ALL_RANKS.format("this rank, since the run has changed its ranks or arguments"))
     # The detail depends on the other rank's elements or draws. The number of steps does not, so replay to that.
     return Position(position.done)

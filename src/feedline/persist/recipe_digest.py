@@ -86,12 +86,17 @@ def _files(stage: Stage, contents: bool) -> Any:
     return known, state.latest[1]
 
 
-def lines_of(root: Stage, contents: bool = True) -> list[str]:
-    """Each is a digest, and then the call as messages show it. Without `contents`, no file is read."""
+def calls_of(root: Stage) -> dict[Origin, list[Stage]]:
     calls: dict[Origin, list[Stage]] = {}
     for stage in dict.fromkeys(root.walk()):
         if not isinstance(stage, Transparent):
             calls.setdefault(stage.origin, []).append(stage)
+    return calls
+
+
+def lines_of(root: Stage, contents: bool = True) -> list[str]:
+    """Each is a digest, and then the call as messages show it. Without `contents`, no file is read."""
+    calls = calls_of(root)
     described = {origin: [(stage, _files(stage, contents)) for stage in stages] for origin, stages in calls.items()}
     return [
         f"{fingerprint(parts, rules=_ForCheckpoints()).digest[:8]} {origin.call()}"

@@ -171,7 +171,7 @@ def _identity(part: Any) -> list[Any]:
         return [part.size()]
     if tag == "slices":
         return [fingerprint(part.chunk, rules=_Version1()).digest]
-    if tag == "files":
+    if tag == "files" and not (part.random or part.part):
         return [_shown(part.format), part.cycle]
     name, *fields = _STAGES.get(tag or "", f"{tag}").split()
     values = (_as_it_was(getattr(part, field)) for field in fields)

@@ -35,7 +35,7 @@ def explain(planned: Stage, options: Options, plan: Callable[[Stage], Stage]) ->
 def _rows(
     stage: Stage, options: Options, plan: Callable[[Stage], Stage], indent: str, on_indices: bool
 ) -> Iterator[tuple[str, str]]:
-    if stage.caches:
+    if stage.plans_input:
         yield from _rows(plan(stage.inputs[0]), options, plan, indent, False)
     elif not (stage.flattens and stage.inputs[0].lists_files and stage.inputs[0].origin is stage.origin):
         looks_up = on_indices or (isinstance(stage, Transform) and stage.steps[0].looks_up)

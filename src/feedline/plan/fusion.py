@@ -10,7 +10,7 @@ from feedline.stages.transform import Transform
 
 
 def fuse(stage: Stage, options: Options, lenient: bool) -> Stage:
-    if stage.caches:
+    if stage.plans_input:
         return stage
     before = lenient or stage.absorbs_errors
     stage = stage.with_inputs(tuple(fuse(input, options, before) for input in stage.inputs))

@@ -39,7 +39,7 @@ class Lowering:
 
     def lower(self, stage: Stage, dealt: bool = False, stride: int = 1) -> Stage:
         """`dealt` says that a `distribute` follows which could be moved down to here. One in `stride` will be kept."""
-        if stage.caches:
+        if stage.plans_input:
             return replace(stage)
         if stage.permutes:
             (input,) = stage.inputs
@@ -52,6 +52,9 @@ class Lowering:
         passable = stage.reorders or stage.ignores_order
         if dealt and not passable and not self._lenient and stage.inputs and _access_is_free(stage):
             return lookup(stage.indexed(self._ctx))
+        if dealt and not self._lenient and stage.chosen_from and all(map(_access_is_free, stage.chosen_from)):
+            table, indices = stage.over_indices(tuple(input.indexed(self._ctx) for input in stage.chosen_from))
+            return lookup(table, self.lower(indices))
         stage, ctx = stage.planned(self._ctx)
         inner = self if ctx is self._ctx else Lowering(ctx, self._rewrite)
         dealt, kept = stage.dealing is not None or (dealt and passable), stride * stage.keeps_one_in if passable else 1
@@ -87,7 +90,7 @@ class Lowering:
         """The input with the `take` moved inside it, so that nothing beyond is read ahead."""
         (below,) = take.inputs
         count = below.inputs_needed(take.takes or 0, self._lenient)
-        if count is None:
+        if count is None or (self._ctx.run.changed_course and below.inputs_per_output > 1):
             return None
         inner = replace(take, count=count)  # type: ignore[call-arg]
         return below.with_inputs(tuple(self._sink(inner.with_inputs((input,))) for input in below.inputs))

@@ -9,11 +9,6 @@ from feedline.engine.origin import Origin
 from feedline.engine.randomness import Cut
 from feedline.engine.stage import INFINITE, Stage
 
-_UNEVEN = (
-    "filter", "bucket_by_sequence_length", "batch_by_tokens", "pack", "group_by_window", "take_while", "unique",
-    "rejection_resample", "ignore_errors",
-)  # fmt: skip
-
 
 def require_seeds(input: Stage) -> None:
     for stage, _, seeded in random_stages(input):
@@ -90,12 +85,6 @@ def warn_about(origin: Origin, input: Stage) -> None:
         warn_if_endless(origin, input)
     elif kind in ("interleave", "flat_map"):
         warn_if_dealt_whole(origin, input)
-    elif kind in _UNEVEN and _dealt_evenly(input):
-        origin.warn(
-            "uneven",
-            f"{kind} after distribute() can leave the ranks with different numbers of steps, which hangs a job. "
-            "Move it before distribute(), or put repeat() before it and take() after it.",
-        )
 
 
 def warn_if_dealt_whole(origin: Origin, input: Stage) -> None:
@@ -112,7 +101,9 @@ def warn_if_dealt_whole(origin: Origin, input: Stage) -> None:
 def refuse_dropping_files(root: Stage) -> None:
     """For a recipe whose ranks are settled."""
     for reader in (stage for stage in root.walk() if stage.flattens):
-        for deal in (stage for stage, dealing in reader.dealings() if dealing.remainder == "drop"):
+        for deal in (
+            stage for stage, dealing in reader.dealings() if dealing.remainder == "drop" and not dealing.of_partitions
+        ):
             of_files = not reader.calls_user or any(stage.lists_files for stage in deal.walk())
             count, world = deal.inputs[0].size(), deal.keeps_one_in
             if of_files and count > 0 and count % world and not any(stage.flattens for stage in deal.walk()):

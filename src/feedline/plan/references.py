@@ -8,7 +8,7 @@ from feedline.stages.transform import Transform
 
 def by_reference(stage: Stage) -> Stage:
     """For a lowered plan. Under `ignore_errors`, a rank must read everything to know which elements are dealt."""
-    if stage.caches or stage.absorbs_errors:
+    if stage.plans_input or stage.absorbs_errors:
         return stage
     if stage.keeps_one_in > 1 and (rewritten := _referring(stage)):
         return rewritten

@@ -10,6 +10,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from feedline.engine.cursor import Context
+from feedline.engine.settling import settled
 from feedline.engine.stage import Stage
 from feedline.engine.statistics import Choice, Meter
 from feedline.report.advice import KEEPS_UP, advise, remarks
@@ -97,7 +98,11 @@ class Report:
             statistics.first_wait,
             wait_share,
             names[slowest] if slowest else None,
-            advise(root, statistics.meter(slowest), names[slowest], ctx.draws, cores) if slowest else KEEPS_UP,
+            advise(
+                settled(root, ctx.draws.rank), statistics.meter(slowest), names[slowest], ctx.draws, cores, statistics
+            )
+            if slowest
+            else KEEPS_UP,
             remarks(),
             cores,
             budget.ram_budget(options),

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from feedline.description import tagged
 from feedline.engine.cursor import Context
 from feedline.engine.position import Position
-from feedline.engine.stage import INFINITE, Output, Transparent
+from feedline.engine.stage import INFINITE, Output, Stage, Transparent
+
+if TYPE_CHECKING:
+    from feedline.stages.partitioning.share import Share
 
 
 @tagged("assert_cardinality")
@@ -36,3 +39,6 @@ class AssertCardinality(Transparent):
         if table.size() != self.expected:
             raise ValueError(f"{self.origin} expected {self.expected} elements, but the dataset has {table.size()}.")
         return table
+
+    def partitioned(self, share: Share) -> Stage | None:
+        return share.of(self.input)  # The partitions are counted together.

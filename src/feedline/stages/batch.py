@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,12 +18,15 @@ from feedline.engine.options import Options
 from feedline.engine.origin import Origin
 from feedline.engine.position import Detail, Mark, Piece, Position
 from feedline.engine.randomness import Draws
-from feedline.engine.stage import UNKNOWN, Output, Probe, Stage, Unary
+from feedline.engine.stage import UNKNOWN, Change, Output, Probe, Stage, Unary
 from feedline.failures import unskippable
 from feedline.functions.user import UserFunction
 from feedline.stages.screen import Screen, Sorter
 from feedline.stages.stacking import Stacked
 from feedline.workers.task import Limit, Progress, Step, call_each, call_user
+
+if TYPE_CHECKING:
+    pass
 
 _FEW = 4
 
@@ -88,6 +91,7 @@ class Group(Unary):
     drop_remainder: bool
     screen: Screen | None = field(default=None, compare=False, kw_only=True)
     has_access = True
+    divisible = True
 
     def run(self, ctx: Context, at: Position) -> Output:
         done, sizes, doubted = at.done, self.sizes, 0
@@ -177,6 +181,10 @@ class Group(Unary):
 
     def explain(self, options: Options) -> str:
         return "cuts groups"
+
+    def formerly(self, arguments: dict[str, Any]) -> tuple[Stage, Change] | None:
+        size = arguments.get("batch_size")
+        return (replace(self, sizes=(size,)), Change.BATCH_SIZE) if size and type(self) is Group else None
 
 
 def _between(start: Mark, end: Mark) -> Detail:

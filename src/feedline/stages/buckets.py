@@ -60,6 +60,7 @@ class Keyed(Unary):
     """The detail is the position of the oldest element held, how many were read, and where each open group began."""
 
     replays = True
+    divisible = True
 
     def judge(self) -> Judge:
         raise NotImplementedError

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from feedline.description import tagged
@@ -25,15 +25,19 @@ if TYPE_CHECKING:
     from feedline.stages.caching.disk import DiskStore
     from feedline.stages.caching.store import Part, Store
     from feedline.stages.caching.witness import Witness
+    from feedline.stages.partitioning.share import Share
+
+
+_Reader = tuple[object, ...]
 
 
 @dataclass
 class _Stores(State):
-    """A pass under `ignore_errors` has a store of its own, and so has each rank."""
+    """A pass under `ignore_errors` has a store of its own, and so has each rank and partition."""
 
-    in_memory: dict[tuple[bool, tuple[tuple[int, int], ...]], Store] = field(default_factory=dict)
-    on_disk: dict[bool, DiskStore] = field(default_factory=dict)
-    keys_after_filling: dict[bool, list[list[str]]] = field(default_factory=dict)
+    in_memory: dict[_Reader, Store] = field(default_factory=dict)
+    on_disk: dict[_Reader, DiskStore] = field(default_factory=dict)
+    keys_after_filling: dict[_Reader, list[list[str]]] = field(default_factory=dict)
     spares: dict[Store, Store | None] = field(default_factory=dict)  # By the store that they stand in for.
 
 
@@ -42,6 +46,7 @@ class Cache(Unary):
     path: str = field(compare=False)  # Empty for memory.
     version: Any
     has_access = needs_index = caches = True
+    plans_input = True
 
     def run(self, ctx: Context, at: Position) -> Output:
         from feedline.stages.caching.filling import Reading
@@ -114,6 +119,10 @@ class Cache(Unary):
         use: _Use = ctx.run.resources[name]
         return use
 
+    def _reader(self, lenient: bool) -> _Reader:
+        picks = (stage.dealing.ranks.resolve() if stage.dealing else stage.pick for stage in self.input.walk())
+        return lenient, *(pick for pick in picks if pick is not None)
+
     def _store(self, lenient: bool) -> Store:
         from feedline.persist import version1
         from feedline.persist.cache_key import lineage_of
@@ -121,19 +130,19 @@ class Cache(Unary):
         from feedline.stages.caching.store import MemoryStore
 
         stores, origin = self.origin.state(_Stores), self.origin
+        name = self._reader(lenient)
         if not self.path:
-            name = lenient, tuple(dealing.ranks.resolve() for _, dealing in self.input.dealings())
             memory = stores.in_memory.get(name)
             if memory and memory.history.change():
                 del stores.in_memory[name]
             return stores.in_memory.setdefault(name, MemoryStore(origin))
-        key, store = self.key(lenient), stores.on_disk.get(lenient)
-        if store is None or key.parts not in (store.key.parts, stores.keys_after_filling.get(lenient)):
+        key, store = self.key(lenient), stores.on_disk.get(name)
+        if store is None or key.parts not in (store.key.parts, stores.keys_after_filling.get(name)):
             store = DiskStore(origin, self.path, key, lineage_of(self.input, origin.file, origin.function))
             if not (key.unknown and self.version is None):
                 store.find_version_1(lambda: version1.entry_of(self.path, key.slot, self.input, self.version, lenient))
-            stores.on_disk[lenient] = store
-            stores.keys_after_filling.pop(lenient, None)
+            stores.on_disk[name] = store
+            stores.keys_after_filling.pop(name, None)
         if store.filling.acquire(blocking=False):
             try:
                 if store.filler is None:
@@ -154,6 +163,9 @@ class Cache(Unary):
             )
             key.parts.append(["run", str(self.origin.token), ""])
         return key
+
+    def partitioned(self, share: Share) -> Stage | None:
+        return replace(self, input=share.on_first_pass(share.of(self.input)))
 
 
 class _Use:
@@ -185,7 +197,7 @@ class _Use:
             except OSError:
                 return
             # Files and variables that changed meanwhile are another matter, and must still be noticed.
-            self._cache.origin.state(_Stores).keys_after_filling[self._lenient] = [
+            self._cache.origin.state(_Stores).keys_after_filling[self._cache._reader(self._lenient)] = [
                 old if old[0] == "environment" else [*new[:2], old[2]] for new, old in zip(after, store.key.parts)
             ]
 

@@ -4,23 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from feedline.description import tagged
 from feedline.elements.chunk import Chunk, Columns, Rows
-from feedline.elements.pace import BULK
+from feedline.elements.pace import BULK, LARGEST_CHUNK
 from feedline.elements.ragged import Indices
 from feedline.elements.spec import common_spec
 from feedline.engine import keys
 from feedline.engine.cursor import Context
-from feedline.engine.position import START, Detail, Mark, Position
+from feedline.engine.position import START, WEIGHTS, Detail, Mark, Position, constant
 from feedline.engine.randomness import Draws, Randomness
-from feedline.engine.stage import INFINITE, UNKNOWN, Nary, Output, Probe
+from feedline.engine.stage import INFINITE, UNKNOWN, Change, Nary, Output, Probe, Stage
 from feedline.stages.lanes import Lane, weave
+from feedline.stages.parts import gather_by_part
+from feedline.stages.range import Range
 from feedline.stages.table import Table
 from feedline.workers.task import Limit, Progress, Step, apply_at_once
+
+if TYPE_CHECKING:
+    from feedline.stages.partitioning.share import Share
 
 
 @tagged("choose")
@@ -31,11 +37,14 @@ class Choose(Nary):
 
     def run(self, ctx: Context, at: Position) -> Output:
         starts = [Position(*start) for start in at.detail] if at.detail else [START] * len(self.sources)
+        crowd, want = ctx.crowd * (len(self.sources) - 1), BULK // ctx.crowd + 1
         with ExitStack() as stack:
-            *cursors, choices = (stack.enter_context(ctx.open(*source)) for source in zip(self.sources, starts))
+            *cursors, choices = (
+                stack.enter_context(ctx.open(*source, crowd=crowd)) for source in zip(self.sources, starts)
+            )
             lanes = list(map(Lane, cursors, starts))
             alive = np.ones(len(lanes), bool)
-            for chunk, mark in choices.chunks(BULK):
+            for chunk, mark in choices.chunks(want):
                 numbers = np.array(chunk.tree if isinstance(chunk, Columns) else chunk.rows())
                 if numbers.ndim != 1 or numbers.dtype.kind not in "iu":
                     raise TypeError(
@@ -44,7 +53,7 @@ class Choose(Nary):
                 valid = (numbers >= 0) & (numbers < len(lanes))
                 places = np.arange(len(numbers) if valid.all() else valid.argmin())
                 while len(places := places[alive[numbers[places]]]):
-                    if not lanes[numbers[places[0]]].fill(max(ctx.want, BULK)):
+                    if not lanes[numbers[places[0]]].fill(max(ctx.want, want)):
                         alive[numbers[places[0]]] = False
                         if self.stop_on_empty or not alive.any():
                             return
@@ -64,6 +73,35 @@ class Choose(Nary):
     def spec(self, probe: Probe) -> Any:
         return common_spec([source.spec(probe) for source in self.sources[:-1]])
 
+    def partitioned(self, share: Share) -> Stage | None:
+        *sources, choices = self.sources
+        own = (
+            choices if choices.size() == INFINITE else share.of(choices)
+        )  # Each draws its own, or follows the pattern.
+        return self.with_inputs((*map(share.of, sources), own))
+
+    def in_blocks(self, random: Randomness) -> Stage | None:
+        sources = [source.in_blocks(random) for source in self.sources[:-1]]
+        return self.with_inputs((*filter(None, sources), self.sources[-1])) if all(sources) else None
+
+    @property
+    def chosen_from(self) -> tuple[Stage, ...]:
+        return self.sources[:-1]
+
+    def over_indices(self, tables: tuple[Stage, ...]) -> tuple[Stage, Stage]:
+        numbers = (Range(self.origin, table.size(), index, len(tables)) for index, table in enumerate(tables))
+        return _InTurn(self.origin, tables), self.with_inputs((*numbers, self.sources[-1]))
+
+
+class _InTurn(Nary):
+    """Element i is number `i // n` of source `i % n`, for n sources."""
+
+    has_access = True
+
+    def gather(self, indices: Indices, draws: Draws) -> Chunk:
+        numbers, parts = np.divmod(indices, len(self.sources))
+        return gather_by_part(parts, lambda part, places: self.sources[part].gather(numbers[places], draws))
+
 
 def _chosen(positions: Callable[[int], list[Position | None]], mark: Mark, places: Indices) -> Detail:
     return lambda k: [*positions(k), mark.position(int(places[k - 1]) + 1 if k else int(places[0]))]
@@ -81,12 +119,30 @@ def _pick(weights: Any, key: int, numbers: Indices) -> Chunk:
 class WeightedChoices(Table):
     weights: tuple[float, ...]
     random: Randomness
+    has_weights = True
 
     def size(self, count_files: bool = False) -> int:
         return INFINITE
 
     def gather(self, indices: Indices, draws: Draws) -> Chunk:
         return _pick(np.array([self.weights]), draws.key(self.random), indices)
+
+    def run(self, ctx: Context, at: Position) -> Output:
+        """The detail has the weights. After a change it has the earlier ones too, and where they end."""
+        _, saved, earlier, *reach = at.detail or (WEIGHTS, self.weights, [])
+        if tuple(saved) != self.weights:
+            earlier = [*earlier, [max([at.done, *reach]), saved]]
+        detail, done, key = constant([WEIGHTS, self.weights, earlier]), at.done, ctx.draws.key(self.random)
+        while True:
+            end, weights = next((period for period in earlier if period[0] > done), (2**62, self.weights))
+            numbers = np.arange(done, min(done + min(ctx.want, LARGEST_CHUNK), end))
+            done += len(numbers)
+            yield _pick(np.array([weights]), key, numbers), detail
+
+    def formerly(self, arguments: dict[str, Any]) -> tuple[Stage, Change] | None:
+        weights = tuple(filter(None, arguments.get("weights", ())))
+        drawn = [list(map(bool, given.get("weights", ()))) for given in (arguments, self.origin.arguments)]
+        return (replace(self, weights=weights), Change.WEIGHTS) if drawn[0] == drawn[1] else None
 
 
 @tagged("pick_by_weights")

@@ -20,6 +20,7 @@ from feedline.stages.parts import gather_by_part, numbered
 @tagged("concatenate")
 class Concatenate(Nary):
     has_access = goes_by_count = True
+    divisible = True
 
     def run(self, ctx: Context, at: Position) -> Output:
         first, start = (at.detail[0], Position(*at.detail[1])) if at.detail else (0, at)

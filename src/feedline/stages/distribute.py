@@ -20,6 +20,7 @@ from feedline.engine.randomness import Draws
 from feedline.engine.ranks import Ranks
 from feedline.engine.stage import INFINITE, UNKNOWN, Dealing, Output, Probe, Stage, Unary
 from feedline.failures import unskippable
+from feedline.workers.task import Limit, Progress, Step
 
 _FEWEST_NUMBERS = 1024  # Fewer cost as much to compute.
 REMAINDERS = ("drop", "wrap", "uneven", "pad")
@@ -36,6 +37,7 @@ class Distribute(Unary):
     ranks: Ranks
     remainder: str
     name: str = field(compare=False)  # The same on every rank.
+    mask_key: Any = field(default="mask", compare=False)
     reorders = True
     has_access = True
 
@@ -70,6 +72,8 @@ class Distribute(Unary):
                     'names, move it after the reading. Otherwise pass remainder="wrap".'
                 )
             )
+        if left and self.remainder == "drop" and mine:
+            ctx.meter(self.origin).add("dropped")
         if not left or self.remainder == "drop" or (self.remainder == "uneven" and not mine):
             return
         last = mine[0] if mine else self._filler(ctx, (rank - left) % end.first)
@@ -120,7 +124,7 @@ class Distribute(Unary):
 
     @property
     def dealing(self) -> Dealing:
-        return Dealing(self.ranks, self.remainder, self.name)
+        return Dealing(self.ranks, self.remainder, self.name, False, self.mask_key)
 
     def with_rank(self, rank: tuple[int, int] | None) -> Stage:
         is_settled = None not in (self.ranks.rank, self.ranks.world_size)
@@ -144,17 +148,21 @@ def _after_rounds(settled: Mark, mark: Mark, round_ends: range) -> Detail:
 class Mask(Unary):
     """Marks the filler of a `Distribute`. Any stage that the planner puts in between passes positions on."""
 
+    key: Any = "mask"
+    has_fillers: bool = True
+
     carries_position = True
+    divisible = True
 
     def run(self, ctx: Context, at: Position) -> Output:
         with ctx.open(self.input, at) as source:
             for chunk, mark in source:
                 mask = np.ones(len(chunk), bool)
-                mask[-1] = not mark.detail(len(chunk))[1]
+                mask[-1] = not (self.has_fillers and mark.detail(len(chunk))[1])
                 if isinstance(chunk, Columns):
-                    yield Columns(_masked(chunk.tree, mask), len(chunk)), mark.detail
+                    yield Columns(self._masked(chunk.tree, mask), len(chunk)), mark.detail
                 else:
-                    yield Rows(list(map(_masked, chunk.rows(), mask))), mark.detail
+                    yield Rows(list(map(self._masked, chunk.rows(), mask))), mark.detail
 
     def seeks(self, ctx: Context) -> bool:
         return True
@@ -163,12 +171,32 @@ class Mask(Unary):
         return self.input.size(count_files)
 
     def spec(self, probe: Probe) -> Any:
-        return _masked(self.input.spec(probe), ArraySpec((), bool))
+        return self._masked(self.input.spec(probe), ArraySpec((), bool))
+
+    def _masked(self, element: Any, mask: Any) -> dict[Any, Any]:
+        adds = f'remainder="pad" adds a "{self.key}" key'
+        if not isinstance(element, dict):
+            raise TypeError(f"{adds}, so elements must be dicts. Map them to dicts first.")
+        if self.key in element:
+            raise ValueError(f"{adds}, but the elements already have one. Pass another mask_key=.")
+        return {**element, self.key: mask}
 
 
-def _masked(element: Any, mask: Any) -> dict[Any, Any]:
-    if not isinstance(element, dict):
-        raise TypeError('remainder="pad" adds a "mask" key, so elements must be dicts. Map them to dicts first.')
-    if "mask" in element:
-        raise ValueError('remainder="pad" adds a "mask" key, but the elements already have one. Rename theirs.')
-    return {**element, "mask": mask}
+@tagged("unmask")
+class Unmask(Step):
+    """Drops the fillers and the mask, for a stage that joins elements. The loaders then pad with whole batches."""
+
+    key: Any
+    one_to_one = False
+
+    def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
+        rows = chunk.rows()
+        if not all(isinstance(row, dict) and self.key in row for row in rows):
+            reason = f'The elements have lost their "{self.key}" key, which tells the fillers of remainder="pad".'
+            return Progress(Rows([]), 0, unskippable(ValueError(f"{reason} Keep it up to {self.origin.kind}.")))
+        kept = np.flatnonzero([row[self.key] for row in rows])
+        bare = [{key: value for key, value in rows[place].items() if key != self.key} for place in kept.tolist()]
+        return Progress(Rows(bare), len(rows), None, kept)
+
+    def spec(self, input: Stage, probe: Probe) -> Any:
+        return {key: leaf for key, leaf in input.spec(probe).items() if key != self.key}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import closing, nullcontext
 from dataclasses import field, replace
 from typing import Any
 
@@ -15,22 +14,22 @@ from feedline.elements.spec import ArraySpec, spec_of
 from feedline.engine.cursor import Context
 from feedline.engine.options import AUTOTUNE
 from feedline.engine.origin import Origin
-from feedline.engine.position import Position
 from feedline.engine.randomness import Draws, Randomness
-from feedline.engine.stage import UNKNOWN, Output, Probe, Stage
+from feedline.engine.stage import INFINITE, UNKNOWN, Change, Probe, Stage
 from feedline.errors import NoRandomAccessError
 from feedline.formats import indexing
 from feedline.formats.access import RecordTable
-from feedline.formats.protocol import WHOLE, Block, ChunkedFormat
-from feedline.formats.streamed import StreamedFormat
+from feedline.formats.cutting import Portion
+from feedline.formats.protocol import ChunkedFormat
+from feedline.stages.file_portions import FilePortions, blocks_at_once, path_of, sizes_of
 from feedline.stages.indexed_files import IndexedFiles, _WovenOrder
 from feedline.stages.interleave import Interleaving
+from feedline.stages.partitioning.share import Share
+from feedline.stages.read_file import ReadFile
 from feedline.stages.references import Dereference, Refer, References
 from feedline.stages.slices import Slices
-from feedline.storage import index
-from feedline.storage.failures import reading
 from feedline.storage.file import File
-from feedline.storage.files import as_path, is_remote
+from feedline.storage.files import is_remote
 from feedline.workers.task import Step
 
 # Files draw nothing.
@@ -39,46 +38,6 @@ _NO_DRAWS = Randomness("files", 0, incidental=True)
 
 def _spec(stage: Stage, format: ChunkedFormat, probe: Probe) -> Any:
     return ArraySpec((), bytes) if format.gives_bytes else spec_of(probe(stage))
-
-
-class ReadFile(Stage):
-    """One block of a file. The detail is the format's own place."""
-
-    format: ChunkedFormat
-    path: str
-    block: Block = WHOLE
-
-    def run(self, ctx: Context, at: Position) -> Output:
-        done, place = at
-        if ctx.witness:
-            ctx.witness.opened(self.path)
-        with reading():  # A format may open the file before its first chunk.
-            if done and place is None and isinstance(self.format, StreamedFormat):
-                bounds = indexing.bounds_of(self.format, File(self.path))
-                place = self.format.place_at(File(self.path), int(bounds[min(done, len(bounds) - 1)]))[1]
-            parts = self.format.read(File(self.path), self.block._replace(place=place))
-        with closing(parts):
-            while True:
-                try:
-                    with reading(), nullcontext() if self.format.is_built_in else ctx.watching():
-                        part = next(parts, None)
-                except Exception as error:
-                    part = error
-                if part is None:
-                    return
-                if isinstance(part, Exception):
-                    ctx.fail(self.origin.blame(part, done, self.path))
-                else:
-                    done += len(part.chunk)
-                    yield part
-
-    def seeks(self, ctx: Context) -> bool:
-        """A position that was reached by references has no place, but the index tells it."""
-        if ctx.tolerance or self.block != WHOLE or not isinstance(self.format, StreamedFormat):
-            return False
-        with reading():
-            found = index.find(self.path, self.format.index_name())
-        return found is not None and found.bounds is not None
 
 
 @tagged("named_files")
@@ -94,9 +53,9 @@ class NamedFiles(Interleaving):
         return cls(origin, paths, cycle, 1, _NO_DRAWS, AUTOTUNE if format.is_thread_safe else None, None, format, paths)
 
     def inner(self, element: Any, number: int, draws: Draws) -> Stage:
-        path = as_path(*element) if type(element) is tuple else as_path(element)
+        path, block, pick = element if isinstance(element, Portion) else Portion(path_of(element))
         alone = self.cycle == 1 and not is_remote(path)
-        stream = ReadFile(self.origin, self.format.alone() if alone else self.format, path)
+        stream = ReadFile(self.origin, self.format.alone() if alone else self.format, path, block, pick)
         return Refer(self.origin, self.table, path, stream) if self.table else stream
 
     def only_copies(self, inner: Stage) -> bool:
@@ -106,13 +65,37 @@ class NamedFiles(Interleaving):
 
     def by_reference(self, stride: int) -> tuple[Stage, Step] | None:
         paths = list(dict.fromkeys(path for stage in self.names.walk() if stage.lists_files for path in stage.files()))
-        table = None if self.table else References.if_cheaper(self.format, paths, stride)
+        table = (
+            None
+            if self.table or isinstance(self.input, FilePortions)
+            else References.if_cheaper(self.format, paths, stride)
+        )
         if table is None:
             return None
         return replace(self, table=table), Dereference(self.origin, table, parallel=AUTOTUNE)
 
     def spec(self, probe: Probe) -> Any:
         return _spec(self, self.format, probe)
+
+    def of_portions(self, part: Share | None, random: Randomness | None) -> NamedFiles:
+        names = self.input
+        if isinstance(names, FilePortions):
+            part, random, names = part or names.part, random or names.random, names.input
+        cycle = max(self.cycle // (part.count if part else 1), blocks_at_once(part) if random else 1)
+        return replace(self, input=FilePortions(self.origin, names, self.format, part, random), cycle=cycle)
+
+    def _cut(self, part: Share | None, random: Randomness | None) -> Stage | None:
+        """A `repeat` of the paths moves after the reading, so that each repetition is cut by itself."""
+        names = self.input
+        if names.repetitions is not None and (inner := replace(self, input=names.inputs[0])._cut(part, random)):
+            return names.with_inputs((inner,))
+        return None if names.size() == INFINITE else self.of_portions(part, random)
+
+    def partitioned(self, share: Share) -> Stage | None:
+        return self._cut(share, None) or self.with_inputs((share.of(self.input),))
+
+    def in_blocks(self, random: Randomness) -> Stage | None:
+        return self._cut(None, random)
 
     @property
     def randomness(self) -> tuple[Randomness, ...]:
@@ -141,15 +124,47 @@ class Files(Stage):
     format: ChunkedFormat
     paths: tuple[str, ...]
     cycle: int
-    has_access = needs_index = True
+    random: Randomness | None = None  # Of a shuffle of blocks.
+    part: Share | None = None
+    needs_index = True
 
     def planned(self, ctx: Context) -> tuple[Stage, Context]:
+        if self.part or self.random:
+            return self._named().of_portions(self.part, self.random), ctx
         if ctx.owner is not None and len(self.paths) == 1:  # The enclosing stage decides how many are read at once.
             return ReadFile(self.origin, self.format, self.paths[0]), ctx
-        return NamedFiles.of(self.origin, _Paths(self.origin, Rows(list(self.paths))), self.format, self.cycle), ctx
+        return self._named(), ctx
+
+    def _named(self) -> NamedFiles:
+        return NamedFiles.of(self.origin, _Paths(self.origin, Rows(list(self.paths))), self.format, self.cycle)
+
+    def partitioned(self, share: Share) -> Stage | None:
+        sizes = sizes_of(share, self.origin.token, self.format, list(self.paths))
+        share.note_size(self, sizes.total if sizes.in_elements else UNKNOWN)
+        return replace(self, part=share)
+
+    def in_blocks(self, random: Randomness) -> Stage:
+        return replace(self, random=random)
+
+    def formerly(self, arguments: dict[str, Any]) -> tuple[Stage, Change] | None:
+        count = arguments.get("files", 0)
+        is_prefix = 0 < count < len(self.paths) and self.random is None
+        return (replace(self, paths=self.paths[:count]), Change.FILES) if is_prefix else None
+
+    @property
+    def has_access(self) -> bool:
+        return not (self.part or self.random)
+
+    @property
+    def share(self) -> int | None:
+        return self.part.index if self.part else None
+
+    @property
+    def pick(self) -> object:
+        return self.part and (self.part.index, self.part.count)
 
     def size(self, count_files: bool = False) -> int:
-        return indexing.count(self.format, self.paths) if count_files else UNKNOWN
+        return indexing.count(self.format, self.paths) if count_files and not self.part else UNKNOWN
 
     def spec(self, probe: Probe) -> Any:
         return _spec(self, self.format, probe)
@@ -158,9 +173,10 @@ class Files(Stage):
         return self.paths
 
     def described_arguments(self) -> dict[str, Any]:
-        return {"format": self.format, "cycle": self.cycle}
+        return {"format": self.format, "cycle": self.cycle, "blocks": self.random, "part": self.part}
 
     def check_access(self, for_split: bool = False) -> None:
+        super().check_access()
         if for_split and not self.format.splits_by_index:
             raise NoRandomAccessError(f"{self.format.kind} is split as it streams by")
         indexing.summaries(self.format, self.paths, for_access=True)

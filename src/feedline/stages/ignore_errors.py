@@ -20,6 +20,7 @@ class IgnoreErrors(Unary):
     limit: int | None = field(compare=False)
     planning: Tolerance | None = field(default=None, compare=False)  # It had the errors of caches filled in advance.
     absorbs_errors = True
+    divisible = True
 
     def tolerance(self, ctx: Context) -> Tolerance:
         dropped = self.planning.dropped if self.planning else 0

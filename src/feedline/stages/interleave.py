@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import field
+from dataclasses import field, replace
+from functools import cached_property
 from time import perf_counter, thread_time
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +32,9 @@ from feedline.workers import budget
 from feedline.workers.task import Job, Limit, Outcome, call_each, call_user
 from feedline.workers.tuner import Tuner, tuning
 from feedline.workers.window import Window
+
+if TYPE_CHECKING:
+    from feedline.stages.partitioning.share import Share
 
 AUTOMATIC_CYCLE = 16
 _MOST_OPENED_EARLY = 32  # Each may hold a thread and a file.
@@ -61,6 +66,9 @@ class Interleaving(Unary):
         return False
 
     def run(self, ctx: Context, at: Position) -> Output:
+        if self.parallel is not None and (ctx.inline or (ctx.is_crowded and self.parallel == AUTOTUNE)):
+            yield from self._serial.run(ctx, at)
+            return
         start, taken, turn, used, saved = at.detail or (START, 0, 0, 0, [])
         ordered = self.parallel is None or self.cycle == 1 or ctx.keeps_order(self.deterministic)
         with tuning(ctx, self, lambda: self._tuner(ctx)) as tuner:
@@ -77,6 +85,11 @@ class Interleaving(Unary):
                         yield from self._as_ready(ctx, opener, upcoming, slots)
             finally:
                 opener.close_lanes()
+
+    @cached_property
+    def _serial(self) -> Interleaving:
+        """Among many others, it opens nothing early and has no threads."""
+        return replace(self, parallel=None)
 
     def _tuner(self, ctx: Context) -> Tuner:
         workers = self.parallel or 0
@@ -162,6 +175,7 @@ class Interleaving(Unary):
 @tagged("interleave")
 class Interleave(Interleaving):
     function: UserFunction
+    divisible = True
 
     def inner(self, element: Any, number: int, draws: Draws) -> Stage:
         building.depth += 1
@@ -184,6 +198,25 @@ class Interleave(Interleaving):
     @property
     def calls_user(self) -> bool:
         return True
+
+    def partitioned(self, share: Share) -> Stage | None:
+        """With fewer inputs than partitions, groups of partitions take the same ones and divide each one's dataset."""
+        size = self.input.size()
+        if not 0 < size < share.count:
+            return super().partitioned(share)
+        ways = share.count // math.gcd(size, share.count)
+        group, own = share.divided(ways)
+        fields = (self.cycle, self.block, self.random, self.parallel, self.deterministic, self.function)
+        return SharedInterleave(self.origin, group.by_index(self.input, or_by_reading=True), *fields, own)
+
+
+@tagged("shared_interleave")
+class SharedInterleave(Interleave):
+    part: Share
+
+    def inner(self, element: Any, number: int, draws: Draws) -> Stage:
+        whole = super().inner(element, number, draws._replace(partition=0))
+        return self.part.afresh().of(whole, or_by_reading=True)
 
 
 def _alone(mark: Mark, place: int, cycle: int) -> Callable[[int], list[Position | None]]:
@@ -216,7 +249,8 @@ class _Opener:
         self.taken = taken
         self._stage, self._resumed, self._replayed = stage, resumed, taken
         self._on_ready = None if ordered else self.news.set
-        self._ctx = ctx.but(owner=ctx.meter(stage.origin), roaming=ctx.roaming or stage.parallel is not None)
+        roaming, crowd = ctx.roaming or stage.parallel is not None, ctx.crowd * (stage.cycle if ctx.crowd > 1 else 1)
+        self._ctx = ctx.but(owner=ctx.meter(stage.origin), roaming=roaming, crowd=crowd)
         self._source = ctx.open(stage.input, start, scope=self.scope, roaming=self._ctx.roaming)
         self._lanes: dict[Lane, bool] = {}
         self._cores = budget.cpu_budget(ctx.run.options) if stage.parallel == AUTOTUNE else 0

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from time import perf_counter, thread_time
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -105,7 +105,16 @@ class Lane:
         return not self._ended
 
 
-def weave(lanes: Sequence[Lane | None], order: Indices) -> tuple[Chunk, Callable[[int], list[Position | None]]]:
+class Weavable(Protocol):
+    here: Mark
+
+    @property
+    def buffered(self) -> int: ...
+
+    def take(self, count: int) -> Piece: ...
+
+
+def weave(lanes: Sequence[Weavable | None], order: Indices) -> tuple[Chunk, Callable[[int], list[Position | None]]]:
     """Takes one element for each lane number in `order`, for as long as that lane has one buffered.
 
     Returns them, and a function for where the lanes are after k of them.

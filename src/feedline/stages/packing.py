@@ -25,6 +25,9 @@ from feedline.workers.task import Job, Limit, apply_at_once
 class Greedy(Unary):
     """Groups of consecutive elements, each as long as it can be. The detail is where the next group begins."""
 
+    divisible = True
+    tells_reach = True
+
     def judge(self) -> Judge:
         """Measures elements, and fails those that could never fit."""
         raise NotImplementedError
@@ -243,6 +246,8 @@ class PackSplitting(Pack):
         }
         firsts, marks = splits_of([len(chunk) for chunk, _ in held]), [mark for _, mark in held]
 
+        mixed = self.input.has_weights
+
         def locate(k: int) -> tuple[int, int, int]:
             example = int(ends.searchsorted(edges[k], "right")) - 1
             part = min(int(firsts.searchsorted(example, "right")), len(marks)) - 1
@@ -250,7 +255,8 @@ class PackSplitting(Pack):
 
         def detail(k: int) -> Any:
             part, example, within = locate(k)
-            return [marks[part].position(example), within]
+            reach = [marks[part].position(example + 1)] if within and mixed else []
+            return [marks[part].position(example), within, *reach]
 
         part, example, within = locate(len(edges) - 1)
         chunk = held[part][0]

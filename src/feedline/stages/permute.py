@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
 from feedline.description import tagged
 from feedline.elements.chunk import Chunk, Columns
 from feedline.elements.pace import LARGEST_CHUNK
@@ -10,8 +15,14 @@ from feedline.engine import keys
 from feedline.engine.cursor import Context
 from feedline.engine.position import Position
 from feedline.engine.randomness import Draws, Randomness
-from feedline.engine.stage import Output, Unary
+from feedline.engine.stage import Output, Stage, Unary
 from feedline.stages.table import Table
+
+if TYPE_CHECKING:
+    from feedline.stages.partitioning.share import Share
+
+
+_FEWEST_BLOCKS, _LARGEST_BLOCK = 256, 4096
 
 
 @tagged("permute")
@@ -33,6 +44,11 @@ class Permute(Unary):
     def gather(self, indices: Indices, draws: Draws) -> Chunk:
         return self.input.gather(self.permutation(self.input.size()).locate(indices, draws), draws)
 
+    def partitioned(self, share: Share) -> Stage | None:
+        if self.input.ignores_order:  # So that it draws and runs as part of the partition.
+            return share.of(self.input.with_inputs((replace(self, input=self.input.inputs[0]),)))
+        return None
+
 
 class Permutation(Table):
     random: Randomness
@@ -52,3 +68,25 @@ class Permutation(Table):
 
     def gather(self, indices: Indices, draws: Draws) -> Chunk:
         return Columns(self.locate(indices, draws), len(indices))
+
+
+@tagged("permute_blocks")
+class PermuteBlocks(Permute):
+    """Permutes runs of neighbours, which are whole chunks of an array that has any."""
+
+    def permutation(self, total: int) -> Permutation:
+        rows = max(1, *(stage.rows_per_read or 0 for stage in self.input.walk()))
+        size = max(1, min(total // _FEWEST_BLOCKS, _LARGEST_BLOCK))
+        return BlockPermutation(self.origin, self.random, total, 0, total, size + -size % rows)
+
+
+class BlockPermutation(Permutation):
+    block: int
+
+    def locate(self, indices: Indices, draws: Draws) -> Indices:
+        """A short last block stays last."""
+        (blocks, within), whole = np.divmod(indices, self.block), self.total // self.block
+        moved = blocks < whole
+        blocks[moved] = keys.permute(keys.mix(draws.key(self.random), 2), blocks[moved], max(whole, 1))
+        located: Indices = blocks * self.block + within
+        return located

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from feedline.description import tagged
 from feedline.engine.cursor import Context, Cursor
 from feedline.engine.options import AUTOTUNE, Options
 from feedline.engine.position import Mark, Position
 from feedline.engine.scope import Scope
-from feedline.engine.stage import Output, Transparent
+from feedline.engine.stage import Output, Stage, Transparent
 from feedline.workers.task import Job, Outcome
 from feedline.workers.tuner import Tuner, tuning
 from feedline.workers.window import Window
+
+if TYPE_CHECKING:
+    from feedline.stages.partitioning.share import Share
 
 
 class ReadAhead:
@@ -62,3 +65,6 @@ class Prefetch(Transparent):
     @property
     def runs_function_inline(self) -> bool:
         return False
+
+    def partitioned(self, share: Share) -> Stage | None:
+        return share.of(self.input)  # A partition is read ahead as a whole.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,8 +12,11 @@ from feedline.elements.ragged import Indices
 from feedline.elements.spec import ArraySpec
 from feedline.engine import keys
 from feedline.engine.randomness import Draws, Randomness
-from feedline.engine.stage import INFINITE, Probe
+from feedline.engine.stage import INFINITE, Probe, Stage
 from feedline.stages.table import Table
+
+if TYPE_CHECKING:
+    from feedline.stages.partitioning.share import Share
 
 
 @tagged("random_integers")
@@ -28,3 +31,6 @@ class RandomIntegers(Table):
 
     def gather(self, indices: Indices, draws: Draws) -> Chunk:
         return Columns(keys.below(draws.key(self.random), indices, 2**32), len(indices))
+
+    def partitioned(self, share: Share) -> Stage | None:
+        return self  # Each partition draws its own.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import count as count_from
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,12 +20,16 @@ from feedline.stages.parts import gather_by_part, numbered
 from feedline.stages.range import Range
 from feedline.stages.table import read_by_index
 
+if TYPE_CHECKING:
+    from feedline.stages.partitioning.share import Share
+
 
 @tagged("repeat")
 class Repeat(Unary):
     count: int  # Below 0, for ever.
     reorders = True
     has_access = goes_by_count = True
+    divisible = True
 
     def run(self, ctx: Context, at: Position) -> Output:
         if isinstance(self.input, Range) and self.input.count > 0:
@@ -50,7 +55,8 @@ class Repeat(Unary):
         return unskippable(
             ValueError(
                 f"{self.origin} is to go on for ever, but its input is empty. Check its files and filters. If it is "
-                "sharded by file, there may be fewer files than shards: deal the records with distribute() instead."
+                "sharded by file, there may be fewer files than shards: deal the records with distribute() instead. "
+                "Before partition(), there may be too few elements for that many partitions."
             )
         )
 
@@ -81,3 +87,8 @@ class Repeat(Unary):
     @property
     def repetitions(self) -> int:
         return self.count
+
+    def partitioned(self, share: Share) -> Stage | None:
+        if self.count < 0 and share.may_be_empty(self.input):  # Some partitions would have nothing to repeat.
+            return share.by_index(self, or_by_reading=True)
+        return super().partitioned(share)

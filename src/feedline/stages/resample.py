@@ -25,6 +25,7 @@ class Resample(Calling):
     initial: tuple[float, ...] | None  # If not known, estimated from the classes so far.
     random: Randomness
     replays = True
+    divisible = True
 
     def run(self, ctx: Context, at: Position) -> Output:
         key, target = ctx.draws.key(self.random), np.array(self.target)

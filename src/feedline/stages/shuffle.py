@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,10 +15,13 @@ from feedline.elements.pool import Pool
 from feedline.elements.ragged import Indices
 from feedline.engine import keys
 from feedline.engine.cursor import Context
-from feedline.engine.position import Mark, Position
+from feedline.engine.position import Detail, Mark, Position
 from feedline.engine.randomness import Randomness
-from feedline.engine.stage import Output, Unary
+from feedline.engine.stage import Output, Stage, Unary
 from feedline.workers import budget
+
+if TYPE_CHECKING:
+    from feedline.stages.partitioning.share import Share
 
 _VACANT = -1
 _MOST_DRAWN = 32768
@@ -100,9 +104,11 @@ class Shuffle(Unary):
     buffer_size: int
     random: Randomness
     reorders = True
+    tells_reach = True
 
     def run(self, ctx: Context, at: Position) -> Output:
         start = at.inner()
+        end = Mark(start.done, lambda k: start.detail)
         slots = _Slots(ctx.draws.key(self.random), self.buffer_size, start.done)
         anchors, pool = _Anchors(start, self.buffer_size // 4), Pool()
         meter, limit, held = ctx.meter(self.origin), budget.ram_budget(ctx.run.options), 0
@@ -122,22 +128,27 @@ class Shuffle(Unary):
 
         try:
             with ctx.open(self.input, start) as source:
-                while piece := source.peek(max(ctx.want, BULK)) and source.read(source.buffered):
+                while piece := source.peek(max(ctx.want, BULK // ctx.crowd)) and source.read(source.buffered):
                     anchors.note(piece.mark, len(piece.chunk), slots)
-                    first = slots.given
+                    first, end = slots.given, piece.mark.shift(len(piece.chunk))
                     handles = undelivered(slots.exchange(pool.add(piece.chunk)), first)
                     account(pool.nbytes)
                     if len(handles):
-                        yield pool.pop(handles), anchors.detail()
+                        yield pool.pop(handles), self._detail(anchors, end.shift(-len(handles)), 1)
                     elif not first:
                         self._warn_if_too_large(pool, limit)
             handles = undelivered(slots.drain(), slots.given)
             while len(handles):
                 count = min(max(ctx.want, BULK), pool.largest_chunk)
-                yield pool.pop(handles[:count]), anchors.detail()
+                yield pool.pop(handles[:count]), self._detail(anchors, end, 0)
                 handles = handles[count:]
         finally:
             account(0)
+
+    def _detail(self, anchors: _Anchors, arrivals: Mark, step: int) -> Detail:
+        """Above a mixture it adds the position of the latest arrival, before which no weights may change."""
+        anchor: Detail = anchors.detail()
+        return (lambda k: [*anchor(k), arrivals.position(k * step)]) if self.input.has_weights else anchor
 
     def _warn_if_too_large(self, pool: Pool, limit: int) -> None:
         if pool.element_bytes * self.buffer_size <= limit:
@@ -155,3 +166,11 @@ class Shuffle(Unary):
 
     def size(self, count_files: bool = False) -> int:
         return self.input.size(count_files)
+
+    def partitioned(self, share: Share) -> Stage | None:
+        size = len(range(share.index, self.buffer_size, share.count))
+        return replace(self, input=share.of(self.input), buffer_size=max(size, 1))
+
+    def in_blocks(self, random: Randomness) -> Stage | None:
+        input = self.input.in_blocks(random)
+        return input and replace(self, input=input)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from feedline.elements.pace import LARGEST_CHUNK
 from feedline.engine.cursor import Context
 from feedline.engine.position import Position
 from feedline.engine.stage import INFINITE, Output, Stage
+
+if TYPE_CHECKING:
+    from feedline.stages.partitioning.share import Share
 
 
 def read_by_index(stage: Stage, ctx: Context, at: Position, largest_chunk: int) -> Output:
@@ -32,3 +37,6 @@ class Table(Stage):
 
     def largest_chunk(self) -> int:
         return LARGEST_CHUNK
+
+    def partitioned(self, share: Share) -> Stage | None:
+        return share.part_of(self)

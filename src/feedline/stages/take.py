@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
 from feedline.description import tagged
 from feedline.elements.chunk import Chunk
 from feedline.elements.ragged import Indices
 from feedline.engine.cursor import Context
 from feedline.engine.position import Position
 from feedline.engine.randomness import Draws
-from feedline.engine.stage import INFINITE, UNKNOWN, Output, Unary
+from feedline.engine.stage import INFINITE, UNKNOWN, Change, Output, Stage, Unary
+
+if TYPE_CHECKING:
+    pass
 
 
 @tagged("take")
@@ -39,3 +45,8 @@ class Take(Unary):
     @property
     def takes(self) -> int:
         return self.count
+
+    def formerly(self, arguments: dict[str, Any]) -> tuple[Stage, Change] | None:
+        count = arguments["count"]
+        is_longer = count >= 0 and (self.count < 0 or self.count > count)
+        return (replace(self, count=count), Change.LENGTH) if is_longer else None

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import field, replace
 from time import perf_counter
-from typing import Any
+from typing import Any, Self
 
 from feedline.description import tagged
 from feedline.elements.chunk import Chunk, Rows
@@ -38,6 +39,7 @@ class Transform(Unary):
     steps: tuple[Step, ...]
     stacker: Stacker | None = field(default=None, compare=False)
     runs_steps = True
+    divisible = True
 
     @classmethod
     def of(cls, input: Stage, step: Step) -> Transform:
@@ -100,7 +102,13 @@ class Transform(Unary):
 
     def _tuner(self, ctx: Context) -> Tuner:
         leader, executor = self.leader, self.executor(ctx.run.options)
-        may_move = executor == "auto" and leader.parallel is not None and ctx.owner is None
+        if ctx.inline:  # The partitions beside it use the cores. A number of workers is divided among them.
+            workers = max(leader.parallel or 0, 0) // ctx.crowd
+            executors = Executors(Task(self.steps, self.stacker), leader.origin, "thread")
+            return Tuner(
+                ctx, [step.origin for step in self.steps], workers * (workers > 1), executors, functions=self.functions
+            )
+        may_move = executor == "auto" and leader.parallel is not None and ctx.owner is None and not ctx.is_crowded
         executors = Executors(
             Task(self.steps, self.stacker), leader.origin, "thread" if executor == "auto" else executor, may_move
         )
@@ -181,6 +189,9 @@ class Transform(Unary):
     def runs_function_inline(self) -> bool | None:
         return self.leader.parallel is None if self.calls_user else None
 
+    def with_functions(self, change: Callable[[UserFunction], UserFunction]) -> Self:
+        return replace(self, steps=tuple(step.with_functions(change) for step in self.steps))
+
 
 def _widened(spec: Any, input: Stage, probe: Probe) -> Any:
     """Frees the axes that seem to follow a free axis of the input, such as the size of a batch."""
@@ -208,6 +219,7 @@ class _Producer:
         self._tallies = [] if ctx.owner else [ctx.meter(step.origin).tally(step) for step in stage.steps[:-1]]
         self._calls_user = stage.calls_user
         self._batch = stage.stacker.size if stage.stacker else 1
+        self._phase = at.done  # A batch begins there, even if the batch size has changed since the start.
         self._next, self._total, self._tuner = at.done, stage.input.size(), tuner
         roaming = ctx.roaming or stage.leader.parallel is not None
         self._source = ctx.open(stage.input, at, scope=self.scope, roaming=roaming)
@@ -218,7 +230,7 @@ class _Producer:
         if self._executors.executor == "process":
             size = self._for_a_process(size)
         if size >= batch or far:  # End on a batch's edge, so that the task can stack it too.
-            size = -self._next % batch or max(size - size % batch, batch)
+            size = (self._phase - self._next) % batch or max(size - size % batch, batch)
         if self._again:
             size = min(size, self._again[-1] - self._next)
             if not size:
@@ -236,7 +248,7 @@ class _Producer:
         if piece is None:
             return None
         self._next += len(piece.chunk)
-        return Job(piece.chunk, piece.mark.first, self._ctx.draws), piece.mark
+        return Job(piece.chunk, piece.mark.first, self._ctx.draws, phase=self._phase), piece.mark
 
     def _for_a_process(self, size: int) -> int:
         """A job costs this process a millisecond or two, so its size is rounded up, but not so that one ends late."""

@@ -21,6 +21,8 @@ from feedline.workers.task import call_each
 class Unbatch(Unary):
     """The detail is the input's position, and how much of the next batch was given out."""
 
+    divisible = True
+
     def run(self, ctx: Context, at: Position) -> Output:
         start, skipped = (Position(*at.detail[0]), at.detail[1]) if at.detail else (Position(0), 0)
         with ctx.open(self.input, start) as source:

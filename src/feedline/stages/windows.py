@@ -31,6 +31,7 @@ class Windows(Unary):
     stride: int
     drop_remainder: bool
     wrap: Callable[[Stage], Any] = field(compare=False)
+    divisible = True
 
     @property
     def _span(self) -> int:

@@ -8,10 +8,14 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+from feedline.elements.pace import CHUNK_BYTES
+from feedline.engine.cursor import Context
 from feedline.engine.launchers import cores_of_launcher, ranks_on_host
 from feedline.engine.options import Options
+from feedline.storage.buffering import LEAST_BYTES
 
 _DEFAULT_MEMORY_SHARE = 0.5
+_BUFFERS_EACH = 16
 # Of the budget. The rest is for the chunks that stages and the consumer have in hand.
 _USABLE, _ALWAYS_FOR_READ_AHEAD = 0.7, 0.2
 
@@ -61,6 +65,13 @@ def ram_budget(options: Options) -> int:
     return int(min(physical, container_limits()[1]) * _DEFAULT_MEMORY_SHARE / ranks_on_host())
 
 
+def chunk_bytes(ctx: Context) -> int:
+    """What one buffer may hold. A pipeline has several, and shares the budget with those that are open beside it."""
+    if ctx.crowd == 1:
+        return CHUNK_BYTES
+    return max(LEAST_BYTES, min(CHUNK_BYTES, ram_budget(ctx.run.options) // (_BUFFERS_EACH * ctx.crowd)))
+
+
 class Ledger:
     """What all the pipelines of this process use."""
 
@@ -71,10 +82,12 @@ class Ledger:
         self._lock = threading.RLock()  # A finaliser may give memory back at any moment.
         self.read_ahead = 0
         self.stored = 0  # In shuffle buffers and memory caches.
+        self.passing_threads = 0  # Those of crowded stages, which end when they have no work.
         self.cores: dict[int, float] = {}
 
-    def hold(self, read_ahead: int = 0, stored: int = 0) -> None:
+    def hold(self, read_ahead: int = 0, stored: int = 0, threads: int = 0) -> None:
         with self._lock:
+            self.passing_threads += threads
             self.read_ahead += read_ahead
             self.stored += stored
 

@@ -7,13 +7,13 @@ import operator
 import os
 import sys
 import threading
-from functools import cache
 from typing import Any
 
 from feedline.engine.origin import Origin
 from feedline.engine.scope import Cancelled, Scope
 from feedline.errors import WorkerError
 from feedline.workers import cluster_link as link
+from feedline.workers.cluster_entries import Actors, task_entry
 from feedline.workers.cluster_worker import PACKAGE_ADVICE, Header, Reply, from_buffers, lacking
 from feedline.workers.mappings import UnmappableError
 from feedline.workers.mirror import Mirror
@@ -23,25 +23,6 @@ from feedline.workers.task import Job, Outcome, Task
 
 _numbers = itertools.count()
 _open_numbers: set[int] = set()  # Workers forget the tasks of any others.
-
-
-@cache
-def _entry() -> Any:
-    # A local function travels by value, so it runs even on a worker that lacks feedline, and can say so.
-    def feedline_job(version: str, path: list[str], header: tuple[Any, ...], task: Any, job: Any) -> Any:
-        sys.path += [folder for folder in path if folder not in sys.path]
-        try:
-            from feedline.workers import cluster_worker
-
-            found = sys.modules["feedline"].__version__
-        except ImportError as error:
-            found = str(error)
-        if found != version:
-            return f"A Ray worker on {os.uname().nodename} lacks feedline {version} (found: {found})."
-        return tuple(cluster_worker.serve(cluster_worker.Header(*header), task, job))
-
-    # Naming the strategy keeps tasks out of the trainer's placement group, whose CPUs the trainer holds.
-    return link.import_ray().remote(num_cpus=1, max_retries=0, scheduling_strategy="DEFAULT")(feedline_job)
 
 
 def _as_buffers(what: str, value: Any) -> Buffers:
@@ -65,6 +46,7 @@ class Cluster:
         self._stored: tuple[int, Any] | None = None  # The task's number, and its place in the object store.
         self._storing = threading.Lock()
         self._folder, self._path = os.getcwd(), [os.path.abspath(folder) for folder in sys.path]
+        self._actors = Actors()
         self._closed = False
 
     def run(self, job: Job, scope: Scope) -> Outcome:
@@ -78,7 +60,7 @@ class Cluster:
         sent = _as_buffers("An element", job)
         moved = self._store_task(scope) + _nbytes(sent)
         return run_with_retries(
-            lambda: self._outcome(self._ask(sent, scope), job, moved),
+            lambda: self._outcome(self._ask(sent, scope, job.slot), job, moved),
             job,
             self._origin,
             "Ray workers",
@@ -100,6 +82,9 @@ class Cluster:
     def close(self, finished: bool) -> None:
         self._closed = True
         self._replace(None)
+        with link.calling:
+            if link.is_up():
+                self._actors.drop()
 
     def _replace(self, stored: tuple[int, Any] | None) -> None:
         old, self._stored = self._stored, stored
@@ -124,13 +109,13 @@ class Cluster:
                 self._replace(None)
             return _nbytes(unsent)
 
-    def _ask(self, job: Buffers | None, scope: Scope) -> Reply:
+    def _ask(self, job: Buffers | None, scope: Scope, slot: int | None = None) -> Reply:
         errors = self._ray.exceptions
         try:
-            reply = self._submit_and_wait(job, scope)
+            reply = self._submit_and_wait(job, scope, slot)
         except errors.OutOfMemoryError as error:
             raise WorkerDied("by running a node out of memory.", starved=True) from error
-        except errors.WorkerCrashedError as error:
+        except (errors.WorkerCrashedError, errors.RayActorError) as error:
             raise WorkerDied("for a reason that Ray's logs give.") from error
         except (errors.NodeDiedError, errors.LocalRayletDiedError, errors.ObjectLostError) as error:
             raise WorkerDied(str(error), lost=True) from error
@@ -140,7 +125,7 @@ class Cluster:
             raise WorkerError(f"{reply} {PACKAGE_ADVICE}")
         return Reply(*reply)
 
-    def _submit_and_wait(self, job: Buffers | None, scope: Scope) -> Any:
+    def _submit_and_wait(self, job: Buffers | None, scope: Scope, slot: int | None) -> Any:
         version = sys.modules["feedline"].__version__
         with link.calling:
             if scope.cancelled or (stored := self._stored) is None:
@@ -148,14 +133,19 @@ class Cluster:
             number, task = stored
             header = Header(link.SENDER, number, list(_open_numbers), self._folder, self._watchdog.interval)
             link.check_up()
-            reference = _entry().remote(version, self._path, tuple(header), task, job)
+            actor = None if slot is None else self._actors.of(slot)
+            reference = (task_entry() if actor is None else actor.serve).remote(
+                version, self._path, tuple(header), task, job
+            )
             future = reference.future()
         try:
             return link.wait_for(future, scope, self._watchdog)
         finally:
-            if not future.done():
+            if not future.done() or (actor is not None and future.exception()):
                 with link.calling:
-                    if link.is_up():  # Only force reaches a function that sleeps, or runs native code.
+                    if link.is_up() and actor is not None:
+                        self._actors.drop(actor)
+                    elif link.is_up():  # Only force reaches a function that sleeps, or runs native code.
                         self._ray.cancel(reference, force=True)
 
     def _fault_of_node(self, error: BaseException, reply: Reply) -> WorkerError | None:

@@ -30,7 +30,7 @@ class Executors:
 
     def __init__(self, task: Task, origin: Origin, executor: str, may_move: bool = False) -> None:
         self.executor = executor
-        self._task, self._origin, self._movable = task, origin, may_move
+        self.task, self._origin, self._movable = task, origin, may_move
         # Steps that hold this process's data run here, and only their output is sent.
         split = max((index + 1 for index, step in enumerate(task.steps) if not step.portable), default=0)
         self._local, self._sent = Task(task.steps[:split]), replace(task, steps=task.steps[split:], base=split)
@@ -66,7 +66,7 @@ class Executors:
     def run(self, job: Job, scope: Scope) -> Outcome:
         check = self._check
         if self.executor == "thread" and not (check and check.wants_sample):
-            return self._task.run(job, scope)
+            return self.task.run(job, scope)
         if job.step >= self._sent.base:
             return self._send(job, scope, check)
         local = self._local.run(job, scope)

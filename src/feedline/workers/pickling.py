@@ -168,6 +168,11 @@ def _rebuild(
     return _with_trace(error, attributes.get("__notes__", []), trace, verdict)
 
 
+def portable(error: BaseException) -> Any:
+    """For an error inside a result. It unpickles as the error itself."""
+    return _Raised(error)
+
+
 def pack_error(error: BaseException) -> Pickled:
     return pack(_Raised(error))
 

@@ -47,6 +47,7 @@ class Worker:
             )
         self.surroundings: object = None
         self.load: object = None
+        self.slot: int | None = None
         self._owes_answer = False
         self.close = weakref.finalize(self, _end, self._process, self._connection, self._held)
         _workers.add(self)
@@ -176,12 +177,13 @@ class Processes:
             while self._idle and len(self) > workers:
                 self._idle.pop().close()
 
-    def ask(self, request: Pickled, scope: Scope) -> tuple[Any, int]:
+    def ask(self, request: Pickled, scope: Scope, slot: int | None = None) -> tuple[Any, int]:
         with self._lock:
-            worker = _pop_alive(self._idle)
+            worker = _pop_alive(self._idle) if slot is None else self._pop_for(slot)
             self._busy += 1
         try:
             worker = worker or self._start(scope)
+            worker.slot = worker.slot if slot is None else slot
             self._update(worker, scope)
             return worker.ask(request, scope)
         finally:
@@ -195,7 +197,7 @@ class Processes:
             raise TransportError(f"An element cannot be pickled ({refusal}). {advice}") from refusal
 
         def attempt() -> Outcome:
-            outcome, moved = self.ask(request, scope)
+            outcome, moved = self.ask(request, scope, job.slot)
             outcome.moved = moved
             self._task.learn(outcome)
             return outcome  # type: ignore[no-any-return]
@@ -208,12 +210,19 @@ class Processes:
             workers, self._idle = self._idle, []
         if finished:
             for worker in workers:
-                worker.surroundings = worker.load = None
+                worker.surroundings = worker.load = worker.slot = None
             self._spare.workers.extend(workers)
         else:
             for worker in workers:
                 worker.close()
             self._spare.release()
+
+    def _pop_for(self, slot: int) -> Worker | None:
+        """The slot's own worker, or else one that has none."""
+        fitting = [worker for wanted in (None, slot) for worker in self._idle if worker.slot == wanted]
+        found = _pop_alive(left := fitting.copy())
+        self._idle = [worker for worker in self._idle if worker in left or worker not in fitting]
+        return found
 
     def _start(self, scope: Scope) -> Worker:
         """A worker with the task loaded: one that an earlier pass left, or a new one."""

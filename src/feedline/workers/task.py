@@ -35,6 +35,8 @@ class Job(NamedTuple):
     draws: Draws
     step: int = 0  # Earlier steps are done.
     patience: float = float("inf")  # After this many seconds, hand back what is left.
+    slot: int | None = None  # Jobs of one slot go to one worker, which keeps something open between them.
+    phase: int = 0  # The number of an element that begins a batch.
 
     @property
     def numbers(self) -> Indices:
@@ -79,12 +81,16 @@ class Limit:
 
     def __init__(self, patience: float, scope: Scope | None) -> None:
         self._deadline = perf_counter() + patience
-        self._scope = scope
+        self.scope = scope
+
+    @property
+    def is_overdue(self) -> bool:
+        return perf_counter() > self._deadline
 
     def reached(self, results: list[Any]) -> bool:
-        if self._scope:
-            self._scope.check()
-        return perf_counter() > self._deadline or size_of(results[-1]) * len(results) > 4 * CHUNK_BYTES
+        if self.scope:
+            self.scope.check()
+        return self.is_overdue or size_of(results[-1]) * len(results) > 4 * CHUNK_BYTES
 
 
 class Step(Frozen):
@@ -224,7 +230,7 @@ class Task:
         if (
             self.stacker
             and outcome.consumed
-            and not (job.first % self.stacker.size or outcome.consumed % self.stacker.size)
+            and not ((job.first - job.phase) % self.stacker.size or outcome.consumed % self.stacker.size)
         ):
             start = perf_counter()
             outcome.chunk = self.stacker.stack(outcome.chunk)
@@ -291,9 +297,7 @@ def call_user(
 def begin_functions(ctx: Context, stage: Stage) -> None:
     """For a stage that calls its functions itself, with no tuner."""
     for function in stage.functions:
-        function.begin(
-            nested=ctx.owner is not None or ctx.draws.salt != 0, trusted=ctx.run.options.executor == "thread"
-        )
+        function.begin(nested=ctx.is_nested or ctx.draws.salt != 0, trusted=ctx.run.options.executor == "thread")
 
 
 def apply_at_once(function: Callable[[Chunk], Chunk], chunk: Chunk) -> Progress:

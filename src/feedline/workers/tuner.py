@@ -5,6 +5,7 @@ It has no thread: it is called as chunks finish, with the window's lock held.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -52,6 +53,7 @@ class Tuner:
     """`workers` is a number or `AUTOTUNE`. An `eager` stage starts on threads, and any other starts inline.
 
     `most` bounds both the workers and the chunks that wait. `functions` may allow fewer threads than that.
+    Work that lives in `groups` is costly to move, so it gets all its processes at once, and keeps them.
     """
 
     def __init__(
@@ -65,16 +67,20 @@ class Tuner:
         builtin: bool = False,
         most: int = MOST_THREADS,
         functions: Sequence[UserFunction] = (),
+        groups: int = 0,
     ) -> None:
-        self.pace = Pace()
+        self.pace = Pace(budget.chunk_bytes(ctx))
+        self._groups = groups
         self.executors = executors
         self._statistics = ctx.run.statistics
         self._meters = [] if ctx.owner else [ctx.meter(origin) for origin in origins]
         self._learned = origins[-1].state(_Learned).by_limits
-        self._functions, self._nested = functions, ctx.owner is not None
+        self._functions, self._nested = functions, ctx.is_nested
         cores = budget.cpu_budget(ctx.run.options)
         executor = executors.executor if executors else "thread"
         strict, fixed = cores < budget.reachable_cores(), workers != AUTOTUNE
+        # In a crowd, such as a mixture of many sources, threads come and go, and only so many run at once.
+        self.most_passing = 2 * math.ceil(cores) + 2 if ctx.is_crowded and not fixed else 0
         self._limits = Limits(cores, cores, strict, fixed, executor == "thread", False, builtin, most, most)
         self._key = workers, executor, self._limits
         if workers == AUTOTUNE:
@@ -145,6 +151,9 @@ class Tuner:
         return min((caller.most_threads or MOST_THREADS**2 for caller in self._callers), default=MOST_THREADS**2)
 
     def _allowed(self, settings: Settings) -> Settings:
+        if self._groups:
+            workers = {"thread": settings.workers, "process": math.ceil(self._limits.cores), "ray": self._groups}
+            settings = settings._replace(workers=min(workers[settings.executor], self._groups))
         if settings.executor != "thread" or not self._callers:
             return settings
         return settings._replace(workers=min(settings.workers, self._most_threads()))
@@ -201,7 +210,8 @@ class Tuner:
             force = True
         allowed = self._allowed(wanted)
         if allowed != wanted and not self._limits.fixed and not any(caller.on_trial for caller in self._callers):
-            self._state = replace(self._state, settings=allowed, trial=None, reason="its function allows no more")
+            reason = "its partitions have these workers" if self._groups else "its function allows no more"
+            self._state = replace(self._state, settings=allowed, trial=None, reason=reason)
         switched = not self.executors or self.executors.switch(allowed.executor, allowed.workers)
         self.settings = allowed if switched else self._allowed(before)
         self._explain()

@@ -73,7 +73,7 @@ class Window:
         self._slots: deque[_Slot] = deque()
         self._unclaimed = self._elements = self._idle = self._serving = 0
         self._threads: set[threading.Thread] = set()
-        self._pulling = self._ended = self._was_full = self._reader_works = self._feed_closed = False
+        self._awaited = self._pulling = self._ended = self._was_full = self._reader_works = self._feed_closed = False
         self._failure: BaseException | None = None
         self._input_bytes = 0
         self._context = contextvars.copy_context()  # It holds settings such as `np.seterr` and decimal's rounding.
@@ -108,9 +108,11 @@ class Window:
                         self._tuner.begin_wait(self._was_full)
                         self._was_full = False
                     if self._tuner.settings.workers or not self._has_work():
+                        self._awaited = True
                         self._recruit()
                         start = perf_counter()
                         self._for_reader.wait()
+                        self._awaited = False
                         nesting.seconds += perf_counter() - start
                         continue
                     claimed, self._reader_works = self._claim(), True
@@ -228,7 +230,7 @@ class Window:
             return
         elif self._idle:
             self._for_workers.notify()
-        elif self._serving < workers:
+        elif self._serving < workers and self._may_add_thread():
             name = f"feedline-{self._meter.origin.label}"
             thread = threading.Thread(target=self._context.copy().run, args=(self._serve,), name=name, daemon=True)
             self._threads = {known for known in self._threads if known.is_alive()} | {thread}
@@ -240,6 +242,10 @@ class Window:
                 self._threads.remove(thread)
                 if not self._serving:
                     raise
+
+    def _may_add_thread(self) -> bool:
+        most = self._tuner.most_passing
+        return not most or budget.ledger.passing_threads < most or (self._awaited and not self._serving)
 
     def _complete(self, slot: _Slot, outcome: Outcome, nbytes: int) -> None:
         slot.outcome = outcome
@@ -330,6 +336,8 @@ class Window:
             return slot, work
 
     def _serve(self) -> None:
+        passing = int(self._tuner.most_passing > 0)
+        budget.ledger.hold(threads=passing)
         try:
             turns.thread.scope = self._scope
             keep_openmp_serial()
@@ -343,13 +351,14 @@ class Window:
                 if not isinstance(error, Cancelled):  # A fault of the engine's own must not leave the reader waiting.
                     self._slots.appendleft(_Slot(Mark(0, None), None, Outcome(Rows([]), 0, 0, error, fatal=True)))
                     self._tell_reader()
+        budget.ledger.hold(threads=-passing)
         self._clean_up_if_last()
 
     def _await_work(self) -> tuple[_Slot, Job] | int | None:
         with self._lock:
             while True:
                 self._scope.check()
-                if self._serving > self._tuner.settings.workers:
+                if self._serving > self._tuner.settings.workers or (self._tuner.most_passing and not self._has_work()):
                     self._serving -= 1
                     self._recruit()
                     return None

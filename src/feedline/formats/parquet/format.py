@@ -29,7 +29,7 @@ class ParquetFormat(ChunkedFormat):
     """A dict a row. `fill` and `dtypes` go by column; a field of a struct is called `"column.field"`."""
 
     kind: ClassVar[str] = "ParquetDataset"
-    has_schema = True
+    has_schema = has_row_groups = True
     # Each value is a list of one item, or of none for a null. `feedline convert` must tell nulls from all values.
     keeps_gaps: ClassVar[bool] = False
 

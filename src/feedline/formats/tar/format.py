@@ -34,6 +34,7 @@ class TarFormat(StreamedFormat):
     """Samples as `{"__key__": str, extension: bytes}`. A place is a sample's offset and number."""
 
     kind: ClassVar[str] = "TarDataset"
+    divides_into_blocks = False  # Entering a shard takes its index, which costs a remote one a download.
     read_cost: ClassVar[int] = 4
 
     def scan(self, path: str, place: Json, end: int | None) -> Generator[PlacedChunk | Exception, None, None]:
