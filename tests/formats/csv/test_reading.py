@@ -322,3 +322,19 @@ def test_a_number_reads_the_same_beside_an_unusual_one(save, cell, first):
     alone = stream(form, save(f"k;x\nk;{cell}\n"))[0]
     for other in "007;1", "007; 1":
         assert repr(stream(form, save(f"k;x\nk;{cell}\n{other}\n"))[0]) == repr(alone)
+
+
+@pytest.mark.parametrize("mark", ";|")
+@pytest.mark.parametrize("values", [["a;b", "c;d", "e;f"], ["a", "b;c", "d;e", "f;g"], ["a;b", "c;1", "d;e", "f;g"]])
+def test_one_column_is_not_taken_for_a_title(save, mark, values):
+    values = [value.replace(";", mark) for value in values]
+    path = save("\n".join(["tags", *values]))
+    with pytest.raises(ValueError, match="delimiter=',' for one column"):
+        list(fl.CsvDataset(path))
+    assert [row["tags"] for row in fl.CsvDataset(path, delimiter=",")] == values
+
+
+@pytest.mark.parametrize(("title", "options"), [("Towns\n\n", {}), ("Towns;\n", {}), ("Towns\n", {"delimiter": ";"})])
+def test_a_title_above_text_with_semicolons(save, title, options):
+    rows = fl.CsvDataset(save(title + "name;land\nUlm;DE\nGraz;AT\n"), **options)
+    assert [row["name"] for row in rows] == ["Ulm", "Graz"]

@@ -105,6 +105,22 @@ def past_titles(head: Head, path: str) -> int:
     return first
 
 
+def check_not_one_column(head: Head, first: int, path: str) -> None:
+    """Values such as `a;b` below a name look the same as a table of text straight below a title."""
+    delimiter = head.dialect.delimiter.decode()
+    if delimiter not in ";|" or not first or head.names_numbers(first) or _has_numbers_as_names(head, first):
+        return
+    line_of = head.records.line_of
+    for index in reversed(range(first)):
+        if line_of(index + 1) - line_of(index) > 1:
+            return
+        if len(head.rows[index]) == 1:
+            raise ValueError(
+                f"{path}, line {line_of(index)}: this line may be a title, or belong to one column whose values hold "
+                f"{delimiter!r}. Pass delimiter={delimiter!r} if it is a title, or delimiter=',' for one column."
+            )
+
+
 def _padded_header(head: Head, first: int) -> int | None:
     """A row such as `who,tools,,,` that leads straight to row `first`, the first to fill the table."""
     if _has_numbers_as_names(head, first):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from feedline.errors import DataLossError
-from feedline.formats.csv.head import Head, cells_of, has_header, past_titles, reach
+from feedline.formats.csv.head import Head, cells_of, check_not_one_column, has_header, past_titles, reach
 from feedline.formats.csv.options import LayoutOptions
 from feedline.formats.csv.records import BLOCK_BYTES, MAX_RECORD_BYTES, Dialect, RowShape, cut, dialect_of
 from feedline.formats.csv.text import wrong_encoding
@@ -111,6 +111,8 @@ def _layout_of(head: Head, options: LayoutOptions, path: str) -> Layout:
     records, dialect = head.records, head.dialect
     settled = options.skip_rows is not None or options.column_names is not None or options.header is False
     first = 0 if settled else past_titles(head, path)
+    if options.delimiter is None:
+        check_not_one_column(head, first, path)
     where = f"{path}, line {records.line_of(first)}"
     offset, line = records.offset, records.line
     if headed := has_header(head, first, options, where):
