@@ -160,3 +160,29 @@ def test_a_torch_subset():
         range(0, 300, 2)
     )
     assert numbers.singles == []
+
+
+def test_rows_of_varying_length_are_not_shared():
+    def bump(row):
+        row["tokens"] += 1
+        return row["tokens"].tolist()[0]
+
+    tokens = np.empty(20, object)
+    tokens[:] = [np.full(n + 1, n) for n in range(20)]
+    ds = Dataset.from_array({"tokens": tokens, "name": np.array(["a"] * 20)})
+    assert list(ds.map(bump)) == list(range(1, 21))
+    assert list(ds.repeat(5).map(bump)) == list(range(1, 21)) * 5
+    assert [row[0] for row in tokens] == list(range(20))
+
+
+@pytest.mark.interop
+def test_a_hugging_face_item_does_not_depend_on_its_neighbours():
+    datasets, data = pytest.importorskip("datasets"), pytest.importorskip("torch.utils.data")
+    ids = [2**24 + 1 + 2 * n if n % 10 else None for n in range(200)]
+    plain = datasets.Dataset.from_dict({"id": ids})
+    arrays = plain.with_format("numpy")
+    for rows in (plain, arrays, data.Subset(arrays, range(200))):
+        read = [row["id"] for row in Dataset.from_sequence(rows)]
+        assert [int(value) if n % 10 else None for n, value in enumerate(read)] == ids
+    counted = plain.with_transform(lambda batch: {"rows": [len(batch["id"])] * len(batch["id"])})
+    assert {row["a"]["rows"] for row in Dataset.from_sequence(data.StackDataset(a=counted))} == {1}

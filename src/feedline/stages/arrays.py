@@ -10,6 +10,7 @@ import numpy as np
 
 from feedline.description import Content, tagged
 from feedline.elements.chunk import Chunk, split_leading_axis
+from feedline.elements.ownership import copy_arrays
 from feedline.elements.pace import CHUNK_BYTES, LARGEST_CHUNK
 from feedline.elements.ragged import Array, Indices
 from feedline.elements.spec import as_array, spec_of, unbatched_spec
@@ -38,7 +39,12 @@ def _read(array: Any, start: int, stop: int) -> Array:
     rows = np.array(rows) if isinstance(array, np.ndarray) else np.asarray(rows)
     if rows.dtype.kind == "T":
         return rows.astype(object)
-    return as_array(rows.astype(rows.dtype.newbyteorder("="), copy=False))
+    return _unshared(as_array(rows.astype(rows.dtype.newbyteorder("="), copy=False)))
+
+
+def _unshared(rows: Array) -> Array:
+    """Rows of varying length are arrays in an array of objects, which a plain copy would share."""
+    return copy_arrays(rows) if rows.dtype == object else rows
 
 
 def _row_bytes(array: Any) -> int:
@@ -51,7 +57,7 @@ def _gather(array: Any, indices: Indices) -> Array:
     rows, chunks = indices[order], indices[order] // max(rows_per_read(array), 1)
     parts = np.split(rows, np.flatnonzero((np.diff(chunks) > 0) & (np.diff(rows) > 1)) + 1)
     gathered = np.concatenate([_read(array, int(part[0]), int(part[-1]) + 1)[part - part[0]] for part in parts])
-    return gathered[np.argsort(order)]
+    return _unshared(gathered[np.argsort(order)])  # A row may be asked for twice.
 
 
 class _Reader:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -41,6 +42,8 @@ class Item(Map):
     def _in_bulk(self) -> bool:
         """Draws are seeded for each element, so a sequence that makes any is read one at a time."""
         if not _has_getitems(type(self.function.target)) or self.origin.state(_Bulk).is_refused:
+            return False
+        if _formats_whole_batches(self.function.target):
             return False
         caller = self.function.caller
         return not (caller.draws or caller.analysis.generators or self.function.findings.is_random)
@@ -106,6 +109,34 @@ def _has_getitems(kind: type) -> bool:
     """One that is inherited from above the class's own `__getitem__` may bypass that."""
     first = next((base for base in kind.__mro__ if not vars(base).keys().isdisjoint(_READERS)), object)
     return callable(vars(first).get("__getitems__"))
+
+
+def _formats_whole_batches(sequence: Any) -> bool:
+    """Whether it is or wraps a Hugging Face dataset with a format or a transform.
+
+    Those see all the rows of a call together. One null then turns its neighbours' integers into rounded floats, and a
+    tokenizer pads to the longest row.
+    """
+    kind: Any = getattr(sys.modules.get("datasets"), "Dataset", None)
+    if not hasattr(kind, "with_format"):
+        return False
+    pending, seen = [sequence], set()
+    while pending:
+        if id(part := pending.pop()) in seen:
+            continue
+        seen.add(id(part))
+        if isinstance(part, kind):
+            if part.format["type"] is not None:
+                return True
+            continue
+        # PyTorch's Subset and StackDataset keep what they wrap under these names.
+        attributes = getattr(part, "__dict__", {})
+        several = attributes.get("datasets")
+        several = (
+            several.values() if isinstance(several, dict) else several if isinstance(several, (list, tuple)) else ()
+        )
+        pending += [inner for inner in (attributes.get("dataset"), *several) if _has_getitems(type(inner))]
+    return False
 
 
 def length_of(sequence: Any) -> int:
