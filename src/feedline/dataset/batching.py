@@ -14,8 +14,9 @@ from feedline.engine.options import AUTOTUNE
 from feedline.engine.stage import Stage, declared_spec
 from feedline.functions.use import Use
 from feedline.stages.batch import Collate, Group, Regroup
-from feedline.stages.buckets import Buckets, KeyedWindows
+from feedline.stages.buckets import Buckets
 from feedline.stages.interleave import Interleave
+from feedline.stages.keyed_windows import KeyedWindows
 from feedline.stages.packing import Pack, PackSplitting, TokenBatches
 from feedline.stages.stacking import Jagged, Padded, Stacked
 from feedline.stages.transform import Transform

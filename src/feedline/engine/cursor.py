@@ -43,6 +43,14 @@ class Run:
 
 
 @dataclass
+class Rereading:
+    """A later stage is fetching a few elements again, and may close its input after any of them."""
+
+    costs: list[float] | None  # If wanted, each cursor that opens midway adds what that costs.
+    is_over: bool = False
+
+
+@dataclass
 class Context:
     """Each cursor has its own. A stage passes changes on to its input as keywords of `open`."""
 
@@ -55,6 +63,7 @@ class Context:
     roaming: bool = False  # Successive reads may come from different threads.
     witness: Witness | None = None  # Of the cache that this stage is filling.
     owner: Meter | None = None  # In a dataset that a function made, the stage that called it.
+    rereading: Rereading | None = None
     want: int = 1  # How many elements were last asked for.
 
     def but(self, **changes: Any) -> Context:
@@ -107,6 +116,8 @@ class Cursor:
         self._replay = 0
         if at.done and at.detail is None and not stage.seeks(ctx):
             self._replay, at = at.done, START
+        if ctx.rereading and ctx.rereading.costs is not None and (self._replay or at.done):
+            ctx.rereading.costs.append(self._replay or stage.resume_cost(at))
         self._origin = stage.origin
         self._ctx, self._reader = ctx, reader
         self._produced = at.done

@@ -125,6 +125,10 @@ class Stage(Frozen):
         """Whether `run` takes a position with no detail. If not, the cursor replays from the start."""
         return False
 
+    def resume_cost(self, at: Position) -> float:
+        """The work that `run` does to get to `at`, in elements, without that of opening its inputs."""
+        return 0
+
     def size(self, count_files: bool = False) -> int:
         """The number of elements, `INFINITE` or `UNKNOWN`. No data is read unless `count_files`."""
         return UNKNOWN

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from feedline.description import Description, describe, tag_of
 from feedline.elements.chunk import Chunk
+from feedline.elements.pace import BULK
 from feedline.elements.ragged import Indices
 from feedline.elements.structure import Json
 from feedline.storage.file import File
@@ -144,6 +145,10 @@ class ChunkedFormat(Format):
     def alone(self) -> ChunkedFormat:
         """This format for a local file that no other is read beside, which may take more memory."""
         return self
+
+    def resume_cost(self, file: File, done: int) -> float:
+        """The work of getting to the place after `done` elements, in elements. By default, that of a large chunk."""
+        return BULK
 
     def only_copies(self, file: File) -> bool:
         """Whether reading this file is little more than copying it."""

@@ -16,6 +16,7 @@ from feedline.formats.protocol import WHOLE, Block, ChunkedFormat, PlacedChunk
 from feedline.storage.failures import unreadable
 from feedline.storage.file import File
 
+INFLATING_COST = 0.25  # Of one element, as a share of the cost of reading it.
 BLOCK_BYTES = 16 << 20
 
 
@@ -49,6 +50,9 @@ class StreamedFormat(ChunkedFormat):
     @abstractmethod
     def is_enterable(self, file: File) -> bool:
         """Whether an offset in its content is an offset in the file, as it is not in a compressed file or a pipe."""
+
+    def resume_cost(self, file: File, done: int) -> float:
+        return 0 if self.is_enterable(file) else done * INFLATING_COST
 
     def check_lengths(self, records: Records, lengths: Indices) -> None:
         """Raises for a record that is past a limit, before it is read. `records` has no data yet."""

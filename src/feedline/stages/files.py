@@ -11,6 +11,7 @@ import numpy as np
 
 from feedline.description import tagged
 from feedline.elements.chunk import Rows
+from feedline.elements.pace import BULK
 from feedline.elements.spec import ArraySpec, spec_of
 from feedline.engine.cursor import Context
 from feedline.engine.options import AUTOTUNE
@@ -71,6 +72,10 @@ class ReadFile(Stage):
                 else:
                     done += len(part.chunk)
                     yield part
+
+    def resume_cost(self, at: Position) -> float:
+        with reading():
+            return self.format.resume_cost(File(self.path), at.done) + (BULK if is_remote(self.path) else 0)
 
     def seeks(self, ctx: Context) -> bool:
         """A position that was reached by references has no place, but the index tells it."""

@@ -51,6 +51,9 @@ class Generator(Stage):
     def seeks(self, ctx: Context) -> bool:
         return True
 
+    def resume_cost(self, at: Position) -> float:
+        return at.done
+
     @cached_property
     def _on_one_thread(self) -> Stage:
         """A generator may hold what belongs to one thread, such as a database connection."""

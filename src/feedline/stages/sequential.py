@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from time import perf_counter
-from typing import Any
+from typing import Any, Protocol
 
 from feedline.elements.pace import Pace
-from feedline.engine.cursor import Context, Cursor
+from feedline.engine.cursor import Context
 from feedline.engine.position import Piece
 from feedline.engine.stage import Stage, Unary
 from feedline.functions.user import UserFunction
@@ -17,7 +17,15 @@ from feedline.workers.task import Convert, Job, Limit, begin_functions, call_eac
 Judge = Callable[[Job, Limit], tuple[Any, BaseException | None]]
 
 
-def judged(ctx: Context, stage: Stage, source: Cursor, judge: Judge) -> Iterator[tuple[Piece, Any]]:
+class Readable(Protocol):
+    """A cursor, or what reads like one."""
+
+    def peek(self, want: int) -> Piece | None: ...
+
+    def read(self, limit: int) -> Piece | None: ...
+
+
+def judged(ctx: Context, stage: Stage, source: Readable, judge: Judge) -> Iterator[tuple[Piece, Any]]:
     """The input's elements with their answers, without those that failed and were ignored."""
     pace = Pace()
     begin_functions(ctx, stage)

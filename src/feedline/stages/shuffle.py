@@ -139,6 +139,9 @@ class Shuffle(Unary):
         finally:
             account(0)
 
+    def resume_cost(self, at: Position) -> float:
+        return at.done + self.buffer_size + BULK - at.inner().done
+
     def _warn_if_too_large(self, pool: Pool, limit: int) -> None:
         if pool.element_bytes * self.buffer_size <= limit:
             return

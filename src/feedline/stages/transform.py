@@ -209,12 +209,15 @@ class _Producer:
         self._calls_user = stage.calls_user
         self._batch = stage.stacker.size if stage.stacker else 1
         self._next, self._total, self._tuner = at.done, stage.input.size(), tuner
+        self._rereads_from = at.done if ctx.rereading and not ctx.rereading.is_over else None
         roaming = ctx.roaming or stage.leader.parallel is not None
         self._source = ctx.open(stage.input, at, scope=self.scope, roaming=roaming)
 
     def pull(self, size: int) -> tuple[Job | Outcome, Mark] | None:
         source, batch = self._source, self._batch
         far = self._executors.executor == "ray"
+        if self._rereads_from is not None:  # Chunks grow slowly, so that little is computed in vain.
+            size = min(size, 4 + (self._next - self._rereads_from) // 16)
         if self._executors.executor == "process":
             size = self._for_a_process(size)
         if size >= batch or far:  # End on a batch's edge, so that the task can stack it too.

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from feedline.description import tagged
+from feedline.elements.pace import BULK
 from feedline.elements.spec import as_dtype
 from feedline.elements.structure import Json
 from feedline.formats.protocol import PlacedChunk
-from feedline.formats.streamed import StreamedFormat
+from feedline.formats.streamed import INFLATING_COST, StreamedFormat
 from feedline.formats.table_options import as_fill, as_names
 from feedline.storage.file import File
 
@@ -78,6 +79,11 @@ class CsvFormat(StreamedFormat):
 
     def is_enterable(self, file: File) -> bool:
         return False
+
+    def resume_cost(self, file: File, done: int) -> float:
+        from feedline.formats.csv.table import is_compressed
+
+        return BULK + (done * INFLATING_COST if file.is_pipe or is_compressed(file.path) else 0)
 
     def scan(self, path: str, place: Json, end: int | None) -> Generator[PlacedChunk | Exception, None, None]:
         from feedline.formats.csv.table import read_table

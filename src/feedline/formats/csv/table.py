@@ -99,6 +99,11 @@ def _text(path: str, encoding: str, offset: int) -> Iterator[Callable[[int], byt
         yield read
 
 
+def is_compressed(path: str) -> bool:
+    with open_stream(path, None, _is_plain) as stream:
+        return stream.size is None
+
+
 def _is_plain(head: bytes) -> bool:
     return by_magic_number(head) == "ZLIB" and not inflates(head)  # Text such as "x^2" begins as ZLIB does.
 
