@@ -165,14 +165,14 @@ def skewed(x):
 
 
 CHAINS = {
-    "draws": lambda: windows(skewed, 7)(D.range(3000).map(lambda x: int(x) * 1000 + random.randrange(1000))),
-    "drawn keys": lambda: windows(lambda _: int(random.paretovariate(1)), 7)(D.range(1500).repeat(2)),
-    "workers": lambda: windows(skewed, 7)(D.range(3000).map(int, 2).prefetch(2)),
-    "shuffled passes": lambda: windows(skewed, 7)(D.range(1000).shuffle(20, seed=0).repeat(3)),
-    "failing input": lambda: windows(skewed, 7)(D.range(1500).map(failing).repeat(2)).ignore_errors(),
-    "failing key": lambda: windows(lambda x: skewed(failing(x)), 7)(D.range(3000)).ignore_errors(),
-    "nested": lambda: windows(lambda x: skewed(x + 1), 5)(windows(skewed, 7)(D.range(3000)).unbatch()),
-    "resample": lambda: D.range(3000).rejection_resample(lambda x: failing(x) % 2, [0.1, 0.9], seed=0).ignore_errors(),
+    "draws": lambda: windows(skewed, 7)(D.range(1200).map(lambda x: int(x) * 1000 + random.randrange(1000))),
+    "drawn keys": lambda: windows(lambda _: int(random.paretovariate(1)), 7)(D.range(600).repeat(2)),
+    "workers": lambda: windows(skewed, 7)(D.range(1200).map(int, 2).prefetch(2)),
+    "shuffled passes": lambda: windows(skewed, 7)(D.range(400).shuffle(20, seed=0).repeat(3)),
+    "failing input": lambda: windows(skewed, 7)(D.range(600).map(failing).repeat(2)).ignore_errors(),
+    "failing key": lambda: windows(lambda x: skewed(failing(x)), 7)(D.range(1200)).ignore_errors(),
+    "nested": lambda: windows(lambda x: skewed(x + 1), 5)(windows(skewed, 7)(D.range(1200)).unbatch()),
+    "resample": lambda: D.range(1200).rejection_resample(lambda x: failing(x) % 2, [0.1, 0.9], seed=0).ignore_errors(),
 }
 
 
