@@ -1,6 +1,9 @@
+import bz2
+import dataclasses
 import datetime
 import gzip
 import json
+import lzma
 import os
 from pathlib import Path
 
@@ -11,9 +14,10 @@ import pytest
 
 import feedline as fl
 from feedline._native.framing import frame
+from feedline.cli.records.spooling import shuffled
+from feedline.formats.csv.options import CsvOptions
 from feedline.formats.example.schema import list_record
 from feedline.storage.patterns import shard_names
-from feedline.tools.spooling import shuffled
 from tests.cli.inputs import PEOPLE, PEOPLE_ROWS, encoded, write, write_tar
 from tests.http_server import serve
 from tests.record_files import random_records
@@ -60,6 +64,12 @@ def test_csv_options(feedline):
     ]
 
 
+def test_every_csv_option_is_a_flag(feedline):
+    listed = feedline("convert --help")
+    for option in dataclasses.fields(CsvOptions):
+        assert "--" + option.name.replace("_", "-").replace("dtypes", "dtype") in listed
+
+
 def test_a_gap_after_the_rows_that_fix_the_types(feedline):
     write("late.csv", "n,pad\n" + f"1,{'x' * 1000}\n" * 1200 + ",last\n")
     feedline("convert late.csv late")
@@ -83,6 +93,61 @@ def test_json_lines_have_one_type_for_each_key(feedline, save):
     first, second = feedline.rows("data")
     assert repr(first) == repr({"x": 1.0, "box.w": 2, "items.n": ["é", ""]})
     assert (second["x"], "box.w" in second) == (1.5, False)
+
+
+def test_a_json_array_and_the_line_of_a_fault(feedline):
+    write("data.json", json.dumps([{"q": "a"}, {"q": "b", "n": 1}], indent=1))
+    feedline("convert data.json data")
+    assert feedline.rows("data") == [{"q": "a"}, {"q": "b", "n": 1}]
+    write("gaps.jsonl", '\n{"x": 1}\n\n\n{"x": "one"}\n')
+    assert "gaps.jsonl, line 5: 'x' is text" in feedline.attempt("convert gaps.jsonl out").err
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_json_in_another_encoding(feedline, encoding):
+    write("data.jsonl", '{"a": "é", "b": 1}\n{"a": "ü", "b": 2}'.encode(encoding))
+    feedline(f"convert data.jsonl data --encoding {encoding} --columns a")
+    assert feedline.rows("data") == [{"a": "é"}, {"a": "ü"}]
+
+
+@pytest.mark.parametrize("ending", ["zst", "zstd", "xz", "bz2"])
+def test_the_kind_shows_through_a_compression(feedline, ending):
+    compress = {"xz": lzma.compress, "bz2": bz2.compress}.get(ending, lambda data: pa.compress(data, "zstd", True))
+    for kind, content in ("csv", b"text\nword\n"), ("jsonl", b'{"text": "word"}'), ("txt", b"word\n"):
+        write(f"data.{kind}.{ending}", compress(content))
+        feedline(f"convert data.{kind}.{ending} out --overwrite")
+        assert feedline.rows("out") == [{"text": "word"}]
+
+
+@pytest.mark.parametrize("given", ["set", "set/", "'set/**'", "set --from parquet"])
+def test_a_parquet_folder_as_spark_writes_it(feedline, given):
+    write("set/_SUCCESS", "")
+    for year, values in (2023, [1, None]), (2024, [2**40]):
+        write(f"set/year={year}/.part-0.snappy.parquet.crc", "checksum")
+        pq.write_table(pa.table({"n": values}), f"set/year={year}/part-0.snappy.parquet")
+    feedline(f"convert {given} out")
+    expected = [{"n": 1, "year": 2023}, {"year": 2023}, {"n": 2**40, "year": 2024}]
+    assert repr([sorted(row.items()) for row in feedline.rows("out")]) == repr([list(row.items()) for row in expected])
+    assert feedline(f"count {given}") == "3\n"
+
+
+def test_a_folder_of_images_may_hold_a_table_too(feedline):
+    write("pets/cat/1.png", encoded(np.zeros((4, 4))))
+    pq.write_table(pa.table({"n": [1, 2]}), "pets/metadata.parquet")
+    feedline("convert pets out")
+    assert [row["class_name"] for row in feedline.rows("out")] == ["cat"]
+
+
+def test_parquet_tells_nulls_from_nan_and_empty_lists(feedline):
+    when = pa.array([None, 1, 2], pa.timestamp("ns"))
+    table = pa.table({"when": when, "x": [np.nan, None, 1], "n": [1, None, 3], "list": [[], None, [1]]})
+    pq.write_table(table, "data.parquet", use_deprecated_int96_timestamps=True)
+    feedline("convert data.parquet data --fill n=-1")
+    assert feedline.rows("data") == [
+        {"x": "NaN", "n": 1, "list": []},
+        {"when": 1, "n": -1},
+        {"when": 2, "x": 1.0, "n": 3, "list": [1]},
+    ]
 
 
 def test_parquet_nulls_are_missing(feedline):

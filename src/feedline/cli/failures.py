@@ -9,12 +9,14 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from typing import Any
 
 import typer
 
+from feedline.cli.errors import ScriptError, UsageError
 from feedline.cli.terminal import printable
-from feedline.tools.errors import ScriptError, UsageError
+from feedline.redaction import redacted
 
 BAD_DATA, BAD_USAGE = 1, 2
 CLOSED_PIPE = 128 + signal.SIGPIPE
@@ -28,12 +30,16 @@ _NAME = r"""(['"])(.*?)\1"""
 _OPTIONS = "delimiter|encoding|columns|column_names|skip_rows|decimal|thousands|na_values|fill|quotechar|header|strip"
 # The library's messages name Python arguments. These say the same of the command's options, applied in order.
 _REWORDINGS: list[tuple[str, Any]] = [
+    (r"pass columns=\[(.*?)\] and add \.flat_map\(.*?\]\)\)", r"make them JSON Lines, as `jq -c '.KEY[]'` does"),
     (rf"dtypes=\{{{_NAME}: (\w+)\}}", r"--dtype \1\2=\3\1"),
     (rf"fill=\{{{_NAME}: \.\.\.\}}", r"--fill \1\2=VALUE\1"),
+    (r"with float\('nan'\) or", "with nan or"),
+    (r"(\(byte 0x\w+\)\. Save the file as UTF-8)", r"\1, or pass --encoding with its own"),
     (r"\bdtypes=", "--dtype"),
+    (r"^compression=", "--compression-type"),
     (r"\bquotechar=None", "--quotechar ''"),
     (
-        r"\b(header|total_row|strip|pad_rows)=(True|False)",
+        r"\b(header|total_row|strip|pad_rows|multiline)=(True|False)",
         lambda found: ("--" if found[2] == "True" else "--no-") + found[1].replace("_", "-"),
     ),
     (
@@ -51,7 +57,7 @@ def in_command_terms(message: str) -> str:
 
 
 def complain(message: str, kind: str = "error") -> None:
-    print(f"feedline: {kind}: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+    print(f"feedline: {kind}: {printable(' '.join(redacted(message).splitlines()))}", file=sys.stderr)
 
 
 def _describe(error: Exception) -> str:
@@ -62,11 +68,25 @@ def _describe(error: Exception) -> str:
     return in_command_terms(" ".join([text, *getattr(error, "__notes__", [])]))
 
 
+class _Redacting:
+    """Standard output for a command that was given a URL with a secret, whose name it may print."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> Any:
+        return self._stream.write(redacted(text))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
 def explaining(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def explained(**arguments: Any) -> None:
         try:
-            with warnings.catch_warnings():
+            has_secret = redacted(repr(arguments)) != repr(arguments)
+            with warnings.catch_warnings(), redirect_stdout(_Redacting(sys.stdout) if has_secret else sys.stdout):
                 warnings.showwarning = lambda message, *_, **__: complain(str(message), "warning")
                 try:
                     command(**arguments)

@@ -32,9 +32,16 @@ def is_damage(error: Exception, path: str) -> bool:
     return (bare or isinstance(error, pa.ArrowInvalid)) and is_skippable(error)
 
 
+def _open_source(path: str) -> Any:
+    # A file with a Content-Encoding does not end where its stored size says.
+    if is_remote(path) and (ranged := ranges.RangedFile(path)).tail.endswith(b"PAR1"):
+        return ranged
+    return open_binary(path)
+
+
 @contextmanager
 def open_parquet(path: str) -> Iterator[Reader]:
-    with ranges.RangedFile(path) if is_remote(path) else open_binary(path) as source:
+    with _open_source(path) as source:
         try:
             reader = Reader(source)
         except (pa.ArrowException, OSError) as error:
