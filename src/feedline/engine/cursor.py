@@ -49,6 +49,14 @@ class Run:
 
 
 @dataclass
+class Rereading:
+    """A later stage is fetching a few elements again, and may close its input after any of them."""
+
+    costs: list[float] | None  # If wanted, each cursor that opens midway adds what that costs.
+    is_over: bool = False
+
+
+@dataclass
 class Context:
     """Each cursor has its own. A stage passes changes on to its input as keywords of `open`."""
 
@@ -63,6 +71,7 @@ class Context:
     owner: Meter | None = None  # In a dataset that a function made, the stage that called it.
     crowd: int = 1  # How many inputs of mixtures and partitions are open beside this one, to share memory and threads.
     inline: bool = False  # It has no workers of its own, since the partitions beside it use the cores.
+    rereading: Rereading | None = None
     want: int = 1  # How many elements were last asked for.
 
     @property
@@ -126,6 +135,8 @@ class Cursor:
         self._replay = 0
         if at.done and at.detail is None and not stage.seeks(ctx):
             self._replay, at = at.done, START
+        if ctx.rereading and ctx.rereading.costs is not None and (self._replay or at.done):
+            ctx.rereading.costs.append(self._replay or stage.resume_cost(at))
         self._origin = stage.origin
         self._ctx, self._reader = ctx, reader
         self._produced = at.done

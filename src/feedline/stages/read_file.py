@@ -1,6 +1,8 @@
 """Reading one block of one file."""
 
 from __future__ import annotations
+from feedline.elements.pace import BULK
+from feedline.storage.files import is_remote
 
 from contextlib import closing, nullcontext
 from typing import Any
@@ -68,6 +70,10 @@ class ReadFile(Stage):
         with reading():
             found = index.find(self.path, self.format.index_name())
         return found is not None and found.bounds is not None
+
+    def resume_cost(self, at: Position) -> float:
+        with reading():
+            return self.format.resume_cost(File(self.path), at.done) + (BULK if is_remote(self.path) else 0)
 
 
 def _picked(pick: Pick, first: int, count: int) -> Indices:

@@ -150,6 +150,9 @@ class Shuffle(Unary):
         anchor: Detail = anchors.detail()
         return (lambda k: [*anchor(k), arrivals.position(k * step)]) if self.input.has_weights else anchor
 
+    def resume_cost(self, at: Position) -> float:
+        return at.done + self.buffer_size + BULK - at.inner().done
+
     def _warn_if_too_large(self, pool: Pool, limit: int) -> None:
         if pool.element_bytes * self.buffer_size <= limit:
             return

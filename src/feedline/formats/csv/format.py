@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from feedline.description import fields_of, tagged
 from feedline.elements.chunk import Chunk
+from feedline.elements.pace import BULK
 from feedline.elements.ragged import Indices
 from feedline.elements.structure import Json
 from feedline.formats.csv.options import CsvOptions
@@ -41,6 +42,10 @@ class CsvFormat(CsvOptions, StreamedFormat):
 
     def is_enterable(self, file: File) -> bool:
         return extends_ascii(self.encoding) and not file.is_pipe and not file.is_compressed and file.size >= 0
+
+    def resume_cost(self, file: File, done: int) -> float:
+        """Rows are parsed a block at a time."""
+        return BULK + super().resume_cost(file, done)
 
     def scan(self, path: str, place: Json, end: int | None) -> Generator[PlacedChunk | Exception, None, None]:
         from feedline.formats.csv.table import read_table

@@ -36,6 +36,7 @@ from feedline.workers.window import Window
 MOST_PARTITIONS = 1 << 20
 # More partitions than this share their jobs, since a job has a cost of its own.
 _MOST_GROUPS = 64
+_REFILLS = 10  # About how many times its size a shuffle buffer reads again.
 _UNBOUNDED = 1 << 60  # The producer limits what waits, by partition.
 
 
@@ -122,6 +123,11 @@ class Partition(Unary):
     @property
     def runs_function_inline(self) -> bool:
         return False
+
+    def resume_cost(self, at: Position) -> float:
+        """Every partition opens its files and refills its buffers."""
+        held = sum(getattr(stage, "buffer_size", 0) for stage in self.input.walk())
+        return _REFILLS * held / self.world + BULK * len(self._own)
 
 
 def _in_turn(
