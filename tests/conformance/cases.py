@@ -89,6 +89,12 @@ STAGES = {
     "flat_map with global draws": lambda ds, k: ds.flat_map(lambda x: few(x + random.randrange(4))),
     "map": lambda ds, k: ds.map(lambda x: (x, {"y": np.full(2, x), "s": b"%d" % x}), **k.run),
     "map twice": lambda ds, k: ds.map(lambda x: x + 1, **k.run).map(lambda x: x * 2.5, **k.run),
+    "map batched": lambda ds, k: ds.filter(lambda x: x % 4).map(
+        lambda xs: {"ids": [[1] * (x % 3) for x in xs], "x": xs}, batched=4, **k.run
+    ),
+    "map batched with draws": lambda ds, k: ds.map(lambda xs: xs + np.random.rand(len(xs)), batched=4, **k.run),
+    "filter with workers": lambda ds, k: ds.filter(lambda x: x % 3, **k.run),
+    "map, filter and map": lambda ds, k: ds.map(abs, **k.run).filter(lambda x: x % 3, **k.run).map(str, **k.run),
     "random_map": lambda ds, k: ds.random_map(lambda x, rng: (x, rng.random()), seed=1, **k.run),
     "filter": lambda ds, k: ds.filter(lambda x: x % 3),
     "map and filter": lambda ds, k: ds.map(lambda x: x + 1).filter(lambda x: x % 3),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from feedline.dataset import arguments as check
@@ -12,6 +13,7 @@ from feedline.elements.spec import as_signature
 from feedline.engine.options import AUTOTUNE, check_executor
 from feedline.functions.use import Use
 from feedline.functions.user import UserFunction
+from feedline.stages.batched_map import BatchedMap
 from feedline.stages.enumerate import Enumerate
 from feedline.stages.filter import Filter
 from feedline.stages.ignore_errors import IgnoreErrors
@@ -39,6 +41,7 @@ class Transforming(Recipe):
         *,
         executor: str = "auto",
         output_signature: Any = None,
+        batched: int | None = None,
     ) -> Dataset:
         """Calls a function on each element. A tuple is unpacked into its arguments.
 
@@ -46,10 +49,20 @@ class Transforming(Recipe):
         on workers, each with its own copy of whatever threads cannot share. `executor="thread"` shares everything.
         `synchronous` and `use_unbounded_threadpool` have no effect.
 
+        With `batched=n` the function gets up to `n` elements at once, as arrays for numbers of one shape and as lists
+        otherwise. It must return as many rows, and treat each alone. The result is still a dataset of single elements,
+        in which a Python list is a row of variable length. `output_signature` describes one of them.
+
         >>> list(fl.Dataset.range(3).map(lambda x: int(x) * 2, fl.AUTOTUNE))
         [0, 2, 4]
+        >>> texts = fl.Dataset.from_tensor_slices(["a", "bc"])
+        >>> list(texts.map(lambda batch: {"ids": [list(text.encode()) for text in batch]}, batched=256))
+        [{'ids': array([97])}, {'ids': array([98, 99])}]
         """
-        step = Map(
+        if isinstance(batched, bool):
+            raise TypeError(f"batched is the most elements in a call, such as batched=256, and not {batched}.")
+        kind = Map if batched is None else partial(BatchedMap, most=check.whole("batched", batched, 1))
+        step = kind(
             self._call("map", name),
             UserFunction(check.function("map_func", map_func), Use.of(num_parallel_calls, executor)),
             self._per_element("map", 0, incidental=True),
@@ -90,15 +103,27 @@ class Transforming(Recipe):
         )
         return self._with_step(step)
 
-    def filter(self, predicate: Callable[..., Any], name: str | None = None) -> Dataset:
-        """Keeps the elements for which `predicate` is true.
+    def filter(
+        self,
+        predicate: Callable[..., Any],
+        name: str | None = None,
+        *,
+        num_parallel_calls: int | None = None,
+        executor: str = "auto",
+    ) -> Dataset:
+        """Keeps the elements for which `predicate` is true. `num_parallel_calls` and `executor` are as for `map`.
 
         >>> list(map(int, fl.Dataset.range(5).filter(lambda x: x % 2)))
         [1, 3]
         """
-        random = self._per_element("filter", 0, incidental=True)
-        function = UserFunction(check.function("predicate", predicate))
-        return self._with_step(Filter(self._call("filter", name), function, random))
+        step = Filter(
+            self._call("filter", name),
+            UserFunction(check.function("predicate", predicate), Use.of(num_parallel_calls, executor)),
+            self._per_element("filter", 0, incidental=True),
+            parallel=check.workers(num_parallel_calls),
+            executor=check_executor(executor),
+        )
+        return self._with_step(step)
 
     def parse_example(self, spec: Any = None, name: str | None = None) -> Dataset:
         """Parses serialised Examples, one by one or in batches. It is vectorised either way.

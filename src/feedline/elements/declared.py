@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy
 from typing import Any
 
@@ -36,17 +36,23 @@ def converter(signature: Any, path: str = "") -> Callable[[Any], Any] | None:
     parts = [(key, part) for key in places if (part := converter(signature[key], f"{path}[{key!r}]"))]
 
     def convert(element: Any) -> Any:
-        if not (isinstance(element, dict) if named else isinstance(element, tuple) and len(element) == len(signature)):
+        if not (
+            isinstance(element, Mapping) if named else isinstance(element, tuple) and len(element) == len(signature)
+        ):
             return element
         changed = None
         for key, part in parts:
             if (not named or key in element) and (value := part(element[key])) is not element[key]:
                 if changed is None:  # The function may still hold what it returned.
-                    changed = copy(element) if named else list(element)
+                    changed = _copy_of(element) if named else list(element)
                 changed[key] = value
         return element if changed is None else changed if named else rebuild(element, changed)
 
     return convert if parts else None
+
+
+def _copy_of(mapping: Mapping[Any, Any]) -> Any:
+    return copy(mapping) if isinstance(mapping, dict) else dict(mapping)
 
 
 def _leaf_converter(dtype: DType, path: str) -> Callable[[Any], Any]:

@@ -16,7 +16,7 @@ import numpy as np
 from feedline.elements.kinds import Kind, dict_of, kind_of, slots_of
 from feedline.elements.ragged import Ragged
 from feedline.elements.spec import object_array
-from feedline.elements.structure import map_leaves
+from feedline.elements.structure import rebuild
 
 _IMMUTABLE_TYPES = frozenset({bytes, str, type(None), bool, int, float, complex})
 # What lies deeper passes as it is, as in the kernel.
@@ -28,9 +28,14 @@ _MOST_REPEATS = 1000
 def copy_arrays(element: Any) -> Any:
     """The element with its arrays, tensors, lists and branches copied, and the dataclasses and such that hold any.
 
-    Other objects pass by reference.
+    Other objects pass by reference. A mapping that is no dict keeps its type, since a function may use its methods.
     """
-    return map_leaves(_copy_leaf, element)
+    if isinstance(element, dict):
+        return {
+            key: copy_arrays(child) if isinstance(child, (tuple, dict)) else _copy_leaf(child)
+            for key, child in element.items()
+        }
+    return rebuild(element, map(copy_arrays, element)) if isinstance(element, tuple) else _copy_leaf(element)
 
 
 def _copy_leaf(leaf: Any) -> Any:

@@ -13,10 +13,11 @@ _GROWTH = 8
 class Pace:
     """Starts at one element, so that a slow source never delays the first result, and grows to `seconds` of work."""
 
-    __slots__ = ("element_bytes", "seconds", "size")
+    __slots__ = ("element_bytes", "seconds", "size", "unit")
 
     def __init__(self) -> None:
         self.size = 1
+        self.unit = 1  # Sizes are rounded to a multiple of this.
         self.seconds = CHUNK_SECONDS
         self.element_bytes = 0
 
@@ -27,3 +28,4 @@ class Pace:
             in_time = max(in_time, self.size)  # A short chunk is mostly overhead, and says little about a full one.
         in_bytes = CHUNK_BYTES // max(self.element_bytes, 1)
         self.size = max(1, min(in_time, in_bytes, max(self.size, count * _GROWTH), LARGEST_CHUNK))
+        self.size = max(self.size - self.size % self.unit, self.unit)

@@ -66,7 +66,7 @@ class _Meter:
         return size
 
     def _contents(self, value: Any, references: int, depth: int, inside: bool) -> int:
-        if is_branch(value):
+        if isinstance(value, (tuple, dict)):  # Another mapping may read its values from a file.
             children = value.values() if isinstance(value, dict) else value
             if not inside:
                 return 64 + self._total(children, 0, depth, False)

@@ -45,6 +45,13 @@ def lists_dicts(value: Any) -> bool:
     return type(value) is list and type(next((item for item in value if item is not None), None)) is dict
 
 
+def is_uneven(value: Any) -> bool:
+    """Whether it is a list of lists or arrays that differ in length, as in a tokenizer's batch."""
+    if type(value) is not list or not all(type(row) is list or getattr(row, "ndim", 0) for row in value):
+        return False
+    return len(set(map(len, value))) > 1
+
+
 def as_array(value: Any) -> Array:
     """A leaf as it would be batched: Python floats are float32, and strings and unknown objects are held as objects."""
     if isinstance(value, np.ndarray) or (isinstance(value, np.generic) and not isinstance(value, (bytes, str))):
@@ -186,6 +193,9 @@ def spec_of(element: Any) -> Any:
             return ArraySpec((None, *leaf.shape[1:]), leaf.dtype, ragged=True)
         if lists_dicts(leaf):
             return ArraySpec((), OBJECT)
+        if is_uneven(leaf):
+            row = describe(max(leaf, key=len))
+            return ArraySpec((len(leaf), None, *(row.shape or ())[1:]), row.dtype, ragged=True)
         array = rough_array(leaf)
         return ArraySpec(array.shape, array.dtype)
 

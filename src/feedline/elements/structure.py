@@ -1,14 +1,20 @@
-"""Elements as trees: tuples, named tuples and dicts are branches, and everything else, lists included, is a leaf."""
+"""Elements as trees: tuples and mappings are branches, and everything else, lists included, is a leaf."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import repeat
 from typing import Any
+
+import numpy as np
 
 from feedline._native import example as kernels
 
 Json = Any
+
+# Asking whether a value is a `Mapping` is slow, so the usual leaves are not asked.
+_LEAVES = frozenset({np.ndarray, bytes, str, int, float, bool, list, type(None), *np.sctypeDict.values()})
+_BRANCHES = (dict, tuple, Mapping)
 
 
 class StructureError(ValueError):
@@ -16,12 +22,12 @@ class StructureError(ValueError):
 
 
 def is_branch(node: Any) -> bool:
-    return isinstance(node, (tuple, dict))
+    return type(node) not in _LEAVES and isinstance(node, _BRANCHES)
 
 
 def rebuild(branch: Any, children: Iterable[Any]) -> Any:
-    """A branch like `branch` that holds `children`. Any dict comes back as a plain one."""
-    if isinstance(branch, dict):
+    """A branch like `branch` that holds `children`. Any mapping comes back as a plain dict."""
+    if not isinstance(branch, tuple):
         return dict(zip(branch, children))
     return type(branch)(*children) if hasattr(branch, "_fields") else tuple(children)
 
@@ -30,8 +36,8 @@ def leaves(tree: Any) -> list[Any]:
     if not is_branch(tree):
         return [tree]
     found: list[Any] = []
-    for child in tree.values() if isinstance(tree, dict) else tree:
-        if isinstance(child, (tuple, dict)):
+    for child in tree if isinstance(tree, tuple) else tree.values():
+        if type(child) not in _LEAVES and isinstance(child, _BRANCHES):
             found += leaves(child)
         else:
             found.append(child)
@@ -39,9 +45,11 @@ def leaves(tree: Any) -> list[Any]:
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    if isinstance(tree, dict):
+    if type(tree) in _LEAVES:
+        return function(tree)
+    if isinstance(tree, (dict, Mapping)):
         return {
-            key: map_leaves(function, child) if isinstance(child, (tuple, dict)) else function(child)
+            key: function(child) if type(child) in _LEAVES else map_leaves(function, child)
             for key, child in tree.items()
         }
     if isinstance(tree, tuple):
@@ -54,7 +62,7 @@ def map_across(function: Callable[[Sequence[Any], str], Any], trees: Sequence[An
     first = trees[0]
     if not is_branch(first):
         return function(trees, path)
-    family = dict if isinstance(first, dict) else tuple
+    family = tuple if isinstance(first, tuple) else Mapping
     if not all(issubclass(kind, family) for kind in set(map(type, trees))) or len(set(map(len, trees))) > 1:
         raise mismatch(trees, path)
     if isinstance(first, tuple):
@@ -80,7 +88,7 @@ def located(path: str) -> str:
 
 
 def _outline(node: Any) -> str:
-    if isinstance(node, dict):
+    if isinstance(node, Mapping):
         return f"a dict with keys {sorted(node, key=repr)}"
     return f"a tuple of {len(node)}" if isinstance(node, tuple) else "a single value"
 
@@ -89,7 +97,7 @@ def transpose(tree: Any, count: int, split: Callable[[Any], Iterable[Any]]) -> I
     """Turns a tree of sequences into `count` trees. `split` yields the items of one leaf."""
     if not is_branch(tree):
         return split(tree)
-    if isinstance(tree, dict):
+    if not isinstance(tree, tuple):
         return kernels.unstack_dicts({key: transpose(child, count, split) for key, child in tree.items()}, count)
     children = [transpose(child, count, split) for child in tree]
     rows: Iterable[tuple[Any, ...]] = zip(*children) if children else repeat((), count)

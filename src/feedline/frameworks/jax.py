@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -68,7 +69,7 @@ def _for_slice(root: Stage, origin: Origin, rank: tuple[int, int]) -> Stage:
 def _place(node: Any, sharding: Any) -> Any:
     """`sharding` follows the batch's structure as far as it goes, and then holds for all that is below."""
     if is_branch(sharding):
-        if isinstance(node, dict) and isinstance(sharding, dict) and node.keys() == sharding.keys():
+        if isinstance(node, Mapping) and isinstance(sharding, Mapping) and node.keys() == sharding.keys():
             return {key: _place(child, sharding[key]) for key, child in node.items()}
         if isinstance(node, tuple) and isinstance(sharding, tuple) and len(node) == len(sharding):
             return rebuild(node, map(_place, node, sharding))
@@ -76,7 +77,9 @@ def _place(node: Any, sharding: Any) -> Any:
         error.add_note("The second is the sharding given to to_jax, which must follow the batch's structure.")
         raise error
     if is_branch(node):
-        return rebuild(node, (_place(child, sharding) for child in (node.values() if isinstance(node, dict) else node)))
+        return rebuild(
+            node, (_place(child, sharding) for child in (node.values() if isinstance(node, Mapping) else node))
+        )
     if isinstance(sharding, NamedSharding) and (isinstance(node, Ragged) or _is_scalar(node)):
         # There is no batch axis to split. Each process has its own value, so only a lone one can replicate it.
         if not sharding.is_fully_addressable:

@@ -48,6 +48,12 @@ class UserFunction(Argument):
     def is_parallel(self) -> bool:
         return self._use.parallel and not self._use.trusted
 
+    @property
+    def may_draw(self) -> bool:
+        """Whether it is known to use a random generator, from its code or from its calls so far."""
+        caller = self.caller
+        return caller.draws or self.findings.is_random or bool(caller.analysis.generators)
+
     def current(self) -> Callable[..., Any]:
         """The function, with the values that it keeps from its making."""
         return self._pins.function()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from dataclasses import field, replace
 from typing import Any
 
@@ -167,7 +167,7 @@ class Mask(Unary):
 
 
 def _masked(element: Any, mask: Any) -> dict[Any, Any]:
-    if not isinstance(element, dict):
+    if not isinstance(element, Mapping):
         raise TypeError('remainder="pad" adds a "mask" key, so elements must be dicts. Map them to dicts first.')
     if "mask" in element:
         raise ValueError('remainder="pad" adds a "mask" key, but the elements already have one. Rename theirs.')

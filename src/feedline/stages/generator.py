@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections.abc
 import sys
 from bisect import bisect_left
+from collections.abc import Mapping
 from contextlib import closing
 from functools import cached_property
 from time import perf_counter
@@ -157,7 +158,9 @@ def conform(value: Any, signature: Any, path: str = "") -> Any:
     if is_branch(signature):
         named = isinstance(signature, dict)
         fits = (
-            isinstance(value, dict) and value.keys() == signature.keys() if named else isinstance(value, (tuple, list))
+            isinstance(value, Mapping) and value.keys() == signature.keys()
+            if named
+            else isinstance(value, (tuple, list))
         )
         if not fits or len(value) != len(signature):
             raise TypeError(

@@ -42,6 +42,10 @@ class Lookup(Step):
         return max(stage.rows_per_read or 0 for stage in self.table.walk())
 
     @property
+    def rows_per_call(self) -> int:
+        return max((stage.rows_per_call for stage in self.table.walk() if isinstance(stage, Transform)), default=1)
+
+    @property
     def draws_afresh(self) -> bool:
         return bool(self.table.all_randomness())
 

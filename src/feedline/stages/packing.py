@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -123,7 +123,7 @@ class Pack(Greedy):
         """The examples as one `Ragged` for each key."""
         trees = [chunk.tree] if isinstance(chunk, Columns) else chunk.rows()
         first = trees[0]
-        if not isinstance(first, dict) or not first:
+        if not isinstance(first, Mapping) or not first:
             raise TypeError(
                 f"pack needs dicts of 1-D arrays, and got a {type(first).__name__}. "
                 'Map the elements to such as {"tokens": tokens} first.'

@@ -21,8 +21,6 @@ def _arrays(values: Sequence[Any], path: str) -> tuple[list[Array], np.dtype[Any
     """The leaves as arrays, and the dtype that holds them all."""
     if any(map(is_branch, values)):
         raise mismatch(values, path)
-    if isinstance(values[0], Mapping):
-        raise TypeError(f"Cannot batch a {type(values[0]).__name__}{located(path)}. Make it a plain dict: dict(value).")
     try:
         arrays, refused = [value if type(value) is np.ndarray else as_array(value) for value in values], False
     except LossError:  # The values beside it may yet bring a dtype that holds it.
@@ -257,7 +255,7 @@ def _by_path(tree: Any, settings: Any, name: str, path: str = "") -> dict[str, A
     """The setting for each leaf of `tree`. A key that a dict of settings leaves out gets `None`."""
     if not is_branch(tree):
         return {path: settings}
-    if isinstance(tree, dict):
+    if isinstance(tree, Mapping):
         fits = not isinstance(settings, (tuple, list)) and (
             not isinstance(settings, dict) or settings.keys() <= tree.keys()
         )

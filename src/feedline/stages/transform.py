@@ -48,6 +48,10 @@ class Transform(Unary):
         """The step whose settings hold for all."""
         return max(self.steps, key=lambda step: (step.calls_user, step.parallel != AUTOTUNE, step.heavy))
 
+    @property
+    def rows_per_call(self) -> int:
+        return max(step.rows_per_call for step in self.steps)
+
     def executor(self, options: Options) -> str:
         leader = self.leader
         if leader.executor != "auto":
@@ -208,6 +212,7 @@ class _Producer:
         self._tallies = [] if ctx.owner else [ctx.meter(step.origin).tally(step) for step in stage.steps[:-1]]
         self._calls_user = stage.calls_user
         self._batch = stage.stacker.size if stage.stacker else 1
+        self._unit = tuner.pace.unit = stage.rows_per_call
         self._next, self._total, self._tuner = at.done, stage.input.size(), tuner
         roaming = ctx.roaming or stage.leader.parallel is not None
         self._source = ctx.open(stage.input, at, scope=self.scope, roaming=roaming)
@@ -217,7 +222,9 @@ class _Producer:
         far = self._executors.executor == "ray"
         if self._executors.executor == "process":
             size = self._for_a_process(size)
-        if size >= batch or far:  # End on a batch's edge, so that the task can stack it too.
+        if self._unit > 1:
+            size = max(size - size % self._unit, self._unit)
+        elif size >= batch or far:  # End on a batch's edge, so that the task can stack it too.
             size = -self._next % batch or max(size - size % batch, batch)
         if self._again:
             size = min(size, self._again[-1] - self._next)
@@ -231,7 +238,7 @@ class _Producer:
                 self._next += 1
                 return Outcome(hole.chunk, hole.mark.first, 1), hole.mark
         # Indices are never slow to come, so they are worth waiting for.
-        whole = batch > 1 and (far or self._steps[0].looks_up)
+        whole = (batch > 1 and (far or self._steps[0].looks_up)) or (self._unit > 1 and not self._ctx.holes)
         piece = source.read_fully(size) if whole else source.read(size)
         if piece is None:
             return None

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from feedline.description import tagged
+from feedline.elements.batches import as_chunk, as_rows
 from feedline.elements.chunk import Chunk, Columns, concatenate, split_leading_axis
 from feedline.elements.pace import BULK
 from feedline.elements.ragged import Indices, splits_of
-from feedline.elements.spec import as_column, unbatched_spec
+from feedline.elements.spec import as_column, is_uneven, object_array, unbatched_spec
 from feedline.elements.structure import leaves, map_leaves
 from feedline.engine.cursor import Context
 from feedline.engine.position import Detail, Mark, Position
@@ -45,8 +46,9 @@ class Unbatch(Unary):
             return [split_leading_axis(tree, len(chunk) * size)], [size] * len(chunk), None
 
         def split(element: Any) -> Chunk:
-            tree = map_leaves(as_column, element)
-            return split_leading_axis(tree, leading_length(tree, self.origin.kind))
+            tree = map_leaves(lambda leaf: as_rows(leaf) if is_uneven(leaf) else as_column(leaf), element)
+            sized = map_leaves(lambda leaf: object_array(leaf) if type(leaf) is list else leaf, tree)
+            return as_chunk(tree, leading_length(sized, self.origin.kind))
 
         parts, error = call_each(split, [(row,) for row in chunk.rows()])
         return [part for part in parts if len(part)], list(map(len, parts)), error

@@ -81,10 +81,13 @@ class Limit:
         self._deadline = perf_counter() + patience
         self._scope = scope
 
-    def reached(self, results: list[Any]) -> bool:
+    def is_late(self) -> bool:
         if self._scope:
             self._scope.check()
-        return perf_counter() > self._deadline or size_of(results[-1]) * len(results) > 4 * CHUNK_BYTES
+        return perf_counter() > self._deadline
+
+    def reached(self, results: list[Any]) -> bool:
+        return self.is_late() or size_of(results[-1]) * len(results) > 4 * CHUNK_BYTES
 
 
 class Step(Frozen):
@@ -137,6 +140,11 @@ class Step(Frozen):
     def ignores_order(self) -> bool:
         """Whether it may be given its elements in another order, or only some of them."""
         return False
+
+    @property
+    def rows_per_call(self) -> int:
+        """How many elements it would have at once, even if that means waiting for them."""
+        return 1
 
     @property
     def rows_per_read(self) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -127,6 +127,8 @@ class Encoder:
             return self.column(np.array(values, first.dtype), count)
         if kind in (list, tuple, dict, OrderedDict) or (isinstance(first, tuple) and hasattr(kind, "_fields")):
             return self._containers(values)
+        if isinstance(first, Mapping) and not isinstance(first, dict):
+            return self._containers(list(map(dict, values)))
         raise _unstorable(f"a {kind.__module__}.{kind.__qualname__}".replace("builtins.", ""), self._place)
 
     def _integers(self, values: Any) -> Json:
