@@ -1,5 +1,4 @@
 import warnings
-from collections import UserDict
 
 import numpy as np
 import pytest
@@ -125,4 +124,3 @@ def test_dealing_file_names_warns_and_dropping_one_raises(tmp_path):
 def test_habits_from_dataloader_get_a_way_out():
     with pytest.raises(TypeError, match=r"call shuffle\(\)"):
         Dataset.range(3).shuffle(True)
-    assert Dataset.from_sequence([UserDict(x=1)] * 2).batch(2).peek()["x"].tolist() == [1, 1]

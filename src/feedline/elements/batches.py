@@ -43,7 +43,7 @@ def _form(node: Any) -> Any:
         return None
     if not is_branch(node):
         dtype = _dtype_of(node)
-        return None if dtype is None else str(dtype)
+        return None if dtype is None else (dtype,)
     if isinstance(node, tuple):
         return type(node), *map(_form, node)
     return tuple(node), *map(_form, node.values())

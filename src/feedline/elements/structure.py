@@ -101,4 +101,4 @@ def transpose(tree: Any, count: int, split: Callable[[Any], Iterable[Any]]) -> I
         return kernels.unstack_dicts({key: transpose(child, count, split) for key, child in tree.items()}, count)
     children = [transpose(child, count, split) for child in tree]
     rows: Iterable[tuple[Any, ...]] = zip(*children) if children else repeat((), count)
-    return map(tree._make, rows) if hasattr(tree, "_fields") else rows
+    return map(tree._make, rows) if hasattr(tree, "_make") else rows

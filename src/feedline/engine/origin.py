@@ -73,12 +73,15 @@ class Origin:
         named = f" {self.name!r}" if self.name else ""
         return f"{self.kind}{named} (added at {self.file}:{self.line})"
 
+    def note(self, number: int) -> str:
+        return f"feedline: in {self}, at element {number}"
+
     def blame(self, error: _Error, number: int, *element: Any) -> _Error:
         """Notes this stage on an error, unless the stage that it came from already has."""
         if not any(note.startswith("feedline: in ") for note in getattr(error, "__notes__", ())):
             shown = "".join(f": {_Brief().repr(item)}" for item in element)
             # A frozen dataclass refuses `add_note`.
-            notes = [*getattr(error, "__notes__", ()), f"feedline: in {self}, at element {number}{shown}"]
+            notes = [*getattr(error, "__notes__", ()), self.note(number) + shown]
             object.__setattr__(error, "__notes__", notes)
             scrubbed(error)
         return error

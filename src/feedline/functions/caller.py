@@ -15,6 +15,7 @@ from time import perf_counter
 from typing import Any
 
 from feedline.elements.ownership import copy_arrays
+from feedline.functions import turns
 from feedline.functions.analysis import Analysis, changes
 from feedline.functions.copies import CannotCopy, Copier
 from feedline.functions.generators import global_generators
@@ -233,10 +234,16 @@ class Caller:
         unseeded = [] if kept or findings.is_random else analysis.generators
         with Turn(resources, borrowed) as turn:
             before, seeded = digests(unseeded), None
-            if shared or kept:
+            chosen = seeds() if shared or kept else None
+            # With no seeds, any draw makes the results worthless, so each must be noticed.
+            blind = [*shared, *kept] if chosen is None else []
+            states = digests(blind), turns.thread.nested_passes
+            if chosen is not None:
                 checks = 0 if findings.is_random and not self._trial else max(_CALLS_CHECKED_FOR_DRAWS - self._calls, 1)
-                seeded = Seeded(analysis.function, seeds(), shared, kept, turn, checks)
+                seeded = Seeded(analysis.function, chosen, shared, kept, turn, checks)
             results = each(seeded or analysis.function, rows)
+            if blind and states != (digests(blind), turns.thread.nested_passes):
+                findings.draws = True
             drew = before != digests(unseeded) or bool(seeded and (seeded.drew_shared or seeded.drew_kept))
         findings.draws |= bool(seeded and seeded.drew_shared)
         findings.is_random |= drew and _SEEDING.isdisjoint(analysis.reach.names)

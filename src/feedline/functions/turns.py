@@ -28,6 +28,7 @@ class _Thread(threading.local):
     waiting = False
     idle = 0.0  # The seconds spent waiting for turns.
     seed: int | None = None  # Of the element that a function is being called on.
+    nested_passes = 0  # A pipeline that a function runs takes that seed too.
 
 
 class _Process:

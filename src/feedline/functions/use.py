@@ -17,7 +17,8 @@ Results = tuple[list[Any], Exception | None]
 Each = Callable[[Callable[..., Any], Sequence[Any]], Results]
 
 
-Seeds = Callable[[], Sequence[int]]
+# A seed for each row, or `None` if they cannot be known yet.
+Seeds = Callable[[], Sequence[int] | None]
 
 
 class Use(NamedTuple):

@@ -54,6 +54,15 @@ class UserFunction(Argument):
         caller = self.caller
         return caller.draws or self.findings.is_random or bool(caller.analysis.generators)
 
+    def seems_to_draw(self) -> bool:
+        """`may_draw` for a pass that has not begun."""
+        from feedline.functions.analysis import Analysis
+
+        if self.findings.draws or self.findings.is_random:
+            return True
+        analysis = Analysis(self.current())
+        return analysis.reach.draws or bool(analysis.generators)
+
     def current(self) -> Callable[..., Any]:
         """The function, with the values that it keeps from its making."""
         return self._pins.function()

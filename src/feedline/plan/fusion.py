@@ -7,6 +7,8 @@ from dataclasses import replace
 from feedline.engine.options import AUTOTUNE, Options
 from feedline.engine.stage import Stage
 from feedline.stages.transform import Transform
+from feedline.workers.task import Refusal
+from feedline.workers.tuner import chose_processes
 
 
 def fuse(stage: Stage, options: Options, lenient: bool) -> Stage:
@@ -18,9 +20,11 @@ def fuse(stage: Stage, options: Options, lenient: bool) -> Stage:
         return stage
     below = stage.input
     # Once a step may drop a failed element, the next numbers its elements differently.
-    if isinstance(below, Transform) and not lenient and _compatible(below, stage, options):
-        *first, last = below.steps
-        return replace(stage, input=below.input, steps=(*first, last.before(stage.steps[0]), *stage.steps))
+    if isinstance(below, Transform) and not lenient:
+        if _in_processes(below, stage, options) and (below.has_access or _needs_no_numbers(stage)):
+            return _sharing_workers(_joined(below, stage))
+        if _compatible(below, stage, options):
+            return _joined(below, stage)
     if not lenient:
         stage = _stacking_early(stage, options)
     if not stage.leader.heavy and stage.leader.parallel == AUTOTUNE and _runs_serial_function(below):
@@ -29,8 +33,44 @@ def fuse(stage: Stage, options: Options, lenient: bool) -> Stage:
     return stage
 
 
+def _joined(first: Transform, second: Transform) -> Transform:
+    *earlier, last = first.steps
+    return replace(second, input=first.input, steps=(*earlier, last.before(second.steps[0]), *second.steps))
+
+
+def _in_processes(first: Transform, second: Transform, options: Options) -> bool:
+    """Whether both run functions in processes, by the user's choice or the tuner's, and on the same terms."""
+    if not (first.calls_user and second.calls_user) or first.may_lose_order(options) != second.may_lose_order(options):
+        return False
+    executor = first.executor(options)
+    if executor != second.executor(options) or (first.leader.parallel is None) != (second.leader.parallel is None):
+        return False
+    return executor == "process" or (executor == "auto" and _has_moved(first) and _has_moved(second))
+
+
+def _has_moved(stage: Transform) -> bool:
+    return chose_processes(stage.steps[-1].origin) and not stage.leader.origin.state(Refusal).reason
+
+
+def _needs_no_numbers(stage: Transform) -> bool:
+    """Whether it can follow a filter in one task. A second filter cannot, since its position holds the first's."""
+    return stage.has_access and stage.ignores_order and not any(each.seems_to_draw() for each in stage.functions)
+
+
+def _sharing_workers(stage: Transform) -> Transform:
+    """With as many workers as any of its functions asks for."""
+    asked = [step.parallel for step in stage.steps if step.calls_user and step.parallel]
+    parallel = AUTOTUNE if AUTOTUNE in asked else max(asked, default=None)
+    steps = (replace(step, parallel=parallel) if step.calls_user else step for step in stage.steps)
+    stage = replace(stage, steps=tuple(steps))
+    for step in stage.steps:
+        if step.calls_user and step.origin is not stage.leader.origin:
+            step.origin.release()  # The workers that it had to itself in an earlier pass.
+    return stage
+
+
 def _compatible(first: Transform, second: Transform, options: Options) -> bool:
-    if not first.steps[-1].one_to_one:
+    if not first.has_access:
         return False
     one, other = first.leader, second.leader
     if not (one.calls_user and other.calls_user):
@@ -40,7 +80,7 @@ def _compatible(first: Transform, second: Transform, options: Options) -> bool:
     if (executor, one.parallel, one.deterministic) != (second.executor(options), other.parallel, other.deterministic):
         return False
     # Left to the tuner, one function may need threads and the next processes. A number of threads is each one's own.
-    return executor == "ray" or one.parallel is None or (one.parallel == AUTOTUNE and executor != "auto")
+    return executor == "ray" or one.parallel is None or (one.parallel == AUTOTUNE and executor == "thread")
 
 
 def _stacking_early(stage: Transform, options: Options) -> Transform:

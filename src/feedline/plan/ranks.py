@@ -11,6 +11,7 @@ from feedline.functions import turns
 
 def with_rank(draws: Draws, root: Stage) -> Draws:
     """Also keeps the global draws of ranks apart, and those of a pipeline that a seeded function runs."""
+    turns.thread.nested_passes += 1
     rank = job_rank(root)
     shares = settled(root, rank).shares() or ([rank[0]] if rank and rank[0] else [])
     return draws._replace(rank=rank, shard=keys.mix(*shares, *filter(None, [turns.thread.seed])))

@@ -23,6 +23,7 @@ from feedline.engine.skips import SkippedBefore, others_fail
 from feedline.engine.stage import UNKNOWN, Output, Probe, Stage, Unary
 from feedline.engine.tolerance import HOLE
 from feedline.functions.user import UserFunction
+from feedline.stages.renumbering import Renumbering, after_filter, run_unnumbered
 from feedline.workers import budget
 from feedline.workers.executors import Executors
 from feedline.workers.policy import MOST_THREADS
@@ -33,7 +34,7 @@ from feedline.workers.window import Window
 
 @tagged("transform")
 class Transform(Unary):
-    """Only the last step may drop elements. While none does, the positions are the input's, so fusion never shows."""
+    """At most one step drops elements. While none does, the positions are the input's, so fusion never shows."""
 
     steps: tuple[Step, ...]
     stacker: Stacker | None = field(default=None, compare=False)
@@ -62,7 +63,7 @@ class Transform(Unary):
 
     def seeks(self, ctx: Context) -> bool:
         drops = ctx.tolerance and not ctx.holes and any(step.can_fail for step in self.steps)
-        return self.steps[-1].one_to_one and not drops
+        return self.has_access and not drops
 
     def run(self, ctx: Context, at: Position) -> Output:
         exact = self.seeks(ctx)
@@ -79,7 +80,9 @@ class Transform(Unary):
                 (due if ctx.witness else again).update(number for number in lasting if number >= start.done)
             producer = _Producer(self, ctx, start, tuner, sorted(again))
             with Window(ctx, leader.origin, producer, tuner, ordered=ordered) as window:
-                while result := window.get():
+                later = after_filter(self.steps)
+                get = Renumbering(window.get, producer.execute, later, given).get if later else window.get
+                while result := get():
                     outcome, mark = result
                     piece = Piece(outcome.chunk, mark)
                     if exact and ordered and not (outcome.error or ctx.holes) and isinstance(piece.chunk, Rows):
@@ -118,7 +121,7 @@ class Transform(Unary):
         )
 
     def size(self, count_files: bool = False) -> int:
-        return self.input.size(count_files) if self.steps[-1].one_to_one else UNKNOWN
+        return self.input.size(count_files) if self.has_access else UNKNOWN
 
     def spec(self, probe: Probe) -> Any:
         declared = self.steps[0].spec(self.input, probe) if len(self.steps) == 1 else None
@@ -135,11 +138,11 @@ class Transform(Unary):
 
     @property
     def has_access(self) -> bool:
-        return self.steps[-1].one_to_one
+        return all(step.one_to_one for step in self.steps)
 
     @property
     def passes_holes(self) -> bool:
-        return self.steps[-1].one_to_one
+        return self.has_access
 
     @property
     def calls_user(self) -> bool:
@@ -212,6 +215,7 @@ class _Producer:
         self._tallies = [] if ctx.owner else [ctx.meter(step.origin).tally(step) for step in stage.steps[:-1]]
         self._calls_user = stage.calls_user
         self._batch = stage.stacker.size if stage.stacker else 1
+        self._later, self._seen, self._kept = after_filter(stage.steps), 0, 0
         self._unit = tuner.pace.unit = stage.rows_per_call
         self._next, self._total, self._tuner = at.done, stage.input.size(), tuner
         roaming = ctx.roaming or stage.leader.parallel is not None
@@ -223,7 +227,10 @@ class _Producer:
         if self._executors.executor == "process":
             size = self._for_a_process(size)
         if self._unit > 1:
-            size = max(size - size % self._unit, self._unit)
+            unit = self._unit
+            if self._seen:  # Enough that what the task's own filter keeps should nearly fill a call.
+                unit = min(max(unit * 9 * self._seen // (10 * self._kept + 1), unit), 16 * unit)
+            size = max(size - size % unit, unit)
         elif size >= batch or far:  # End on a batch's edge, so that the task can stack it too.
             size = -self._next % batch or max(size - size % batch, batch)
         if self._again:
@@ -253,6 +260,13 @@ class _Producer:
         return size if self._total < 0 else min(size, max(left // (self._tuner.settings.workers + 1), size // 8, 1))
 
     def run(self, job: Job) -> Outcome:
+        if not self._later:
+            return self.execute(job)
+        outcome = run_unnumbered(self.execute, job, self._later, self._executors.executor == "thread")
+        self._seen, self._kept = self._seen + outcome.consumed, self._kept + len(outcome.chunk)
+        return outcome
+
+    def execute(self, job: Job) -> Outcome:
         start = perf_counter()
         with self._ctx.watching() if self._calls_user else nullcontext():
             outcome = self._executors.run(job, self.scope)

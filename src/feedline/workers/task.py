@@ -14,6 +14,7 @@ from feedline.elements.chunk import Chunk, Rows, concatenate
 from feedline.elements.ownership import HOOKS
 from feedline.elements.pace import CHUNK_BYTES
 from feedline.elements.ragged import Indices
+from feedline.elements.sifted import Sifted
 from feedline.elements.sizes import size_of
 from feedline.elements.structure import Json
 from feedline.engine import keys
@@ -28,6 +29,8 @@ from feedline.storage import reads
 
 Convert = Callable[[Any], Any]
 
+UNNUMBERED = -1
+
 
 class Job(NamedTuple):
     chunk: Chunk
@@ -35,10 +38,14 @@ class Job(NamedTuple):
     draws: Draws
     step: int = 0  # Earlier steps are done.
     patience: float = float("inf")  # After this many seconds, hand back what is left.
+    kept_before: int | None = None  # How many earlier elements the task's filter has kept, if that is known.
 
     @property
     def numbers(self) -> Indices:
         return np.arange(self.first, self.first + len(self.chunk))
+
+    def numbers_of_kept(self, count: int) -> Indices:
+        return np.full(count, UNNUMBERED) if self.kept_before is None else np.arange(count) + self.kept_before
 
     def part(self, start: int, stop: int) -> Job:
         return self._replace(chunk=self.chunk.slice(start, stop), first=self.first + start)
@@ -68,6 +75,7 @@ class Outcome:
     moved: int = 0  # Bytes sent to a worker and back.
     reads: dict[str, Json] = field(default_factory=dict)  # The files that a worker has read, for a cache.
     findings: list[Findings] = field(default_factory=list)  # What a worker has seen of each function.
+    put_off: Job | None = None  # Nothing was done, since this job needs its `kept_before`.
 
     @property
     def hidden_change(self) -> str | None:
@@ -209,26 +217,32 @@ class Task:
 
     def run(self, job: Job, scope: Scope | None = None) -> Outcome:
         outcome = Outcome(job.chunk, job.first, len(job.chunk))
-        limit = Limit(job.patience, scope)
+        if isinstance(job.chunk, Sifted):
+            outcome.chunk, outcome.kept = job.chunk.kept, job.chunk.places
+        limit, unhurried = Limit(job.patience, scope), Limit(float("inf"), scope)
         cpu = thread_time()
         for index, step in enumerate(self.steps[job.step - self.base :], job.step):
-            given = outcome.chunk
+            given, places, length = outcome.chunk, outcome.kept, outcome.consumed
             if not len(given):
                 break
             start = perf_counter()
-            done = step.apply(given, np.arange(job.first, job.first + len(given)), job.draws, limit)
+            fills_calls = any(later.rows_per_call > 1 for later in self.steps[index + 1 - self.base :])
+            numbers = job.numbers[: len(given)] if places is None else job.numbers_of_kept(len(given))
+            done = step.apply(given, numbers, job.draws, unhurried if fills_calls else limit)
             outcome.timings.append((index, len(done.chunk), perf_counter() - start))
-            outcome.chunk, outcome.consumed, outcome.kept = done.chunk, done.consumed, done.kept
+            outcome.chunk, outcome.kept = done.chunk, done.kept if places is None else places[: done.consumed]
             if done.consumed < len(given):
+                outcome.consumed = done.consumed if places is None else int(places[done.consumed])
                 if outcome.error:  # An earlier step failed on a later element, and that error must wait its turn.
-                    outcome.leftovers.insert(0, Outcome(Rows([]), job.first + len(given), 0, outcome.error))
+                    outcome.leftovers.insert(0, Outcome(Rows([]), job.first + length, 0, outcome.error))
                 outcome.error = done.error
-                rest = done.consumed + (done.error is not None)
-                if rest < len(given):
-                    outcome.leftovers.insert(0, job._replace(chunk=given, step=index).part(rest, len(given)))
+                rest = outcome.consumed + (done.error is not None)
+                if rest < length:
+                    whole = given if places is None else Sifted(given, places, length)
+                    outcome.leftovers.insert(0, job._replace(chunk=whole, step=index).part(rest, length))
                 if done.error:
-                    element = given.slice(done.consumed, rest).rows()[0]
-                    step.origin.blame(done.error, job.first + done.consumed, element)
+                    element = given.slice(done.consumed, done.consumed + 1).rows()[0]
+                    step.origin.blame(done.error, job.first + outcome.consumed, element)
         if (
             self.stacker
             and outcome.consumed
@@ -289,7 +303,7 @@ def call_user(
     results = function.run(
         lambda ready, given: call_each(adapt(ready) if adapt else ready, given, limit, convert, own=own),
         rows,
-        lambda: keys.hashes(draws.key_for_globals(source), numbers).tolist(),
+        lambda: None if UNNUMBERED in numbers[:1] else keys.hashes(draws.key_for_globals(source), numbers).tolist(),
     )
     if recorded:
         recorded.note_elements(rows, reads.thread.online)

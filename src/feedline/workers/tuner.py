@@ -48,6 +48,11 @@ class _Learned(State):
     by_limits: dict[tuple[int, str, Limits], TunerState] = field(default_factory=dict)
 
 
+def chose_processes(origin: Origin) -> bool:
+    """Whether the tuner of the task that ends with this call has settled on processes."""
+    return any(state.settings.executor == "process" for state in origin.state(_Learned).by_limits.values())
+
+
 class Tuner:
     """`workers` is a number or `AUTOTUNE`. An `eager` stage starts on threads, and any other starts inline.
 
