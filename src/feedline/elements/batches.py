@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -150,7 +149,9 @@ def _is_fixed(spec: ArraySpec | None) -> bool:
 
 def _from_flat_lists(lists: list[list[Any]], spec: ArraySpec | None, path: str) -> Any:
     """Lists of Python integers, as a tokenizer gives them, with no array for each. `None` for any others."""
-    flat = list(chain.from_iterable(lists))
+    flat: list[Any] = []
+    for row in lists:
+        flat += row
     values = stack_scalars(flat) if flat and type(flat[0]) is int else None
     if values is None:
         return None

@@ -161,9 +161,13 @@ class Pack(Greedy):
 
         def judge(job: Job, limit: Limit) -> tuple[Any, BaseException | None]:
             done = apply_at_once(measure, job.chunk)
-            return done.chunk.tree.tolist() if isinstance(done.chunk, Columns) else [], done.error
+            return self.answers(done.chunk.tree) if isinstance(done.chunk, Columns) else [], done.error
 
         return judge
+
+    def answers(self, sizes: Indices) -> Any:
+        """What the judge makes of each example's length and the row's width, under each key."""
+        return sizes.tolist()
 
     def fitter(self) -> Callable[[Any], bool]:
         used: list[int] = []
@@ -210,6 +214,9 @@ class PackSplitting(Pack):
         if any((found != first).any() for found in others):
             raise ValueError("With split=True the arrays of an example must be equally long, to be cut at one place.")
 
+    def answers(self, sizes: Indices) -> Any:
+        return sizes[:, 0, 0]
+
     def run(self, ctx: Context, at: Position) -> Output:
         start, used = (Position(*at.detail[0]), at.detail[1]) if at.detail else (START, 0)
         width = next(iter(self.length.values())) if isinstance(self.length, dict) else self.length
@@ -217,7 +224,7 @@ class PackSplitting(Pack):
         tokens = -used
         with ctx.open(self.input, start) as source:
             for (chunk, mark), sizes in judged(ctx, self, source, self.judge()):
-                count = sum(size[0][0] for size in sizes)
+                count = int(sizes.sum())
                 if count:
                     held.append((self.sequences(chunk), mark))
                     tokens += count
