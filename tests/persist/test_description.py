@@ -32,7 +32,7 @@ from tests.support import ints, run_script
 BASES = {"Stage", "Unary", "Nary", "Transparent", "Table", "Calling", "Keyed", "Greedy", "Step", "Call"}
 BASES |= {"Interleaving", "ChunkedFormat", "StreamedFormat"}
 MADE_WHILE_RUNNING = {"Stored", "IndexedFiles", "ReadFile", "Permutation", "Lookup", "_Certain"}
-MADE_WHILE_RUNNING |= {"Refer", "Dereference", "_Paths", "_IndexedPortion"}
+MADE_WHILE_RUNNING |= {"Refer", "Dereference", "_Paths", "_IndexedPortion", "BlockPermutation", "_InTurn", "Advance"}
 
 
 def descendants(base):
@@ -62,6 +62,8 @@ def test_every_class_that_a_recipe_can_hold_has_a_tag_of_its_own():
 
 
 def untagged_in(value):
+    if not type(value).__module__.startswith("feedline.") and isinstance(value, Format):
+        return set()  # A user's format counts by its code.
     if tag_of(type(value)):
         value = describe(value).arguments
     elif isinstance(value, (Frozen, Format)) or (
@@ -198,7 +200,7 @@ RENAMED = [
 ]  # fmt: skip
 MOVED = {
     "stages.shuffle": "stages.mixing",
-    "formats.text": "formats.lines",
+    "formats.text": "formats.prose",
     "formats.example.features": "formats.declaring",
 }
 KEYS_AND_STATES = """

@@ -3,7 +3,6 @@
 import os
 import shutil
 
-import fsspec
 import pytest
 
 import feedline as fl
@@ -45,12 +44,9 @@ def test_readers_use_it_and_globs_pass_it_over(published, builds):
     assert (some(str(published[0].parent / "*")), builds) == (EXPECTED, [])
 
 
-def test_it_goes_with_a_copy_of_the_data(published, builds, tmp_path):
-    shutil.copytree(published[0].parent, tmp_path / "copy", copy_function=shutil.copy)
-    store = fsspec.filesystem("memory")
-    store.put(str(tmp_path / "copy"), f"/{tmp_path.name}", recursive=True)
-    assert some(tmp_path / "copy" / "lines.txt") == some(f"memory://{tmp_path.name}/*") == EXPECTED
-    assert builds == []
+def test_it_goes_with_a_copy_that_keeps_the_time(published, builds, tmp_path):
+    shutil.copytree(published[0].parent, tmp_path / "copy")
+    assert (some(tmp_path / "copy" / "lines.txt"), builds) == (EXPECTED, [])
 
 
 @pytest.mark.parametrize("same_time", [False, True])
@@ -62,11 +58,16 @@ def test_a_changed_file_is_scanned_again(published, builds, same_time):
     assert some(path) == (len(LINES) - 1, b"0", b"12346", b"29999")
 
 
-def test_a_changed_copy_that_the_samples_miss_is_noticed_where_it_is_read(published, tmp_path):
+@pytest.mark.parametrize("same_time", [False, True])
+def test_a_copy_with_a_change_that_the_samples_miss(published, tmp_path, same_time):
     shutil.copytree(published[0].parent, tmp_path / "copy")
     (path := tmp_path / "copy" / "lines.txt").write_bytes(published[0].read_bytes().replace(b"\n5000\n", b" 5000\n"))
-    with pytest.raises(fl.DataLossError, match="does not fit its index"):
-        list(fl.TextLineDataset(path).shuffle(seed=0).ignore_errors())
+    if same_time:
+        shutil.copystat(published[0], path)
+        with pytest.raises(fl.DataLossError, match="does not fit its index"):
+            list(fl.TextLineDataset(path).shuffle(seed=0).ignore_errors())
+    else:
+        assert some(path) == (len(LINES) - 1, b"0", b"12346", b"29999")
 
 
 @pytest.mark.parametrize("at", [0, 9, 20, 50, 60, 100, 5000, None])

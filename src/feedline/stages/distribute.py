@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from dataclasses import field, replace
 from typing import Any
 
@@ -175,7 +175,7 @@ class Mask(Unary):
 
     def _masked(self, element: Any, mask: Any) -> dict[Any, Any]:
         adds = f'remainder="pad" adds a "{self.key}" key'
-        if not isinstance(element, dict):
+        if not isinstance(element, Mapping):
             raise TypeError(f"{adds}, so elements must be dicts. Map them to dicts first.")
         if self.key in element:
             raise ValueError(f"{adds}, but the elements already have one. Pass another mask_key=.")
@@ -191,7 +191,7 @@ class Unmask(Step):
 
     def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
         rows = chunk.rows()
-        if not all(isinstance(row, dict) and self.key in row for row in rows):
+        if not all(isinstance(row, Mapping) and self.key in row for row in rows):
             reason = f'The elements have lost their "{self.key}" key, which tells the fillers of remainder="pad".'
             return Progress(Rows([]), 0, unskippable(ValueError(f"{reason} Keep it up to {self.origin.kind}.")))
         kept = np.flatnonzero([row[self.key] for row in rows])

@@ -10,7 +10,6 @@ import numpy as np
 
 from feedline.description import tagged
 from feedline.elements.chunk import Rows
-from feedline.elements.pace import BULK
 from feedline.elements.spec import ArraySpec, spec_of
 from feedline.engine.cursor import Context
 from feedline.engine.options import AUTOTUNE

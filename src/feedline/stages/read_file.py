@@ -1,14 +1,13 @@
 """Reading one block of one file."""
 
 from __future__ import annotations
-from feedline.elements.pace import BULK
-from feedline.storage.files import is_remote
 
 from contextlib import closing, nullcontext
 from typing import Any
 
 import numpy as np
 
+from feedline.elements.pace import BULK
 from feedline.elements.ragged import Indices
 from feedline.engine.cursor import Context
 from feedline.engine.position import Position
@@ -22,6 +21,7 @@ from feedline.storage import index
 from feedline.storage.buffering import allowing
 from feedline.storage.failures import reading
 from feedline.storage.file import File
+from feedline.storage.files import is_remote
 from feedline.workers import budget
 
 

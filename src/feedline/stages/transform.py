@@ -24,6 +24,7 @@ from feedline.engine.skips import SkippedBefore, others_fail
 from feedline.engine.stage import UNKNOWN, Output, Probe, Stage, Unary
 from feedline.engine.tolerance import HOLE
 from feedline.functions.user import UserFunction
+from feedline.stages.renumbering import Renumbering, after_filter, run_unnumbered
 from feedline.workers import budget
 from feedline.workers.executors import Executors
 from feedline.workers.policy import MOST_THREADS
@@ -34,7 +35,7 @@ from feedline.workers.window import Window
 
 @tagged("transform")
 class Transform(Unary):
-    """Only the last step may drop elements. While none does, the positions are the input's, so fusion never shows."""
+    """At most one step drops elements. While none does, the positions are the input's, so fusion never shows."""
 
     steps: tuple[Step, ...]
     stacker: Stacker | None = field(default=None, compare=False)
@@ -50,6 +51,10 @@ class Transform(Unary):
         """The step whose settings hold for all."""
         return max(self.steps, key=lambda step: (step.calls_user, step.parallel != AUTOTUNE, step.heavy))
 
+    @property
+    def rows_per_call(self) -> int:
+        return max(step.rows_per_call for step in self.steps)
+
     def executor(self, options: Options) -> str:
         leader = self.leader
         if leader.executor != "auto":
@@ -60,7 +65,7 @@ class Transform(Unary):
 
     def seeks(self, ctx: Context) -> bool:
         drops = ctx.tolerance and not ctx.holes and any(step.can_fail for step in self.steps)
-        return self.steps[-1].one_to_one and not drops
+        return self.has_access and not drops
 
     def run(self, ctx: Context, at: Position) -> Output:
         exact = self.seeks(ctx)
@@ -77,7 +82,9 @@ class Transform(Unary):
                 (due if ctx.witness else again).update(number for number in lasting if number >= start.done)
             producer = _Producer(self, ctx, start, tuner, sorted(again))
             with Window(ctx, leader.origin, producer, tuner, ordered=ordered) as window:
-                while result := window.get():
+                later = after_filter(self.steps)
+                get = Renumbering(window.get, producer.execute, later, given).get if later else window.get
+                while result := get():
                     outcome, mark = result
                     piece = Piece(outcome.chunk, mark)
                     if exact and ordered and not (outcome.error or ctx.holes) and isinstance(piece.chunk, Rows):
@@ -122,7 +129,7 @@ class Transform(Unary):
         )
 
     def size(self, count_files: bool = False) -> int:
-        return self.input.size(count_files) if self.steps[-1].one_to_one else UNKNOWN
+        return self.input.size(count_files) if self.has_access else UNKNOWN
 
     def spec(self, probe: Probe) -> Any:
         declared = self.steps[0].spec(self.input, probe) if len(self.steps) == 1 else None
@@ -139,11 +146,11 @@ class Transform(Unary):
 
     @property
     def has_access(self) -> bool:
-        return self.steps[-1].one_to_one
+        return all(step.one_to_one for step in self.steps)
 
     @property
     def passes_holes(self) -> bool:
-        return self.steps[-1].one_to_one
+        return self.has_access
 
     @property
     def calls_user(self) -> bool:
@@ -220,6 +227,8 @@ class _Producer:
         self._calls_user = stage.calls_user
         self._batch = stage.stacker.size if stage.stacker else 1
         self._phase = at.done  # A batch begins there, even if the batch size has changed since the start.
+        self._later, self._seen, self._kept = after_filter(stage.steps), 0, 0
+        self._unit = tuner.pace.unit = stage.rows_per_call
         self._next, self._total, self._tuner = at.done, stage.input.size(), tuner
         self._rereads_from = at.done if ctx.rereading and not ctx.rereading.is_over else None
         roaming = ctx.roaming or stage.leader.parallel is not None
@@ -232,7 +241,12 @@ class _Producer:
             size = min(size, 4 + (self._next - self._rereads_from) // 16)
         if self._executors.executor == "process":
             size = self._for_a_process(size)
-        if size >= batch or far:  # End on a batch's edge, so that the task can stack it too.
+        if self._unit > 1:
+            unit = self._unit
+            if self._seen:  # Enough that what the task's own filter keeps should nearly fill a call.
+                unit = min(max(unit * 9 * self._seen // (10 * self._kept + 1), unit), 16 * unit)
+            size = max(size - size % unit, unit)
+        elif size >= batch or far:  # End on a batch's edge, so that the task can stack it too.
             size = (self._phase - self._next) % batch or max(size - size % batch, batch)
         if self._again:
             size = min(size, self._again[-1] - self._next)
@@ -246,7 +260,7 @@ class _Producer:
                 self._next += 1
                 return Outcome(hole.chunk, hole.mark.first, 1), hole.mark
         # Indices are never slow to come, so they are worth waiting for.
-        whole = batch > 1 and (far or self._steps[0].looks_up)
+        whole = (batch > 1 and (far or self._steps[0].looks_up)) or (self._unit > 1 and not self._ctx.holes)
         piece = source.read_fully(size) if whole else source.read(size)
         if piece is None:
             return None
@@ -261,6 +275,13 @@ class _Producer:
         return size if self._total < 0 else min(size, max(left // (self._tuner.settings.workers + 1), size // 8, 1))
 
     def run(self, job: Job) -> Outcome:
+        if not self._later:
+            return self.execute(job)
+        outcome = run_unnumbered(self.execute, job, self._later, self._executors.executor == "thread")
+        self._seen, self._kept = self._seen + outcome.consumed, self._kept + len(outcome.chunk)
+        return outcome
+
+    def execute(self, job: Job) -> Outcome:
         start = perf_counter()
         with self._ctx.watching() if self._calls_user else nullcontext():
             outcome = self._executors.run(job, self.scope)

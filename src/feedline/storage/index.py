@@ -21,7 +21,7 @@ VERSION = 2
 _MAGIC = b"FLINDEX\0"
 # Magic, version, checksum of all that follows, digest of the file's path, size and time, number of records.
 _HEADER = struct.Struct("<8sII32sQ")
-# From version 2 on, the digests of samples of the file and of its path follow.
+# From version 2 on, the digests of samples of the file, and of its size and time, follow.
 _DIGESTS = struct.Struct("<32s32s")
 _CHECKED_FROM = 16
 _SAMPLE_BYTES, _WHOLE_BYTES = 4096, 64 << 10
@@ -58,9 +58,9 @@ class _Subject:
     def __init__(self, path: str, name: str, known: FileStat | None = None) -> None:
         self.path, self._name, self.stat = path, name, known or stat(path)
         place = os.fsencode(f"{name}\0{remote.lasting_name(path) if is_remote(path) else os.path.realpath(path)}")
-        self.location = _digest(place)
+        self.stamp = _digest(f"{self.stat.size}\0{self.stat.modified}".encode())  # The same for a faithful copy.
         self.identity = _digest(place + f"\0{self.stat.size}\0{self.stat.modified}".encode())
-        self.cached = str(user_cache_folder() / "index" / f"{self.location.hex()}.index")
+        self.cached = str(user_cache_folder() / "index" / f"{_digest(place).hex()}.index")
         # A pipe has no content to index, and some servers tell nothing that a change would show in.
         self.has_size = self.stat.size >= 0 and (is_remote(path) or os.path.isfile(path))
         self.has_version = self.has_size and self.stat.modified is not None
@@ -99,10 +99,10 @@ class _Subject:
         # A signature is for the data alone.
         file = None if remote.is_http(self.path) and "?" in self.path else _read(self.beside)
         if file and file.samples is not None:
-            unchanged = file.identity == self.identity and self.has_version
-            # A copy has a new time, so only its size and samples can be compared.
-            moved = file.location != self.location
-            if (unchanged and is_remote(self.path)) or ((unchanged or moved) and file.samples == self.samples):
+            in_place = file.identity == self.identity and self.has_version and is_remote(self.path)
+            # A web server makes up its own tags, and nobody can index a file there.
+            same_version = (file.stamp == self.stamp and self.has_version) or remote.is_http(self.path)
+            if in_place or (same_version and file.samples == self.samples):
                 if is_remote(self.path):
                     self.keep(file.found)
                 return file.found
@@ -118,7 +118,7 @@ class _Subject:
 
     def write(self, target: str, found: Index, samples: bytes) -> None:
         bounds = b"" if found.bounds is None else np.asarray(found.bounds, np.int64).data
-        digests = _DIGESTS.pack(samples, self.location)
+        digests = _DIGESTS.pack(samples, self.stamp)
         described = _HEADER.pack(_MAGIC, VERSION, 0, self.identity, found.records)[_CHECKED_FROM:] + digests
         checksum = framing.crc32c(bounds, framing.crc32c(described))
         with publishing(target) as file:
@@ -136,7 +136,7 @@ class _IndexFile(NamedTuple):
     found: Index
     identity: bytes
     samples: bytes | None
-    location: bytes | None
+    stamp: bytes | None
 
 
 def _content(path: str) -> bytes:
@@ -150,14 +150,14 @@ def _read(path: str) -> _IndexFile | None:
         with reads.recording(None):  # An index changes nothing that a cache holds.
             content = memoryview(_content(path))
         magic, version, checksum, identity, records = _HEADER.unpack_from(content)
-        samples, location = _DIGESTS.unpack_from(content, _HEADER.size) if version > 1 else (None, None)
+        samples, stamp = _DIGESTS.unpack_from(content, _HEADER.size) if version > 1 else (None, None)
     except (OSError, struct.error):
         return None
     bounds = content[_HEADER.size + _DIGESTS.size * (version > 1) :]
     sound = magic == _MAGIC and 1 <= version <= VERSION and len(bounds) in (0, 8 * (records + 1))
     if not sound or checksum != framing.crc32c(content[_CHECKED_FROM:]):
         return None
-    return _IndexFile(Index(records, np.frombuffer(bounds, np.int64) if bounds else None), identity, samples, location)
+    return _IndexFile(Index(records, np.frombuffer(bounds, np.int64) if bounds else None), identity, samples, stamp)
 
 
 def _check_unchanged(path: str, before: FileStat, now: FileStat) -> None:

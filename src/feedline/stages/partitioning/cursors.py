@@ -136,7 +136,7 @@ class _Cursor:
         try:
             while self._passing and (piece := self._cursor.read(min(self._passing, LARGEST_CHUNK))):
                 self._passing -= len(piece.chunk)
-            while left and not (pieces and (nbytes > 4 * CHUNK_BYTES or (limit and limit.is_overdue))):
+            while left and not (pieces and (nbytes > 4 * CHUNK_BYTES or (limit and limit.is_late()))):
                 if (piece := self._cursor.read(left)) is None:
                     ended = True
                     break
