@@ -85,7 +85,7 @@ def test_a_stage_that_needs_the_whole_stream_is_sliced_by_index_or_refused(tmp_p
 def test_the_rest_are_refused_by_name(name, ds):
     with pytest.raises(TypeError, match=f"cannot divide {name}"):
         ds.partition(2)
-    assert sorted(ints(ds.cache().skip(0).partition(2))) == sorted(ints(ds))
+    assert sorted(ints(ds.cache().partition(2))) == sorted(ints(ds))
 
 
 def test_the_length_is_known_where_the_shares_tell_it(tmp_path):
@@ -223,5 +223,6 @@ def test_a_rank_of_a_mixture_of_tables_reads_only_its_own():
 
     expected = ints(mixed().take(6400))[5::64]
     reads.clear()
-    assert ints(mixed().distribute(5, 64).take(100)) == expected == reads
+    assert ints(mixed().distribute(5, 64).take(100)) == expected
+    assert sorted(reads) == sorted(expected)
     assert_resumes(lambda: mixed().shuffle(9, seed=0).distribute(1, 3), max_elements=12)

@@ -331,6 +331,46 @@ def test_workers_that_lack_feedline_say_so(cluster, tmp_path):
     assert f"lacks feedline {fl.__version__}" in run_script(tmp_path, script, cluster.address)[0]
 
 
+def test_partitions_read_on_the_workers_and_outlive_them(tmp_path):
+    write_numbers(tmp_path / "data", range(3000), num_shards=3)
+
+    def build(executor):
+        records = fl.TFRecordDataset(str(tmp_path / "data-*")).shuffle(100, seed=0, blocks=True).repeat()
+        pairs = records.map(lambda record: (np.int64(record), np.int64(os.getpid())))
+        return pairs.partition(4, executor=executor).batch(50).with_options(fl.Options(ram_budget=1 << 17))
+
+    expected = [numbers.tolist() for numbers, _ in build("thread").take(90)]
+    with iter(build("thread")) as batches:
+        found = [numbers.tolist() for numbers, _ in islice(batches, 10)]
+        state = batches.state_dict()
+    with build("ray").iterate(state=state) as batches:
+        workers = set()
+        for step, (numbers, pids) in enumerate(islice(batches, 70)):
+            found.append(numbers.tolist())
+            workers.update(pids.tolist())
+            if step == 10:
+                os.kill(pids[0], signal.SIGKILL)
+        state = batches.state_dict()
+    found += [numbers.tolist() for numbers, _ in islice(build("process").iterate(state=state), 10)]
+    assert found == expected
+    assert len(workers) == 3 and os.getpid() not in workers
+    eventually(lambda: not any(map(psutil.pid_exists, workers)))
+
+
+def test_partitions_outlive_their_node(cluster):
+    node = cluster.add_node(num_cpus=1, **NODE)
+    cluster.wait_for_nodes()
+
+    def build(executor):
+        ds = fl.Dataset.range(6000).shuffle(60, seed=0).partition(6, executor=executor)
+        return ds.with_options(fl.Options(ram_budget=1 << 14))
+
+    with iter(build("ray")) as elements:
+        found = ints(islice(elements, 600))
+        cluster.remove_node(node, allow_graceful=False)
+        assert found + ints(elements) == ints(build("thread"))
+
+
 def test_a_node_that_is_removed_mid_epoch_costs_no_element(cluster):
     """It comes late, since it leaves one node."""
 

@@ -16,6 +16,7 @@ from feedline.engine.origin import State
 from feedline.engine.position import Position
 from feedline.engine.randomness import Draws
 from feedline.engine.stage import UNKNOWN, Output, Stage, Unary
+from feedline.errors import NoRandomAccessError
 from feedline.stages.parts import gather_parts
 from feedline.stages.table import Table
 from feedline.workers import budget
@@ -165,7 +166,10 @@ class Cache(Unary):
         return key
 
     def partitioned(self, share: Share) -> Stage | None:
-        return replace(self, input=share.on_first_pass(share.of(self.input)))
+        try:
+            return replace(self, input=share.on_first_pass(share.of(self.input)))
+        except NoRandomAccessError:  # Then it is filled as a whole, and divided by index.
+            return None
 
 
 class _Use:

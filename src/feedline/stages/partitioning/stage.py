@@ -114,7 +114,10 @@ class Partition(Unary):
     def _keeps_count(self) -> bool:
         """Whether its partitions together have as many elements as its input, as they would not after a batch."""
         stages = (stage for stage in self.input.walk() if stage.inputs)
-        return all((stage.has_access or stage.reorders) and stage.inputs_per_output == 1 for stage in stages)
+        return all(
+            (stage.has_access or stage.reorders or stage.runs_steps or stage.flattens) and stage.inputs_per_output == 1
+            for stage in stages
+        )
 
     def explain(self, options: Options) -> str:
         how = {"auto": "tuned: threads or processes", "thread": "threads", "process": "processes", "ray": "Ray actors"}

@@ -1,0 +1,242 @@
+"""Real jobs on loopback: `python jobs.py JOB WORLD PORT`. Each rank writes what it saw to a file of its own."""
+
+import json
+import os
+import signal
+import sys
+import traceback
+import warnings
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+import feedline as fl
+
+STEPS, SAVED_AT, GLOBAL_BATCH = 14, 5, 32
+decoded = []
+
+
+def is_clean(document):
+    return not document["text"].startswith("spam")
+
+
+def tokenize(documents):
+    decoded.extend(documents["text"])
+    return {"input_ids": [[int(word) for word in text.split()] for text in documents["text"]]}
+
+
+def pretraining():
+    web = fl.ParquetDataset("web/*.parquet", ["text"]).shuffle(1000, seed=0, blocks=True).repeat()
+    code = fl.JsonDataset("code/*.jsonl.zst", ["text"]).shuffle(1000, seed=1, blocks=True).repeat()
+    mixed = fl.Dataset.sample_from_datasets([web, code], [0.8, 0.2], seed=0)
+    return mixed.filter(is_clean).map(tokenize, fl.AUTOTUNE, batched=16).pack(24, split=True).partition(16)
+
+
+def rows(batch):
+    return np.asarray(batch["input_ids"]).tolist()
+
+
+def write_corpus(folder):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from feedline.testing.formats import _zstandard
+
+    texts = [("spam " if k % 9 == 0 else "") + " ".join([str(k)] * (1 + k % 11)) for k in range(3000)]
+    for name in "web", "code":
+        (folder / name).mkdir()
+    for k in range(5):
+        pq.write_table(pa.table({"text": texts[:2400][k::5]}), folder / f"web/{k}.parquet", row_group_size=50)
+        lines = "".join(json.dumps({"text": text}) + "\n" for text in texts[2400:][k::5])
+        (folder / f"code/{k}.jsonl.zst").write_bytes(_zstandard(lines.encode()))
+
+
+def train(rank, world, make_loader, synchronise):
+    """The first run is killed two steps after rank 0 alone has saved its state."""
+    loader, state = make_loader(pretraining().distribute().batch(GLOBAL_BATCH // world).take(STEPS)), Path("state.json")
+    if resumed := state.exists():
+        loader.load_state_dict(json.loads(state.read_text()))
+    synchronise()
+    seen = []
+    for step, batch in enumerate(loader, 1):
+        seen.append(rows(batch))
+        Path(f"train-{world}-{resumed}-{rank}.json").write_text(json.dumps(seen))
+        synchronise()
+        if not resumed and step == SAVED_AT and rank == 0:
+            state.write_text(json.dumps(loader.state_dict()))
+        if not resumed and step == SAVED_AT + 2:
+            synchronise()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+def numbered(count=103):
+    return fl.Dataset.range(count).map(lambda x: {"x": x})
+
+
+def is_kept(row):
+    return row["x"] % 3 == 0 or row["x"] % 2 == 0
+
+
+UNEVEN = {
+    "partitions": lambda how: numbered().filter(is_kept).partition(5).distribute(remainder=how).batch(4),
+    "filter": lambda how: numbered().distribute(remainder=how).filter(is_kept).batch(4),
+    "errors": lambda how: (
+        numbered().distribute(remainder=how).map(lambda row: 1 // int(is_kept(row)) and row).ignore_errors().batch(4)
+    ),
+    "buckets": lambda how: (
+        numbered()
+        .distribute(remainder=how)
+        .filter(is_kept)
+        .bucket_by_sequence_length(lambda row: row["x"] % 4, [1, 2], [3, 4, 5])
+    ),
+    "pack": lambda how: (
+        numbered()
+        .distribute(remainder=how)
+        .filter(is_kept)
+        .map(lambda row: row | {"x": np.full(1 + row["x"] % 2, row["x"])})
+        .pack(3, pad_value=-1)
+        .batch(2)
+    ),
+    "an empty rank": lambda how: numbered().distribute(remainder=how).filter(lambda row: row["x"] % 2 == 0).batch(4),
+}
+
+
+def real_values(batch):
+    values = np.asarray(batch["x"])
+    values = values[np.asarray(batch["mask"])] if "mask" in batch else values
+    if "x_positions" in batch:
+        first = np.asarray(batch["x_positions"]) == 0
+        values = values[first[np.asarray(batch["mask"])] if "mask" in batch else first]
+    return [int(x) for x in values.ravel() if x >= 0]
+
+
+def uneven(rank, world, make_loader, synchronise):
+    found = {}
+    for name, build in UNEVEN.items():
+        for how in "drop", "pad", "wrap":
+            loader, steps = make_loader(build(how)), []
+            if rank == 0:
+                next(iter(loader))  # A look on one rank must not wait for the others.
+            try:
+                for batch in loader:
+                    steps.append(real_values(batch))
+                    if name != "an empty rank" or how != "drop":
+                        synchronise()
+                counts = [stage.counts for stage in loader.report().stages if stage.kind == "distribute"]
+                found[f"{name} {how}"] = steps, counts[0].get("dropped", 0)
+            except ValueError as error:
+                found[f"{name} {how}"] = str(error)
+            synchronise()
+    # A state from the last steps, when one rank is past its end, resumes on all.
+    loader, steps = make_loader(UNEVEN["filter"]("pad")), []
+    for step, _ in enumerate(loader, 1):
+        synchronise()
+        if step == 11 and rank == 0:
+            Path("late.json").write_text(json.dumps(loader.state_dict()))
+    synchronise()
+    loader.load_state_dict(json.loads(Path("late.json").read_text()))
+    found["resumed"] = [real_values(batch) for batch in loader]
+    Path(f"uneven-{rank}.json").write_text(json.dumps(found))
+
+
+def one_state(rank, world, make_loader, synchronise):
+    import torch.distributed.checkpoint as dcp
+
+    def build():
+        counted = fl.Dataset.range(10**9).distribute().map(lambda x: decoded.append(x) or x)
+        return make_loader(counted.filter(lambda x: x % 3 and x % (5 + x % 2)).batch(8))
+
+    loader = build()
+    batches = iter(loader)
+    for _ in islice(batches, 3000):
+        pass
+    synchronise()
+    if rank == 0:
+        Path("one.json").write_text(json.dumps(loader.state_dict()))
+    dcp.save({"loader": loader}, checkpoint_id="dcp")
+    expected = next(batches).tolist()
+    batches.close()
+    found = []
+    for load in (
+        lambda new: new.load_state_dict(json.loads(Path("one.json").read_text())),
+        lambda new: dcp.load({"loader": new}, checkpoint_id="dcp"),
+    ):
+        load(resumed := build())
+        decoded.clear()
+        found.append([next(iter(resumed)).tolist() == expected, len(decoded)])
+    if rank == 0:  # Alone, with nobody to answer.
+        alone = build()
+        batches = iter(alone)
+        next(batches)
+        found.append(len(alone.state_dict()["iterator"]["by_rank"]))
+        batches.close()
+    synchronise()
+    Path(f"one-{rank}.json").write_text(json.dumps(found))
+
+
+def run_torch(jobs, rank, world, port):
+    import torch.distributed as dist
+
+    dist.init_process_group("gloo", init_method=f"tcp://127.0.0.1:{port}", rank=rank, world_size=world)
+    for job in jobs:
+        job(rank, world, fl.Dataset.to_torch, dist.barrier)
+    dist.barrier()
+
+
+def run_jax(jobs, rank, world, port):
+    import jax
+    from jax.experimental.multihost_utils import sync_global_devices
+    from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+    address = f"127.0.0.1:{port}"
+    jax.distributed.initialize(
+        address, world, rank, cluster_detection_method="deactivate", coordinator_bind_address=address
+    )
+    sharding = NamedSharding(Mesh(np.array(jax.devices()), ("data",)), PartitionSpec("data"))
+
+    class Local:
+        """This host's rows of each global batch."""
+
+        def __init__(self, ds):
+            self.loader = ds.to_jax(sharding)
+
+        def __getattr__(self, name):
+            return getattr(self.loader, name)
+
+        def __iter__(self):
+            for batch in self.loader:
+                assert len({len(leaf) for leaf in batch.values()}) == 1
+                yield {key: leaf.addressable_data(0) for key, leaf in batch.items()}
+
+    for name in "errors", "buckets", "pack":
+        del UNEVEN[name]
+    for job in jobs:
+        job(rank, world, Local, lambda: sync_global_devices("step"))
+    jax.distributed.shutdown()
+
+
+def main(framework, names, world, port):
+    """The ranks are forked, since importing a framework in each would take most of the time."""
+    warnings.simplefilter("error", fl.PipelineWarning)
+    if framework == "torch":
+        import torch.distributed.checkpoint  # noqa: F401
+    import pyarrow.parquet  # noqa: F401
+
+    children = []
+    for rank in range(world):
+        if not (child := os.fork()):
+            try:
+                {"torch": run_torch, "jax": run_jax}[framework]([globals()[name] for name in names], rank, world, port)
+            except BaseException:
+                traceback.print_exc()
+                os._exit(1)
+            os._exit(0)
+        children.append(child)
+    for _ in children:
+        if os.waitstatus_to_exitcode(os.wait()[1]) not in (0, -signal.SIGKILL):
+            sys.exit(1)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2].split(","), int(sys.argv[3]), sys.argv[4])
