@@ -10,6 +10,8 @@ from feedline.redaction import redacted
 class DataLossError(OSError):
     """A file is damaged. `record` counts from 0; `offset` is in bytes, of the inflated stream if compressed.
 
+    `record` is -1 where a file was entered in its middle, so that the records before were not counted.
+
     >>> error = fl.DataLossError("truncated", "train.tfrecord", offset=64, record=2)
     >>> print(error)
     train.tfrecord, record 2 at offset 64: truncated
@@ -17,7 +19,8 @@ class DataLossError(OSError):
 
     def __init__(self, reason: str, path: str, offset: int, record: int) -> None:
         reason, path = redacted(reason), redacted(str(path))
-        super().__init__(f"{path}, record {record} at offset {offset}: {reason}")
+        which = "the record" if record < 0 else f"record {record}"
+        super().__init__(f"{path}, {which} at offset {offset}: {reason}")
         self.reason = reason
         self.path = path
         self.offset = offset

@@ -19,7 +19,7 @@ from feedline.elements.sizes import size_of
 from feedline.formats.protocol import Block, ChunkedFormat, Format, PlacedChunk
 from feedline.functions.user import UserFunction
 from feedline.persist.fingerprint import fingerprint
-from feedline.storage import progress
+from feedline.storage import buffering, progress
 from feedline.storage.file import File
 
 _METHODS = ("read", "index", "count", "blocks")
@@ -113,11 +113,15 @@ class CustomFormat(ChunkedFormat):
 def _collect(items: Iterator[Any], rows: list[Any], pace: Pace) -> tuple[Exception | None, bool]:
     """Fills `rows`. Returns the bad element that came after them, if any, and whether more may follow."""
     deadline = perf_counter() + pace.seconds
+    most_bytes, next_look = buffering.within(CHUNK_BYTES), 1 if buffering.is_reduced() else 32
     for item in items:
         if isinstance(item, Exception):
             return item, True
         rows.append(copy_arrays(item))
-        grown = not len(rows) % 32 and size_of(item) * len(rows) > CHUNK_BYTES
-        if len(rows) >= pace.size or grown or perf_counter() > deadline:
+        if len(rows) == next_look:
+            if size_of(item) * len(rows) > most_bytes:
+                return None, True
+            next_look += min(next_look, 32)
+        if len(rows) >= pace.size or perf_counter() > deadline:
             return None, True
     return None, False

@@ -13,9 +13,10 @@ import numpy as np
 from feedline.description import tagged
 from feedline.elements.structure import Json
 from feedline.errors import DataLossError
+from feedline.formats.indexing import no_random_access
 from feedline.formats.protocol import PlacedChunk
 from feedline.formats.stream import Stream, open_stream, settle_options
-from feedline.formats.streamed import StreamedFormat
+from feedline.formats.streamed import StreamedFormat, place_among
 from feedline.storage.failures import unreadable
 from feedline.storage.file import File
 
@@ -61,6 +62,11 @@ class FixedLengthFormat(StreamedFormat):
 
     def is_enterable(self, file: File) -> bool:
         return self.index(file) is not None
+
+    def place_at(self, file: File, offset: int) -> tuple[int, Json]:
+        if (bounds := self.index(file)) is None:
+            raise no_random_access(self, file)
+        return place_among(bounds, offset)
 
     def index(self, file: File) -> range | None:
         with self._open(file.path) as stream:

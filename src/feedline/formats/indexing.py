@@ -9,6 +9,7 @@ import numpy as np
 from feedline.elements.ragged import Indices
 from feedline.errors import NoRandomAccessError
 from feedline.formats.protocol import WHOLE, ChunkedFormat
+from feedline.storage import buffering
 from feedline.storage import index as stored
 from feedline.storage.failures import reading
 from feedline.storage.file import File
@@ -26,6 +27,7 @@ def no_random_access(format: ChunkedFormat, file: File) -> NoRandomAccessError:
     )
 
 
+@buffering.allowing(buffering.AMPLE_BYTES)  # It holds nothing once it returns.
 def build(format: ChunkedFormat, file: File, for_access: bool = False) -> Index:
     """With `for_access`, a file that has no offsets is refused before it is counted."""
     offsets = None if file.is_pipe else format.index(file)
@@ -34,7 +36,7 @@ def build(format: ChunkedFormat, file: File, for_access: bool = False) -> Index:
         return Index(len(bounds) - 1, bounds)
     if for_access:
         raise no_random_access(format, file)
-    count = format.count(file)
+    count = format.count_afresh(file)
     if count is None:  # A bad element counts, as it does in an index.
         count = sum(1 if isinstance(part, Exception) else len(part.chunk) for part in format.read(file, WHOLE))
     return Index(count, None)

@@ -9,12 +9,13 @@ import numpy as np
 
 from feedline.elements.ragged import Indices
 from feedline.formats.stream import Stream
+from feedline.storage import buffering
 from feedline.storage.file import File
 from feedline.storage.files import read_range
 
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _WINDOW_BYTES = 1 << 20
-_FIRST_SEEK_BYTES = 16 << 10
+_FIRST_SEEK_BYTES = 8 << 10
 
 
 def line_ends(data: bytes | memoryview) -> Indices:
@@ -43,7 +44,7 @@ def runs_of_ends(
         # Doubling keeps the copying linear in the length of a long line.
         if searched == len(stream.data) and not _read_more(stream, min(2 * searched, limit) + 1):
             return
-        window = stream.data[searched : searched + _WINDOW_BYTES]
+        window = stream.data[searched : searched + buffering.within(_WINDOW_BYTES)]
         ends = find_ends(window) + searched
         searched += len(window)
         del window  # It would keep the old buffer alive while a larger one is filled.
@@ -65,10 +66,13 @@ def next_line_start(file: File, offset: int, limit: int) -> int:
     """The first offset from `offset` on where a line of a plain file begins, or else the file's size."""
     if offset <= 0:
         return 0
-    at, size, step = offset - 1, file.size, _FIRST_SEEK_BYTES
+    at, step = offset - 1, _FIRST_SEEK_BYTES
     # A line past the limit is not searched to its end: the block that it begins in will refuse it.
-    while at < min(size, offset + limit):
-        if (found := read_range(file.path, at, min(at + step, size)).find(b"\n")) >= 0:
+    while at < offset + limit:
+        data = read_range(file.path, at, at + step)
+        if (found := data.find(b"\n")) >= 0:
             return at + found + 1
+        if len(data) < step:
+            break
         at, step = at + step, min(4 * step, _WINDOW_BYTES)
-    return size
+    return file.size

@@ -25,6 +25,7 @@ from feedline.errors import DataLossError
 from feedline.formats.protocol import WHOLE, Block, ChunkedFormat, PlacedChunk
 from feedline.formats.streamed import BLOCK_BYTES
 from feedline.formats.table_options import as_names, check_columns
+from feedline.storage import buffering
 from feedline.storage.failures import unreadable
 from feedline.storage.file import File
 
@@ -66,9 +67,9 @@ class NpyFormat(ChunkedFormat):
     def read(self, file: File, block: Block = WHOLE) -> Generator[PlacedChunk | Exception, None, None]:
         with self._opened(file) as table:
             end = table.rows if block.stop is None else min(block.stop, table.rows)
-            step = table.rows_in(_CHUNK_BYTES)
-            for start in range(block.start if block.place is None else block.place, end, step):
-                stop = min(start + step, end)
+            stop = block.start if block.place is None else block.place
+            while (start := stop) < end:
+                stop = min(start + table.rows_in(buffering.within(_CHUNK_BYTES)), end)
                 with _as_damage(file, start):
                     tree = {name: array.rows(start, stop) for name, array in table.arrays.items()}
                 yield PlacedChunk(Columns(tree, stop - start), partial(add, start))

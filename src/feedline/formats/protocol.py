@@ -136,6 +136,10 @@ class ChunkedFormat(Format):
         """This format with whatever must be the same for all these files settled, such as the types of columns."""
         return self
 
+    def count_afresh(self, file: File) -> int | None:
+        """`count`, but never from what `resolved` has seen, since it is stored for the file as it is now."""
+        return self.count(file)
+
     def index_name(self) -> str | None:
         """Equal for options that give the same index and count. With `None`, those are not stored."""
         tag, version, arguments = self.describe()

@@ -17,7 +17,7 @@ from feedline.elements.ragged import Indices
 from feedline.elements.structure import Json
 from feedline.errors import DataLossError
 from feedline.formats.protocol import PlacedChunk
-from feedline.storage import progress
+from feedline.storage import buffering, progress
 from feedline.storage.compression import READABLE, InflateError, compression_name, inflate
 from feedline.storage.content_encoding import is_decoded
 from feedline.storage.detection import open_detecting
@@ -48,6 +48,7 @@ class Stream:
         self.size = None if compression else _size_of(file)
         self.offset = 0
         self.record = 0
+        self._is_counted = True  # If not, `record` counts only from where the file was entered.
         self.data = self._memory = self._inflated = memoryview(b"")
         self._file = file
         self._pieces = inflate(file, compression, path) if compression else None
@@ -59,7 +60,7 @@ class Stream:
 
     def fill_block(self, at_least: int) -> bool:
         """Reads about a block, or less at the file's start. Tells whether `data` holds `at_least` bytes."""
-        block = min(self._block_bytes, max(8 * len(self._memory), _FIRST_BLOCK_BYTES))
+        block = min(buffering.within(self._block_bytes), max(8 * len(self._memory), _FIRST_BLOCK_BYTES))
         if len(self.data) < (at_least if self._saw_end else max(at_least, block // 2)):
             self._saw_end = not self.fill(max(at_least, block))
         return len(self.data) >= at_least
@@ -68,7 +69,7 @@ class Stream:
         """Reads until `data` holds `count` bytes, and tells whether it does. Memory grows only as bytes arrive."""
         while (held := len(self.data)) < count:
             goal = min(count, max(2 * held, CHUNK_BYTES, (self.size or 0) - self.offset))
-            if self._lent or not goal <= len(self._memory) <= 4 * max(goal, BLOCK_BYTES):
+            if self._lent or not goal <= len(self._memory) <= 4 * max(goal, buffering.within(BLOCK_BYTES)):
                 self._memory, self._lent = np.empty(goal, np.uint8).data, False
             self._memory[:held] = self.data
             self._filled = held + self._read_into(self._memory[held:goal])
@@ -130,7 +131,8 @@ class Stream:
             self.data, self._filled = self.data[: len(self.data) - cut], self._filled - cut
 
     def resume(self, place: Json) -> None:
-        offset, self.record = place
+        offset, record = place
+        self.record, self._is_counted = record or 0, record is not None
         if not self.move_to(offset):
             raise unreadable(self.ended_early("the file ends before the saved position", offset))
 
@@ -147,13 +149,16 @@ class Stream:
 
     def take_block(self, records: Columns, bounds: Indices) -> PlacedChunk:
         """Moves past `records`, which lie between the `bounds` of `data`, and returns them as a block."""
-        block = PlacedChunk(records, partial(_place_after, self.offset, self.record, bounds))
+        block = PlacedChunk(
+            records, partial(_place_after, self.offset, self.record if self._is_counted else None, bounds)
+        )
         self.move_to(self.offset + int(bounds[-1]))
         self.record += len(records)
         return block
 
     def damage(self, reason: str, offset: int | None = None) -> DataLossError:
-        return DataLossError(reason, self.path, self.offset if offset is None else offset, self.record)
+        record = self.record if self._is_counted else -1
+        return DataLossError(reason, self.path, self.offset if offset is None else offset, record)
 
     def ended_early(self, detail: str, offset: int | None = None) -> DataLossError:
         return self.damage(self._fault or f"truncated: {detail}", offset)
@@ -173,8 +178,8 @@ class Stream:
             raise self.damage(self._fault)
 
 
-def _place_after(offset: int, record: int, bounds: Indices, count: int) -> Json:
-    return [offset + int(bounds[count]), record + count]
+def _place_after(offset: int, record: int | None, bounds: Indices, count: int) -> Json:
+    return [offset + int(bounds[count]), None if record is None else record + count]
 
 
 def _size_of(file: io.BufferedReader) -> int | None:

@@ -39,7 +39,7 @@ class Records(NamedTuple):
 
 
 class StreamedFormat(ChunkedFormat):
-    """A block is a range of bytes. A compressed file is one block."""
+    """A block is a range of bytes. A compressed file is one block. A place is a list that begins with an offset."""
 
     framed: ClassVar[bool] = False  # Its records are TFRecord frames, which are checked and stripped as they are read.
 
@@ -60,9 +60,12 @@ class StreamedFormat(ChunkedFormat):
 
     def place_at(self, file: File, offset: int) -> tuple[int, Json]:
         """The offset and the place of the first element that begins at or after `offset`, or else of the end."""
+        return place_among(indexing.bounds_of(self, file), offset)
+
+    def place_of(self, file: File, number: int) -> Json:
+        """The place after so many elements of a file that has an index."""
         bounds = indexing.bounds_of(self, file)
-        number = min(bisect_left(bounds, offset), len(bounds) - 1)
-        return int(bounds[number]), [int(bounds[number]), number]
+        return self.place_at(file, int(bounds[min(number, len(bounds) - 1)]))[1]
 
     def blocks(self, file: File) -> Sequence[Block]:
         starts = range(0, file.size, BLOCK_BYTES)
@@ -71,9 +74,16 @@ class StreamedFormat(ChunkedFormat):
         return list(map(Block, starts, [*starts[1:], None]))
 
     def read(self, file: File, block: Block = WHOLE) -> Generator[PlacedChunk | Exception, None, None]:
-        start, place = self.place_at(file, block.start) if block.start else (0, None)
+        if block.place is None:
+            start, place = self.place_at(file, block.start) if block.start else (0, None)
+        else:
+            # A whole file may be compressed. Then all that is known is that a place lies past its first bytes.
+            start, place = 1 if block[:2] == WHOLE[:2] else block.place[0], block.place
         end = None if block.stop is None else self.place_at(file, block.stop)[0] if block.stop else 0
         if end is None or start < end:
-            parts = self.scan(file.path, place if block.place is None else block.place, end)
-            # Only the format knows where a place lies, which is past the first bytes that it looks at.
-            yield from in_order(parts, file.path, start if block.place is None else max(start, 1), end)
+            yield from in_order(self.scan(file.path, place, end), file.path, start, end)
+
+
+def place_among(bounds: Indices | range, offset: int) -> tuple[int, Json]:
+    number = min(bisect_left(bounds, offset), len(bounds) - 1)
+    return int(bounds[number]), [int(bounds[number]), number]

@@ -17,6 +17,15 @@ def allowance() -> int:
     return _allowance.get()
 
 
+def is_reduced() -> bool:
+    return _allowance.get() < AMPLE_BYTES
+
+
+def within(nbytes: int) -> int:
+    """A buffer's usual size, or the allowance if that is less."""
+    return min(nbytes, _allowance.get())
+
+
 @contextmanager
 def allowing(nbytes: int) -> Iterator[None]:
     token = _allowance.set(nbytes)

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, Any
 
+from feedline.storage import buffering
 from feedline.storage.failures import unreadable
 
 # The `wbits` that selects each container in zlib and ISA-L. Only these two can be written.
@@ -58,14 +59,16 @@ def inflate(file: IO[bytes], compression: str, path: str = "") -> Iterator[bytes
     is_deflate = compression in WINDOW_BITS
     input_bytes, output_bytes = _DEFLATE_STEPS if is_deflate else _OTHER_STEPS
     pending = b""
-    while pending := _next_member(file, pending, input_bytes):
+    while pending := _next_member(file, pending, buffering.within(input_bytes)):
+        if compression == "GZIP" and buffering.within(input_bytes) < input_bytes and not _holds_header(pending):
+            pending = _next_member(file, pending, input_bytes)
         start = file.tell() - len(pending) if is_deflate and file.seekable() else None
         inflater, failure = _decompressor(compression)
         delivered = 0
         while not inflater.eof:
-            starved = inflater.needs_input and not (pending := pending or file.read(input_bytes))
+            starved = inflater.needs_input and not (pending := pending or file.read(buffering.within(input_bytes)))
             try:
-                piece = inflater.decompress(pending, output_bytes)
+                piece = inflater.decompress(pending, buffering.within(output_bytes))
             except failure as error:
                 if any(words in str(error) for words in _OVER_LIMIT):
                     raise unreadable(_over_limit(compression, path)) from None
@@ -119,6 +122,14 @@ def _next_member(file: IO[bytes], pending: bytes, input_bytes: int) -> bytes:
     while len(pending := pending.lstrip(b"\0")) < input_bytes // 2 and (more := file.read(input_bytes)):
         pending += more
     return pending
+
+
+def _holds_header(member: bytes) -> bool:
+    """A GZIP header may have long fields. It has ended once there is content."""
+    try:
+        return bool(zlib.decompressobj(WINDOW_BITS["GZIP"]).decompress(member[:_SALVAGE_BYTES], 1))
+    except zlib.error:
+        return False
 
 
 def _salvage(file: IO[bytes], compression: str, delivered: int) -> Iterator[bytes]:

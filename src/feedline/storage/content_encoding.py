@@ -72,7 +72,7 @@ class DecodedFile(RemoteFile):
 
     def _fetch(self, offset: int, end: int) -> tuple[int, bytes]:
         if self._copy:
-            return self._copy.seek(offset), self._copy.read(min(end - offset, READ_AHEAD))
+            return self._copy.seek(offset), self._copy.read(self._piece_end(offset, end) - offset)
         if offset < self._reached:
             self._pieces, self._reached = self._inflate(), 0
         try:

@@ -9,6 +9,7 @@ from typing import IO, Any
 
 from feedline.errors import DataLossError
 from feedline.redaction import redacted
+from feedline.storage import buffering
 from feedline.storage.compression import READABLE, InflateError, inflate
 from feedline.storage.content_encoding import is_decoded
 from feedline.storage.detection import open_detecting
@@ -58,7 +59,7 @@ class File:
         """
         file, compression = open_detecting(self.path, any_bytes=not encoding)
         if compression in READABLE:
-            file = io.BufferedReader(_Content(self.path, file, compression), _BUFFER_BYTES)
+            file = io.BufferedReader(_Content(self.path, file, compression), buffering.within(_BUFFER_BYTES))
         return io.TextIOWrapper(file, encoding) if encoding else file
 
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from feedline.redaction import redacted
 from feedline.storage import reads, remote
+from feedline.storage.descriptors import open_local
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
@@ -127,7 +128,7 @@ def open_binary(path: str) -> io.BufferedReader:
     if reads.thread.reads:
         reads.thread.reads.note_path(path)
     with _explaining(path):
-        return remote.open_file(path) if is_remote(path) else io.BufferedReader(io.FileIO(path), 8192)
+        return remote.open_file(path) if is_remote(path) else io.BufferedReader(open_local(path), 8192)
 
 
 def read_range(path: str, start: int, end: int) -> bytes:

@@ -14,9 +14,11 @@ from typing import Any, NamedTuple
 
 from feedline.failures import unskippable
 from feedline.redaction import redacted
+from feedline.storage import buffering
 from feedline.storage.retries import error_for_status, retrying
 
 READ_AHEAD = 16 << 20
+LEAST_REQUEST = 256 << 10
 HEAD_BYTES = 8192  # What `peek` shows.
 END = sys.maxsize
 # A read of this size that follows a seek is taken to be all that is wanted there.
@@ -30,6 +32,11 @@ class Version(NamedTuple):
     size: int  # As stored, or -1 if the server does not tell.
     tag: str | None  # It changes with the content.
     encoding: str = ""
+
+
+def read_ahead() -> int:
+    """It follows the allowance, down to the size at which requests cost more than their bytes."""
+    return min(READ_AHEAD, max(buffering.allowance(), LEAST_REQUEST)) if buffering.is_reduced() else READ_AHEAD
 
 
 def check_unchanged(url: str, before: Version, now: Version) -> None:
@@ -64,7 +71,7 @@ class RemoteFile(io.RawIOBase):
     """One version of a file. A subclass fetches it piece by piece.
 
     `expected` is a range that is known to be read in order. Elsewhere a read after a seek fetches no more than it
-    asks for, and reads that go on from there fetch as much again as has been read, up to `READ_AHEAD`.
+    asks for, and reads that go on from there fetch as much again as has been read, up to `read_ahead()`.
     """
 
     def __init__(self, url: str, expected: range) -> None:
@@ -76,6 +83,7 @@ class RemoteFile(io.RawIOBase):
         self._piece = memoryview(b"")
         self._run = range(0)  # What has been read since the last far seek.
         self._goal = 0  # Where a request for the current read is to end.
+        self._needed = 0  # Where the current read ends.
 
     @abstractmethod
     def _fetch(self, offset: int, end: int) -> tuple[int, bytes]:
@@ -83,6 +91,10 @@ class RemoteFile(io.RawIOBase):
 
         A new request asks for nothing past `end`. After a failure this can be called again.
         """
+
+    def _piece_end(self, offset: int, end: int) -> int:
+        """Where a request is to end whose answer is held whole."""
+        return min(end, offset + READ_AHEAD, max(offset + read_ahead(), self._needed))
 
     def begin(self) -> None:
         """Makes the first request, which tells the version."""
@@ -124,7 +136,8 @@ class RemoteFile(io.RawIOBase):
         gap, end = start - self._run.stop, min(start + count, END)
         hops = count <= _HEADER_BYTES and 0 < gap <= _SHORT_HOP
         goes_on = hops or (self._run.start <= start and gap <= 0 and not (sought and count >= _CHUNK_BYTES))
-        ahead = min(max(start - self._run.start, HEAD_BYTES), READ_AHEAD) if goes_on else 0
+        ahead = min(max(start - self._run.start, HEAD_BYTES), read_ahead()) if goes_on else 0
+        self._needed = end
         self._run = range(self._run.start if goes_on else start, end)
         self._goal, self.is_seeking = max(end, start + ahead), not goes_on and start not in self.expected
 
@@ -160,7 +173,7 @@ class RemoteFile(io.RawIOBase):
         return self.read_range(self._offset, END)
 
     def read_range(self, start: int, end: int) -> bytes:
-        content, at = io.BytesIO(), start
+        content, at, self._needed = io.BytesIO(), start, end
         while at < end and (part := self._bytes_at(at, end)[: end - at]):
             at += content.write(part)
         self._offset = at

@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from feedline.storage import ranges
 from feedline.storage.connections import REQUESTS_AT_ONCE, filesystem, settings
 from feedline.storage.content_encoding import is_encoded
 from feedline.storage.ranges import END, RemoteFile, Version, interpret, range_header
@@ -62,7 +61,7 @@ class _VersionedFile(RemoteFile):
         self._store = store
 
     def _fetch(self, offset: int, end: int) -> tuple[int, bytes]:
-        start, body, version = self._store.fetch(self.url, offset, min(end, offset + ranges.READ_AHEAD))
+        start, body, version = self._store.fetch(self.url, offset, self._piece_end(offset, end))
         self._saw(version)
         if not body and offset < self.size:  # The refusal of a range does not always tell the new size.
             self._saw(Version(offset, None))

@@ -12,7 +12,6 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
-from feedline.storage import ranges
 from feedline.storage.connections import filesystem, scheme_of
 from feedline.storage.ranges import RemoteFile, Version, check_unchanged
 from feedline.storage.retries import retrying
@@ -135,7 +134,7 @@ class StoredFile(RemoteFile):
             retrying(self.url, self._check)
 
     def _fetch(self, offset: int, end: int) -> tuple[int, bytes]:
-        end = min(end, offset + ranges.READ_AHEAD, self.size if self.size >= 0 else end)
+        end = min(self._piece_end(offset, end), self.size if self.size >= 0 else end)
         # A small file is asked for with a byte to spare, so that one answer is known to be all of one version.
         whole = end - offset == self.size
         try:

@@ -14,10 +14,13 @@ from urllib.parse import quote
 
 from feedline.storage import ranges
 from feedline.storage.connections import filesystem, settings, uses_proxy
+from feedline.storage.descriptors import may_keep
 from feedline.storage.ranges import RemoteFile, Version, interpret, range_header
 
 _PIECE_BYTES = 1 << 20
 _SILENCE_SECONDS = 60
+# Where a server ignores ranges, a file that hangs up must be sent again from its start.
+_ROOM_WITHOUT_RANGES = 4
 _ORIGIN = re.compile(r"[^/]*//[^/?#]*")
 _UNSENDABLE = re.compile(r"[^!-~]+|%(?![0-9A-Fa-f]{2})")
 
@@ -49,7 +52,7 @@ class _Answer:
         store = filesystem(url, get_client=_new_session, client_kwargs=client)
         self._loop, self._sync = store.loop, sync
         self._process = os.getpid()
-        self._response = sync(self._loop, _get, store, url, range_header(start, end), headers)
+        self._response = sync(self._loop, _get, store, url, range_header(start, end), headers, ranges.read_ahead())
         try:
             self.offset, self.version = interpret(url, self._response.status, self._response.headers, start)
         except BaseException:
@@ -66,12 +69,25 @@ class _Answer:
         """Some bytes from `start`, which is at or past `offset`. There are none only at the body's end."""
         if self._response.status == 416:
             return b""
-        return self._sync(self._loop, self._read, start)  # type: ignore[no-any-return]
+        return self._sync(self._loop, self._read, start, min(_PIECE_BYTES, ranges.read_ahead()))  # type: ignore[no-any-return]
 
-    async def _read(self, start: int) -> bytes:
+    def read_range(self, start: int, end: int) -> bytes:
+        """There are fewer bytes only if the body ends."""
+        if self._response.status == 416:
+            return b""
+        return self._sync(self._loop, self._read_range, start, end)  # type: ignore[no-any-return]
+
+    async def _read_range(self, start: int, end: int) -> bytes:
+        parts = []
+        while start < end and (data := await self._read(start, min(end - start, _PIECE_BYTES))):
+            parts.append(data)
+            start += len(data)
+        return b"".join(parts)
+
+    async def _read(self, start: int, most: int) -> bytes:
         while True:
             skipped = min(start - self.offset, _PIECE_BYTES)
-            data: bytes = await self._response.content.read(skipped or _PIECE_BYTES)
+            data: bytes = await self._response.content.read(skipped or most)
             self.offset += len(data)
             if not skipped or not data:
                 return data
@@ -82,12 +98,12 @@ class _Answer:
             self._loop.call_soon_threadsafe(self._response.release)
 
 
-async def _get(store: Any, url: str, byte_range: str, headers: dict[str, str] | None) -> Any:
+async def _get(store: Any, url: str, byte_range: str, headers: dict[str, str] | None, ahead: int) -> Any:
     import aiohttp
 
     timeout = aiohttp.ClientTimeout(total=None, sock_connect=_SILENCE_SECONDS, sock_read=_SILENCE_SECONDS)
     # aiohttp buffers twice `read_bufsize`.
-    options = {"timeout": timeout, "read_bufsize": ranges.READ_AHEAD // 2, **store.kwargs, "auto_decompress": False}
+    options = {"timeout": timeout, "read_bufsize": ahead // 2, **store.kwargs, "auto_decompress": False}
     options["headers"] = {**(headers or {**options.get("headers", {}), "Accept-Encoding": "identity"})}
     options["headers"]["Range"] = byte_range
     session = await store.set_session()
@@ -101,12 +117,16 @@ def describe(url: str) -> Version:
 
 
 class WebFile(RemoteFile):
-    """A range is one request, however long. `locate` gives the address and headers for a URL of another scheme."""
+    """A range is one request, however long, unless so many files are open that this one may keep no connection.
+
+    `locate` gives the address and headers for a URL of another scheme.
+    """
 
     def __init__(self, url: str, expected: range, locate: Callable[[], tuple[str, dict[str, str]]] | None = None):
         super().__init__(url, expected)
         self._answer: _Answer | None = None
         self._locate = locate
+        self._streams = False
 
     def _ask(self, offset: int, end: int) -> _Answer:
         self._hang_up()
@@ -120,13 +140,23 @@ class WebFile(RemoteFile):
             data = self._answer.read(offset) if self._answer and self._answer.reaches(offset) else None
             # A server may send a shorter range than it was asked for.
             if data is None or (not data and self._answer and not self._answer.is_whole):
-                data = self._ask(offset, end).read(offset)
+                self._streams = self._streams or may_keep(self)
+                data = self._ask(offset, end).read(offset) if self._streams else self._fetch_piece(offset, end)
             if not data and offset < self.size:
                 raise ConnectionError("the answer ended early")
         except BaseException:
             self._hang_up()
             raise
         return offset, data
+
+    def _fetch_piece(self, offset: int, end: int) -> bytes:
+        end = self._piece_end(offset, end)
+        answer = self._ask(offset, end)
+        data = answer.read_range(offset, end)
+        self._streams = answer.is_whole and may_keep(self, _ROOM_WITHOUT_RANGES)
+        if not self._streams:
+            self._hang_up()
+        return data
 
     def _hang_up(self) -> None:
         if self._answer is not None:

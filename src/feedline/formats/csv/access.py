@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import closing
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from feedline.formats.csv.options import CsvOptions, LayoutOptions
 from feedline.formats.csv.records import cut
 from feedline.formats.csv.rows import LOOKS_LIKE_TOTALS, Fault, Run
 from feedline.formats.csv.schema import Schema
-from feedline.formats.csv.table import is_all_bad, may_be_totals, runs_of
+from feedline.formats.csv.table import begins_all_bad, may_be_totals, runs_of
 from feedline.formats.csv.text import open_text
 from feedline.formats.csv.versions import FileVersion, version_of
 from feedline.formats.streamed import Records
@@ -79,9 +78,7 @@ def _layout_of(options: LayoutOptions, path: str, version: FileVersion) -> Layou
 
 @lru_cache(maxsize=1 << 10)
 def _begins_all_bad(options: CsvOptions, schema: Schema, path: str, version: FileVersion) -> bool:
-    with closing(runs_of(options, path)) as runs:
-        run = next(runs, None)
-    return run is not None and is_all_bad(*run.rows(schema))
+    return begins_all_bad(options, schema, path)
 
 
 class _Decoder:

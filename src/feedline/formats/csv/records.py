@@ -12,6 +12,7 @@ from itertools import islice
 import numpy as np
 
 from feedline.elements.ragged import Array, Indices
+from feedline.storage import buffering
 
 BLOCK_BYTES = 1 << 20
 MAX_RECORD_BYTES = 64 << 20
@@ -135,11 +136,11 @@ class Records:
 def read_records(
     read: Callable[[int], bytes], dialect: Dialect, shape: RowShape | None, path: str, offset: int, line: int
 ) -> Iterator[Records]:
-    """Cuts what `read` gives, which begins at `offset`, into runs. A run depends only on the text from its offset on.
+    """Cuts what `read` gives, which begins at `offset`, into runs. Records depend only on the text from there on.
 
     A fault in `read` is raised after the records before it.
     """
-    pending, ended, window = b"", False, BLOCK_BYTES
+    pending, ended, window = b"", False, buffering.within(BLOCK_BYTES)
     fault: Exception | None = None
     while pending or not ended:
         while not ended and len(pending) <= window:
@@ -153,14 +154,14 @@ def read_records(
         records = cut(pending[:window], dialect, shape, offset, line, last, full)
         if records.data:
             yield records
-            pending, window = pending[len(records.data) :], BLOCK_BYTES
+            pending, window = pending[len(records.data) :], buffering.within(BLOCK_BYTES)
             offset, line = offset + len(records.data), line + len(records.line_ends)
         elif exhausted:
             break
         elif window >= MAX_RECORD_BYTES:
             raise ValueError(f"{path}, line {line}: the row is longer than the limit of {MAX_RECORD_BYTES >> 20} MiB.")
         else:
-            window *= 2
+            window = min(2 * window, MAX_RECORD_BYTES)
     if fault:
         raise fault
 

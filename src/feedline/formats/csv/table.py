@@ -21,7 +21,9 @@ from feedline.formats.csv.rows import TOTAL, Faults, Run
 from feedline.formats.csv.schema import Schema
 from feedline.formats.csv.text import Text, open_text
 from feedline.formats.protocol import PlacedChunk
+from feedline.storage import buffering
 from feedline.storage.failures import unreadable
+from feedline.storage.file import File
 from feedline.storage.lines import line_at
 
 # With this many bad rows and no good one, a file has other columns, types or encoding than it is read with.
@@ -39,8 +41,11 @@ def read_table(
                 raise ValueError(f"{path} had no rows when the dataset was built. Build it again.")
             rows, faults = run.rows(schema)
             errors: dict[int, Exception] = {row: fault.error(path, run.line_of(row)) for row, fault in faults.items()}
-            if not entered and run.records.offset == run.layout.offset and is_all_bad(rows, faults):
-                unreadable(errors[0])
+            if not entered and run.records.offset == run.layout.offset and 0 < len(rows) == len(faults):
+                # The verdict must not depend on the length of this run.
+                is_short = buffering.is_reduced() and not File(path).is_pipe
+                if begins_all_bad(options, schema, path) if is_short else is_all_bad(rows, faults):
+                    unreadable(errors[0])
             place_of = partial(_place, run.records.offset, None if entered else run.records.line)
             yield from blocks_between(rows, errors, passed, place_of)
             passed = max(0, passed - len(rows))
@@ -50,21 +55,34 @@ def is_all_bad(rows: Columns, faults: Faults) -> bool:
     return len(faults) == len(rows) >= TOO_MANY_BAD_ROWS
 
 
+@buffering.allowing(buffering.AMPLE_BYTES)
+def begins_all_bad(options: CsvOptions, schema: Schema, path: str) -> bool:
+    with closing(runs_of(options, path)) as runs:
+        run = next(runs, None)
+    return run is not None and is_all_bad(*run.rows(schema))
+
+
 def _place(offset: int, line: int | None, row: int) -> Json:
     return [offset, line, row]
 
 
 def runs_of(options: CsvOptions, path: str, place: Json = None, end: int | None = None) -> Generator[Run, None, None]:
-    """The records of a file, about a MiB at a time."""
+    """The records of a file, about a MiB or the allowance at a time."""
     with open_text(path, options.encoding) as text:
         layout, head = read_layout(text.read, options.for_layout, path)
         if layout is None:
             return
-        if not place and end is None:
+        # Opening the file again costs less than holding a head that is over the allowance.
+        if (
+            not place
+            and end is None
+            and (len(head) <= buffering.allowance() or not buffering.is_reduced() or File(path).is_pipe)
+        ):
             unread, read = io.BytesIO(head[layout.offset :]), text.read
             rest = Text(lambda size: unread.read(size) or read(size), False)
             yield from _cut_into_runs(rest, Run, options, path, layout, layout.offset, layout.line)
             return
+    del head, text
     offset, line = place[:2] if place else (layout.offset, layout.line)
     make: Callable[..., Run] = Run
     if line is None:

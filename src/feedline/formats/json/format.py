@@ -14,7 +14,7 @@ from feedline.elements.chunk import Rows
 from feedline.elements.ragged import Indices
 from feedline.elements.structure import Json
 from feedline.formats.json import reader, survey
-from feedline.formats.json.layout import Layout, find_layout
+from feedline.formats.json.layout import Layout, Start, find_start
 from feedline.formats.json.parsing import BadRow, Row, parse, parse_all
 from feedline.formats.json.values import SEPARATORS, ValueEnds, split_values
 from feedline.formats.lines import next_line_start
@@ -22,6 +22,7 @@ from feedline.formats.protocol import PlacedChunk
 from feedline.formats.stream import open_stream
 from feedline.formats.streamed import Records, StreamedFormat
 from feedline.formats.table_options import as_names
+from feedline.storage import buffering
 from feedline.storage.file import File
 from feedline.storage.files import FileStat, is_remote, read_range, stat
 from feedline.storage.lines import line_at
@@ -63,8 +64,11 @@ class JsonFormat(StreamedFormat):
                 seen.add(rows)
             return self._select(rows)
 
+        # The sample that tells the layout is over a small allowance, and the blocks of a file need it only once.
+        looks_first = end is not None or (buffering.is_reduced() and not File(path).is_pipe)
+        start = _start_of(path) if looks_first else None
         with open_stream(path, None) as stream:
-            yield from reader.Reader(stream, place, end).rows(select)
+            yield from reader.Reader(stream, place, end, start).rows(select)
         seen.check(path)
 
     def is_enterable(self, file: File) -> bool:
@@ -114,13 +118,17 @@ class JsonFormat(StreamedFormat):
 
 
 def _layout_of(path: str) -> Layout:
-    return _kept_layout(path, stat(path))
+    return _start_of(path).layout
+
+
+def _start_of(path: str) -> Start:
+    return _kept_start(path, stat(path))
 
 
 @lru_cache(maxsize=4096)
-def _kept_layout(path: str, state: FileStat) -> Layout:
+def _kept_start(path: str, state: FileStat) -> Start:
     with open_stream(path, None) as stream:
-        return find_layout(stream)[0]
+        return find_start(stream)
 
 
 def _row(text: bytes, records: Records, at: int, layout: Layout) -> Row:

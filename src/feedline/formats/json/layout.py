@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from enum import Enum
+from typing import NamedTuple
 
 from feedline.formats.json.parsing import BadRow, parse
 from feedline.formats.json.values import SEPARATORS, ValueEnds, split_values
@@ -26,8 +27,19 @@ class Layout(Enum):
     OBJECTS = "objects one after another, whatever the lines"
 
 
-def find_layout(stream: Stream) -> tuple[Layout, int]:
-    """The layout of a new stream, and the offset from which its rows lie. Raises if it holds no JSON objects."""
+class Start(NamedTuple):
+    layout: Layout
+    offset: int  # From which the rows lie.
+    lines: int  # Before that offset.
+
+
+def find_start(stream: Stream) -> Start:
+    """Of a new stream. Raises if it holds no JSON objects."""
+    layout, offset = _find_layout(stream)
+    return Start(layout, offset, bytes(stream.data[:offset]).count(b"\n"))
+
+
+def _find_layout(stream: Stream) -> tuple[Layout, int]:
     mark = mark_length(stream)
     for size in _GLANCE_BYTES, _SAMPLE_BYTES:
         stream.fill(size)

@@ -15,7 +15,7 @@ from feedline.elements.chunk import Rows
 from feedline.elements.ragged import Indices
 from feedline.elements.structure import Json
 from feedline.failures import unskippable
-from feedline.formats.json.layout import Layout, find_layout
+from feedline.formats.json.layout import Layout, Start, find_start
 from feedline.formats.json.parsing import TOO_DEEP, BadRow, Row, parse, parse_all, parse_lines
 from feedline.formats.json.values import SEPARATORS, ValueEnds, split_values
 from feedline.formats.lines import line_ends, runs_of_ends
@@ -46,10 +46,10 @@ class Reader:
     Where a file was entered by seeking, the rows count from there, and the lines are `None` or left out.
     """
 
-    def __init__(self, stream: Stream, place: Json = None, end: int | None = None) -> None:
+    def __init__(self, stream: Stream, place: Json = None, end: int | None = None, start: Start | None = None) -> None:
         self._stream = stream
-        self.layout, first = find_layout(stream)
-        place = place or [first, 0, bytes(stream.data[:first]).count(b"\n")]
+        self.layout, first, lines = start or find_start(stream)
+        place = place or [first, 0, lines]
         self._lines: int | None = place[2] if len(place) > 2 else None
         stream.end_at(end)
         stream.resume(place[:2])

@@ -55,7 +55,7 @@ class ParquetFormat(ChunkedFormat):
         return [file for file in files if file.path not in passed_over]
 
     def resolved(self, files: Sequence[File]) -> ParquetFormat:
-        from feedline.formats.parquet.schema import settled
+        from feedline.formats.parquet.schema_cache import settled
 
         return self if self.schema else settled(self, files)
 
@@ -71,13 +71,20 @@ class ParquetFormat(ChunkedFormat):
     def count(self, file: File) -> int:
         return self._bounds(file)[-1]
 
+    def count_afresh(self, file: File) -> int:
+        return self._bounds(file, afresh=True)[-1]
+
     def index_name(self) -> str:
         return "parquet row groups"
 
-    def _bounds(self, file: File) -> list[int]:
+    def _bounds(self, file: File, afresh: bool = False) -> list[int]:
         from feedline.formats.parquet.table import group_bounds
 
-        return [0] if self.layout and file.path in self.layout.passed_over else group_bounds(file.path)
+        layout = self.layout
+        if layout and file.path in layout.passed_over:
+            return [0]
+        known = layout.groups.bounds(file.path) if layout and layout.groups and not afresh else None
+        return known or group_bounds(file.path)
 
 
 def _dtype_name(dtype: Any, column: str) -> str:

@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from feedline.failures import unskippable
-from feedline.storage import reads, remote
+from feedline.storage import buffering, reads, remote
 from feedline.storage.files import FileStat, read_range, stat
+from feedline.storage.ranges import LEAST_REQUEST
 
 # About this many bytes are fetched at a time, however large a row group is.
 WINDOW_BYTES = 16 << 20
@@ -20,6 +21,10 @@ _LEAST_PIECE_BYTES = 1 << 20  # Arrow asks for this much of a column chunk at a 
 _GAP_BYTES = 4096  # Costs less than another request.
 _TAIL_BYTES = 16 << 10
 _REMEMBERED_BYTES = 128 << 20
+
+
+def window_bytes() -> int:
+    return min(WINDOW_BYTES, max(buffering.allowance(), LEAST_REQUEST)) if buffering.is_reduced() else WINDOW_BYTES
 
 
 class _Tails:
@@ -106,13 +111,15 @@ class RangedFile(io.RawIOBase):
             if any(start < tail_start for start, _ in ranges):
                 self._check_version()
 
-    def expect(self, chunks: Sequence[range]) -> None:
-        """Starts on these column chunks, and forgets the earlier ones."""
+    def expect(self, chunks: Sequence[range], stops_early: bool = False) -> None:
+        """Starts on these column chunks, and forgets the earlier ones. If reading `stops_early`, steps are small."""
+        least = max(buffering.within(_LEAST_PIECE_BYTES), LEAST_REQUEST)
+        window = least if stops_early else window_bytes()
         total = sum(map(len, chunks))
         runs = self._runs = []
         for chunk in sorted(chunks, key=lambda chunk: chunk.start):
             # The columns of a large row group are read side by side, so each gets its share of the window.
-            step = min(len(chunk), max(_LEAST_PIECE_BYTES, WINDOW_BYTES * len(chunk) // max(1, total)))
+            step = min(len(chunk), max(least, window * len(chunk) // max(1, total)))
             last = runs[-1] if runs else None
             if (
                 last
@@ -137,7 +144,7 @@ class RangedFile(io.RawIOBase):
         else:
             if (held := run.offset + len(run.data)) < end:
                 # A little is kept behind, since INT96 columns have a second reader that follows the first.
-                kept = min(held, max(run.offset, start - 2 * _LEAST_PIECE_BYTES))
+                kept = min(held, max(run.offset, start - 2 * buffering.within(_LEAST_PIECE_BYTES)))
                 (more,) = self._fetch([(held, min(run.end, max(end, held + run.step)))])
                 run.offset, run.data = kept, run.data[kept - run.offset :] + more
             data = run.data[start - run.offset : end - run.offset]

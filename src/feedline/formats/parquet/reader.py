@@ -12,10 +12,12 @@ from feedline.failures import is_skippable
 from feedline.formats.arrow import pa
 from feedline.formats.parquet import ranges
 from feedline.formats.parquet.types import Leaf, flat_leaves, leaves_of
+from feedline.storage import buffering
 from feedline.storage.failures import unreadable
 from feedline.storage.files import is_remote, open_binary
 
 _BATCH_BYTES = 1 << 20
+_LEAST_BUFFER_BYTES = 4 << 10
 _FIRST_BATCH_ROWS = 256
 _MAX_BATCH_ROWS = 1 << 14
 
@@ -88,10 +90,12 @@ class Reader:
     def _open(self, int96_unit: str) -> Any:
         import pyarrow.parquet
 
+        # Each column has a buffer of its own.
+        shared = max(buffering.allowance() // 16, _LEAST_BUFFER_BYTES)
         return pyarrow.parquet.ParquetFile(
             self._source,
             metadata=self.metadata,
-            buffer_size=_BATCH_BYTES,
+            buffer_size=shared if buffering.is_reduced() else _BATCH_BYTES,
             pre_buffer=False,
             page_checksum_verification=True,
             coerce_int96_timestamp_unit=int96_unit,
@@ -106,17 +110,28 @@ class Reader:
         self._numbers = [number for number, leaf in enumerate(self.leaves) if leaf.column in columns]
         self._groups, self._expected = groups, ()
 
-    def batches(self, index: int) -> Iterator[Batch]:
-        """Batches grow from a few rows, since sizes in the footer are of encoded data, which can be far smaller."""
+    def batches(self, index: int, start: int = 0, stop: int | None = None) -> Iterator[Batch]:
+        """The rows of a group up to `stop`. Those before `start` cannot be left out, but will not be held.
+
+        Batches grow from a few rows, since sizes in the footer are of encoded data, which can be far smaller.
+        """
         group = self.metadata.row_group(index)
+        row, stop = 0, group.num_rows if stop is None else stop
+
+        def size(count: int, nbytes: int, most: int) -> int:
+            """For the next batch, if so many rows take so many bytes."""
+            room, end = (_BATCH_BYTES, start) if row < start else (buffering.within(_BATCH_BYTES), stop)
+            return max(1, min(room * count // max(1, nbytes), most, _MAX_BATCH_ROWS, end - row))
+
         if not self._numbers:
-            for row in range(0, group.num_rows, _MAX_BATCH_ROWS):
-                yield Batch(min(_MAX_BATCH_ROWS, group.num_rows - row), {}, {})
+            while row < stop:
+                yield Batch(rows := size(1, 8, stop), {}, {})
+                row += rows
             return
         if isinstance(self._source, ranges.RangedFile) and index not in self._expected:
-            self._source.expect(self._next_window(index))
-        most = max(1, _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size))
-        rows = min(most, _MAX_BATCH_ROWS, _FIRST_BATCH_ROWS)
+            self._source.expect(self._next_window(index), stop < group.num_rows)
+        few = _FIRST_BATCH_ROWS * buffering.within(_BATCH_BYTES) // _BATCH_BYTES
+        rows = size(group.num_rows, group.total_byte_size, few)
         int96 = [number for number in self.int96 if number in self._numbers]
         names = {self.leaves[number].name for number in int96}
         # Arrow reads a map only with both its halves, so the second reading is of whole columns.
@@ -127,10 +142,13 @@ class Reader:
             again = _by_name(next(fine)) if fine else {}
             flat = (leaf for name, array in again.items() for leaf in flat_leaves(array, name))
             nanos = {name: values for name, values in flat if name in names}
-            rows = max(1, min(_BATCH_BYTES * len(batch) // max(1, batch.nbytes), _MAX_BATCH_ROWS))
+            row += len(batch)
+            rows = size(len(batch), batch.nbytes, stop)
             for file in filter(None, (self._file, self._fine)):
                 file.reader.set_batch_size(rows)
             yield Batch(len(batch), _by_name(batch), nanos)
+            if row >= stop:
+                return
 
     def _next_window(self, first: int) -> list[range]:
         """The column chunks of some row groups. Windows grow, so that a look at the first rows costs little."""
@@ -140,7 +158,7 @@ class Reader:
             group = self.metadata.row_group(index)
             own = [_extent(group.column(number)) for number in self._numbers]
             total += sum(map(len, own))
-            if expected and total > self._window:
+            if expected and total > min(self._window, ranges.window_bytes()):
                 break
             chunks += own
             expected.add(index)

@@ -12,12 +12,11 @@ from feedline.formats.arrow import pa
 from feedline.formats.parquet import survey
 from feedline.formats.parquet.casts import can_cast
 from feedline.formats.parquet.dtypes import Part, common_dtype, needs_nan
-from feedline.formats.parquet.folders import check_no_log, leftovers, partition_keys, partition_values
+from feedline.formats.parquet.folders import partition_values
+from feedline.formats.parquet.groups import RowGroups
 from feedline.formats.parquet.survey import Footer
 from feedline.formats.parquet.types import Leaf, ShapeError, lacks_null, leaves_of, merged
-from feedline.formats.protocol import FoundFile
 from feedline.formats.table_options import check_columns
-from feedline.storage.file import File
 from feedline.storage.files import FileStat, stat_all
 
 if TYPE_CHECKING:
@@ -40,16 +39,7 @@ class Layout(NamedTuple):
     partitions: tuple[str, ...]
     passed_over: frozenset[str]
     near: dict[str, FileStat]  # Files whose INT96 dates were all seen to fit nanoseconds, so that one reading will do.
-
-
-def settled(options: ParquetFormat, files: Sequence[File]) -> ParquetFormat:
-    passed_over = leftovers(files)
-    files = [file for file in files if file.path not in passed_over]
-    check_no_log(file.path for file in files if isinstance(file, FoundFile))
-    footers = survey.read_footers(list(dict.fromkeys(file.path for file in files)), options.columns)
-    if not footers:
-        return replace(options, layout=Layout("", None, {}, {}, (), passed_over, {}))
-    return settled_by(options, footers, partition_keys(files), passed_over)
+    groups: RowGroups | None = None
 
 
 def settled_by(

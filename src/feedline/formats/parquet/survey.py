@@ -35,7 +35,7 @@ class Footer:
     """Little of the real one is kept, since there may be many thousands."""
 
     path: str
-    rows: int
+    sizes: list[int]  # The rows in each row group.
     schema: Any
     leaves: tuple[Leaf, ...]
     statistics: dict[str, Statistics]
@@ -56,7 +56,7 @@ def read_footers(paths: Sequence[str], columns: Collection[str] | None) -> list[
         found = remote.map_requests(read, paths)
     else:
         found = for_each_file(read, paths, len(paths) > _FEW_FILES)
-    footers = [each for each in found if isinstance(each, Footer) and each.rows]
+    footers = [each for each in found if isinstance(each, Footer) and any(each.sizes)]
     for each in found:
         if footers and each is footers[0]:
             break
@@ -67,7 +67,7 @@ def read_footers(paths: Sequence[str], columns: Collection[str] | None) -> list[
 
 def footer_of(reader: Reader, path: str, columns: Collection[str] | None) -> Footer:
     groups = [reader.metadata.row_group(index) for index, size in enumerate(reader.sizes) if size]
-    footer = Footer(path, sum(reader.sizes), reader.schema, reader.leaves, {}, {})
+    footer = Footer(path, reader.sizes, reader.schema, reader.leaves, {}, {})
     for number, leaf in enumerate(reader.leaves):
         if columns is not None and leaf.column not in columns:
             continue

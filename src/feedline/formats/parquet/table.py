@@ -12,6 +12,7 @@ import numpy as np
 
 from feedline.elements.chunk import Chunk, Columns, Rows
 from feedline.errors import DataLossError
+from feedline.failures import unskippable
 from feedline.formats.arrow import blocks_between, pa
 from feedline.formats.parquet.columns import Converter
 from feedline.formats.parquet.folders import partition_values
@@ -38,6 +39,8 @@ def read_table(options: ParquetFormat, path: str, block: Block) -> Generator[Pla
         return
     with open_parquet(path) as reader:
         bounds = [0, *accumulate(reader.sizes)]
+        if block.start or block.stop is not None:
+            _check_unchanged(options, path, bounds)
         start, stop = max(block.start, block.place or 0), bounds[-1] if block.stop is None else block.stop
         groups = [
             index for index in range(len(reader.sizes)) if max(start, bounds[index]) < min(stop, bounds[index + 1])
@@ -53,7 +56,7 @@ def read_table(options: ParquetFormat, path: str, block: Block) -> Generator[Pla
         for index in groups:
             row, end = bounds[index], min(stop, bounds[index + 1])
             try:
-                for batch in reader.batches(index):
+                for batch in reader.batches(index, start - row, end - row):
                     if start < row + batch.rows:
                         chunk, reasons = rows.make(batch)
                         count = min(batch.rows, stop - row)
@@ -72,6 +75,14 @@ def read_table(options: ParquetFormat, path: str, block: Block) -> Generator[Pla
                 if (row := max(row, start)) < end:
                     reason = f"row group {index} is damaged, which loses {end - row} rows: {error}"
                     yield DataLossError(reason, path, reader.metadata.row_group(index).column(0).data_page_offset, row)
+
+
+def _check_unchanged(options: ParquetFormat, path: str, bounds: list[int]) -> None:
+    """Ranges of rows are cut by what the dataset saw of a file."""
+    known = options.layout.groups.bounds(path) if options.layout and options.layout.groups else None
+    if known and known[-1] != bounds[-1]:
+        error = OSError(f"{path} has changed from {known[-1]:,} rows to {bounds[-1]:,}. Make the dataset again.")
+        raise unskippable(error, "a file changed while it was being read")
 
 
 class _RowMaker:

@@ -23,9 +23,12 @@ from feedline.formats.streamed import Records, StreamedFormat
 from feedline.formats.tar.links import Links, headers_of, open_archive
 from feedline.formats.tar.members import Link, Members, TarError
 from feedline.formats.tar.samples import Keys, Repeated, Sample, samples
+from feedline.storage import buffering
 from feedline.storage.failures import reading, unreadable
 from feedline.storage.file import File
 from feedline.storage.files import is_remote
+
+_SEARCHED_BYTES = 64 << 10
 
 
 @tagged("tar")
@@ -47,13 +50,16 @@ class TarFormat(StreamedFormat):
             held: list[Sample] = []
             offsets, held_bytes = [offset], 0  # Of the samples held, and of the one after them.
 
+            most_bytes = buffering.within(BLOCK_BYTES)
+
             def release(is_last: bool = False) -> Iterator[PlacedChunk]:
-                nonlocal held, offsets, number, held_bytes
+                nonlocal held, offsets, number, held_bytes, most_bytes
                 order.check(is_last)
                 block = PlacedChunk(Rows(held), partial(_place, tuple(offsets), number))
                 held, offsets, number, held_bytes = [], offsets[-1:], number + len(held), 0
                 if len(block.chunk):
                     yield block
+                most_bytes = buffering.within(BLOCK_BYTES)
 
             try:
                 for sample, start, is_ready in samples(members):
@@ -68,7 +74,7 @@ class TarFormat(StreamedFormat):
                         held_bytes += sum(map(len, sample.values()))
                     held.append(sample)
                     offsets.append(members.start)
-                    if (held_bytes := held_bytes + members.start - start) >= BLOCK_BYTES:
+                    if (held_bytes := held_bytes + members.start - start) >= most_bytes:
                         yield from release()
             except (TarError, DataLossError) as error:
                 yield from release(is_last=True)
@@ -164,7 +170,8 @@ def _damage(error: Exception, stream: Stream, members: Members, number: int, is_
 
 def _has_magic(stream: Stream) -> bool:
     """Whether any header near the start has tar's mark. The first may be the damaged one."""
-    stream.fill_block(1)
+    if stream.fill_block(512) and bytes(stream.data[257:262]) != b"ustar":
+        stream.fill(_SEARCHED_BYTES)
     return any(bytes(stream.data[at : at + 5]) == b"ustar" for at in range(257, len(stream.data), 512))
 
 

@@ -14,6 +14,7 @@ from feedline.elements.ragged import Indices
 from feedline.errors import DataLossError
 from feedline.formats.stream import Stream, open_stream
 from feedline.formats.tar.members import Link, Members, TarError, plain_name, starts_with_header
+from feedline.storage import buffering
 from feedline.storage import index as stored
 from feedline.storage.failures import unreadable
 from feedline.storage.file import File
@@ -67,7 +68,7 @@ class Links:
     def _hold(self, targets: Indices) -> None:
         """Reads the files that the next links need, in one pass."""
         wanted: set[tuple[int, int]] = set()
-        room = MOST_HELD_BYTES
+        room = min(MOST_HELD_BYTES, 16 * buffering.allowance())
         for offset, size in zip(map(int, targets[0]), map(int, targets[1])):
             if (offset, size) not in wanted:
                 if (room := room - size - 256) < 0 and wanted:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.formats.tar.members import Members
+from feedline.storage import buffering
 from feedline.storage.failures import unreadable
 
 # WebDataset's rule.
@@ -67,6 +68,8 @@ class Keys:
         self._path = path
         self._recent: dict[int, int] = {}
         self._older = np.empty((2, 0), np.int64)  # Sorted by key.
+        # A key takes about 100 bytes there. Moving fewer at a time would be slow.
+        self._most_recent = min(_MOST_RECENT_KEYS, max(buffering.allowance() // 128, 512))
         self._first_kind: int | None = None
         self.differ = False  # Not all samples have the same extensions.
         self.has_lone_file = False
@@ -84,7 +87,7 @@ class Keys:
                     "in parts. Pack the shard again in order of name, as `tar --sort=name` does."
                 )
             )
-        if len(self._recent) >= _MOST_RECENT_KEYS:
+        if len(self._recent) >= self._most_recent:
             recent = np.array([list(self._recent), list(self._recent.values())], np.int64)
             recent = recent[:, recent[0].argsort()]
             self._older = np.insert(self._older, self._older[0].searchsorted(recent[0]), recent, axis=1)

@@ -17,16 +17,18 @@ from feedline.elements.pace import CHUNK_BYTES
 from feedline.elements.ragged import Indices
 from feedline.elements.structure import Json
 from feedline.errors import DataLossError
+from feedline.failures import is_skippable
+from feedline.formats import indexing
 from feedline.formats.access import DAMAGE
 from feedline.formats.protocol import PlacedChunk
 from feedline.formats.stream import BLOCK_BYTES, Stream, open_stream, settle_options, wrong_compression, wrong_format
 from feedline.formats.streamed import Records, StreamedFormat
+from feedline.formats.tfrecord.entering import ANY_LENGTH, next_record_start, overrun
 from feedline.storage.detection import inflates, is_text
 from feedline.storage.failures import unreadable
 from feedline.storage.file import File
 
 _HEADER = struct.Struct("<QI")
-_ANY_LENGTH = 2**64 - 1
 # From this length on, indexing seeks from header to header instead of reading the payloads.
 _WORTH_SEEKING = 16 << 10
 _FIRST_BYTES = 4 << 10
@@ -35,7 +37,10 @@ _FIRST_BYTES = 4 << 10
 @tagged("tfrecord")
 @dataclass(frozen=True)
 class TFRecordFormat(StreamedFormat):
-    """A place is `[offset, record]`, with the offset in the inflated stream."""
+    """A place is `[offset, record]`, with the offset in the inflated stream.
+
+    Where a file was entered at an offset, the record is `None`.
+    """
 
     kind: ClassVar[str] = "TFRecordDataset"
     gives_bytes = splits_by_index = indexes_by_headers = framed = True
@@ -85,6 +90,25 @@ class TFRecordFormat(StreamedFormat):
         with self._open(file.path) as stream:
             return stream.size is not None
 
+    def place_at(self, file: File, offset: int) -> tuple[int, Json]:
+        """It passes over the last few records before damage, which so belong to the block before."""
+        if offset <= 0:
+            return 0, [0, 0]
+        with self._open(file.path) as stream:
+            if stream.size is None:
+                raise indexing.no_random_access(self, file)
+            # A file of another format must not be searched to its end for each block.
+            is_odd = stream.fill(framing.HEADER_BYTES) and not _starts_with_header(stream.data)
+            if is_odd and not is_skippable(error := _bad_header(stream)):
+                raise error
+            start = next_record_start(stream, offset)
+        return start, [start, None]
+
+    def place_of(self, file: File, number: int) -> Json:
+        bounds = indexing.bounds_of(self, file)
+        number = min(number, len(bounds) - 1)
+        return [int(bounds[number]), number]
+
     def index(self, file: File) -> Indices | None:
         with self._open(file.path) as stream:
             return None if stream.size is None else np.concatenate([np.zeros(1, np.int64), *_record_ends(stream)])
@@ -120,7 +144,7 @@ def _record_ends(stream: Stream) -> Iterator[Indices]:
     wanted = _FIRST_BYTES
     while stream.fill(wanted) or _has_header(stream):
         start = stream.offset
-        bounds, stop, length = framing.scan(stream.data, _ANY_LENGTH, False)
+        bounds, stop, length = framing.scan(stream.data, ANY_LENGTH, False)
         stream.move_to(start + int(bounds[-1]))
         stream.record += len(bounds) - 1
         if stop is framing.Stop.BAD_HEADER:
@@ -148,7 +172,7 @@ def _cut_short(stream: Stream, length: int, offset: int) -> DataLossError:
 
 def _check_fits(stream: Stream, length: int) -> None:
     if length and stream.size is not None and stream.offset + length + framing.OVERHEAD > stream.size:
-        raise _cut_short(stream, length, stream.offset)
+        raise overrun(stream, length) if stream.is_part else _cut_short(stream, length, stream.offset)
 
 
 def _pass_record(stream: Stream, length: int) -> None:
@@ -160,7 +184,9 @@ def _pass_record(stream: Stream, length: int) -> None:
 
 def _check_end(stream: Stream) -> None:
     if (length := framing.announced_length(stream.data)) is not None:
-        raise _cut_short(stream, length, stream.offset)
+        raise overrun(stream, length) if stream.is_part else _cut_short(stream, length, stream.offset)
+    if stream.data and stream.is_part:
+        raise stream.damage(DAMAGE[framing.Stop.BAD_HEADER])
     if stream.data:
         doubt = "" if stream.offset else ", or it is not a TFRecord file"
         error = stream.ended_early(f"the file ends within a record's header{doubt}")
