@@ -40,7 +40,8 @@ def npy(texts):
 
 
 def parquet(texts):
-    options = {"row_group_size": 5000, "data_page_size": 8192, "write_batch_size": 64, "use_dictionary": False}
+    """Arrow keeps all that it has read of a column chunk whose pages are under 16 KiB."""
+    options = {"row_group_size": 5000, "data_page_size": 20_000, "write_batch_size": 64, "use_dictionary": False}
     pq.write_table(pa.table({"text": texts}), content := io.BytesIO(), **options)
     return content.getvalue()
 

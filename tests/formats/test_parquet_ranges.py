@@ -12,6 +12,7 @@ from feedline.failures import is_skippable
 from feedline.formats import indexing
 from feedline.formats.parquet import reader
 from feedline.formats.parquet.format import ParquetFormat
+from feedline.formats.protocol import WHOLE
 from feedline.testing import assert_same
 from tests.http_server import serve
 from tests.record_files import resolved
@@ -30,7 +31,7 @@ def paths(tmp_path):
     return [write(tmp_path / f"part={number}" / "a.parquet", 1 + number) for number in range(20)]
 
 
-def rows(file_format, path, block=fl.Block()):
+def rows(file_format, path, block=WHOLE):
     return [row for part in file_format.read(fl.File(path), block) for row in part.chunk.rows()]
 
 
