@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from feedline.description import Description, describe, tag_of
 from feedline.elements.chunk import Chunk
+from feedline.elements.pace import BULK
 from feedline.elements.ragged import Indices
 from feedline.elements.structure import Json
 from feedline.storage.file import File
@@ -119,6 +120,8 @@ class ChunkedFormat(Format):
     # the elements stream by, and must never change.
     splits_by_index: ClassVar[bool] = False
     indexes_by_headers: ClassVar[bool] = False  # Indexing seeks past large elements, and does not read them.
+    has_row_groups: ClassVar[bool] = False  # Its blocks are ranges of element numbers, and are quick to list.
+    divides_into_blocks: ClassVar[bool] = True  # A shuffle of blocks may enter a file that `takes_any_range`.
     is_evenly_spaced: ClassVar[bool] = False  # The index follows from the file's size.
     read_cost: ClassVar[int] = 1  # The time that reading a byte takes, as a multiple of that of copying it.
 
@@ -145,9 +148,17 @@ class ChunkedFormat(Format):
         tag, version, arguments = self.describe()
         return f"{tag} {version} {sorted(arguments.items())}"
 
+    def takes_any_range(self, file: File) -> bool:
+        """Whether `read` takes any block of this file: a range of its bytes or, with row groups, of its rows."""
+        return self.has_row_groups
+
     def alone(self) -> ChunkedFormat:
         """This format for a local file that no other is read beside, which may take more memory."""
         return self
+
+    def resume_cost(self, file: File, done: int) -> float:
+        """The work of getting to the place after `done` elements, in elements. By default, that of a large chunk."""
+        return BULK
 
     def only_copies(self, file: File) -> bool:
         """Whether reading this file is little more than copying it."""
