@@ -13,7 +13,6 @@ from feedline.engine.cursor import Context
 from feedline.engine.position import Position
 from feedline.engine.stage import Output, Stage
 from feedline.failures import is_skippable
-from feedline.formats import indexing
 from feedline.formats.cutting import Pick
 from feedline.formats.protocol import WHOLE, Block, ChunkedFormat, PlacedChunk
 from feedline.formats.streamed import StreamedFormat
@@ -40,8 +39,7 @@ class ReadFile(Stage):
             ctx.witness.opened(self.path)
         with reading():  # A format may open the file before its first chunk.
             if done and place is None and isinstance(self.format, StreamedFormat):
-                bounds = indexing.bounds_of(self.format, File(self.path))
-                place = self.format.place_at(File(self.path), int(bounds[min(done, len(bounds) - 1)]))[1]
+                place = self.format.place_of(File(self.path), done)
             parts = self.format.read(File(self.path), self.block._replace(place=place))
         with closing(parts):
             while True:
