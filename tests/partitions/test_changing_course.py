@@ -61,6 +61,16 @@ def test_one_ranks_state_is_not_enough_for_another_world():
         job(lambda *ranks: build(*ranks).filter(bool), 4, 1, job(lambda *r: build(*r).filter(bool), 2, 1)[1])
 
 
+def test_a_rank_that_gave_nothing_since_its_resume_sets_no_other_back():
+    def build(rank, world):
+        return Dataset.range(40).partition(4).distribute(rank, world)
+
+    runs = [run(build(0, 1), 4)]
+    runs += [run(build(rank, 2), steps, runs[0][1]) for rank, steps in enumerate([5, 0])]
+    runs += [run(build(0, 1), None, fl.merge_states([state for _, state in runs[1:]]))]
+    assert sorted(x for found, _ in runs for x in ints(found)) == list(range(40))
+
+
 @pytest.mark.parametrize("size", [1, 3, 8])
 def test_another_batch_size(size):
     def build(size):

@@ -138,6 +138,8 @@ class Loader:
     def _with_others(self, own: dict[str, Json], step: int | None = None) -> dict[str, Json]:
         """In a process group it adds the other ranks' states, so that this one is enough for all of them."""
         job = self._job()
+        if job is None and any(dealing.of_partitions for _, dealing in self._dataset._stage.dealings()):
+            return checkpoint.joined_states([own])  # The same keys as in a job of any other size.
         if job is None or not job.differs or (job.ranks[0] and job.ranks[1] > _MOST_RANKS_THAT_ALL_GATHER):
             return own
         exchange = self._progress.exchange if self._progress else None

@@ -250,7 +250,8 @@ def _for_this_rank(root: Stage, content: dict[str, Any], contents: list[dict[str
             return position
         if len({str(_plain(each["ranks"])) for each in contents}) < max(size for _, size in saved):
             raise CheckpointError(_NOT_ALL_RANKS.format(f"a job of {current[0][1]} ranks"))
-        return course.merged([_plain(each["position"]) for each in contents if each["position"][1] is not None])
+        begun = [_plain(each["position"]) for each in contents if each["position"][1] is not None]
+        return course.merged(sorted(begun, key=lambda position: -position[0]))
     even = all(dealing.remainder != "uneven" for dealing in dealings)
     if all(even and stage.goes_by_count for stage in picky) and not of_partitions:
         return position

@@ -97,7 +97,9 @@ def merged(positions: list[Json]) -> Json:
     """The first of these ranks' positions, with the partitions of all."""
     first = positions[0]
     if _tagged(first, PARTITIONS):
-        entries = {entry[0]: entry for position in positions if _tagged(position, PARTITIONS) for entry in position[2]}
+        # A rank that has given nothing since it was resumed still has the older entries of the others' partitions.
+        listed = [entry for position in positions if _tagged(position, PARTITIONS) for entry in position[2]]
+        entries = {entry[0]: entry for entry in sorted(listed, key=lambda entry: entry[1])}
         turns = {position[1] for position in positions}
         return [PARTITIONS, turns.pop() if len(turns) == 1 else None, [entries[index] for index in sorted(entries)]]
     if not isinstance(first, list):
