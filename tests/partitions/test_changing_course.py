@@ -159,3 +159,16 @@ def test_a_resume_costs_the_same_at_any_depth():
         return min(calls)
 
     assert [cost(steps) for steps in (2, 200)] == [25, 2500]
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("length", [10, 11, 12, 19])
+def test_a_longer_take_after_a_short_uneven_round(streamed, length):
+    def build(count, rank, world):
+        numbers = Dataset.range(99).filter(lambda x: True) if streamed else Dataset.range(99)
+        return numbers.take(count).distribute(rank, world, remainder="uneven")
+
+    states = [run(build(10, rank, 3), 4)[1] for rank in range(3)]
+    for world, saved in (3, states), (3, [fl.merge_states(states)] * 3), (2, [fl.merge_states(states)] * 2):
+        rest = [x for rank in range(world) for x in build(length, rank, world).iterate(state=saved[rank])]
+        assert sorted(rest) == list(range(10, length))

@@ -55,7 +55,7 @@ def test_an_indexed_source_calls_no_function_for_what_it_skips(tmp_path):
 @pytest.mark.parametrize(
     ("other", "message"),
     [
-        (Dataset.range(9).shuffle(3, seed=0).batch(4), r"batch_size=2.*batch_size=4"),
+        (Dataset.range(9).shuffle(4, seed=0).batch(2), r"buffer_size=3.*buffer_size=4"),
         (Dataset.range(9).shuffle(3, seed=1).batch(2), r"seed=0.*seed=1"),
         (Dataset.range(9).shuffle(3, seed=0), "no further stage"),
     ],

@@ -16,9 +16,7 @@ def large(ds):
 WRONG = {
     "after the cache": lambda ds: ds.random_map(lambda x, rng: x, seed=0).map(abs).cache(),
     "cache needs an end": lambda ds: ds.repeat().cache(),
-    "hangs a job": lambda ds: ds.distribute(0, 2).filter(bool),
     "whole files": lambda ds: ds.distribute(0, 2).flat_map(Dataset.range),
-    "pack after": lambda ds: ds.distribute(0, 2).map(lambda x: {"t": [x]}).pack(4),
     "will hold about 3 MB": lambda ds: large(ds).shuffle(30).with_options(SMALL),
 }
 REFUSED = {
@@ -42,6 +40,8 @@ RIGHT = [
     lambda ds: ds.shard(2, 0).flat_map(lambda x: Dataset.range(9).shuffle(9)),
     lambda ds: ds.repeat().take(9).cache(),
     lambda ds: ds.filter(bool).distribute(0, 2),
+    lambda ds: ds.distribute(0, 2).filter(bool),
+    lambda ds: ds.distribute(0, 2).map(lambda x: {"t": [x]}).pack(4),
     lambda ds: ds.repeat().distribute(0, 2).filter(bool),
     lambda ds: large(ds.shuffle(10**9)).with_options(SMALL),
     lambda ds: large(ds.take(5)).shuffle(10**6).with_options(SMALL),

@@ -75,10 +75,11 @@ class Choose(Nary):
 
     def partitioned(self, share: Share) -> Stage | None:
         *sources, choices = self.sources
-        own = (
-            choices if choices.size() == INFINITE else share.of(choices)
-        )  # Each draws its own, or follows the pattern.
-        return self.with_inputs((*map(share.of, sources), own))
+        ends_with_a_source = self.stop_on_empty and any(source.size() != INFINITE for source in sources)
+        # Shares are only roughly equal, so one would run out before a pattern that fits the whole.
+        if choices.size() != INFINITE or (ends_with_a_source and not choices.all_randomness()):
+            return None
+        return self.with_inputs((*map(share.of, sources), choices))  # Each draws its own, or follows the pattern.
 
     def in_blocks(self, random: Randomness) -> Stage | None:
         sources = [source.in_blocks(random) for source in self.sources[:-1]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Mapping
+from contextlib import closing
 from dataclasses import field, replace
 from typing import Any
 
@@ -15,7 +16,7 @@ from feedline.elements.ragged import Indices
 from feedline.elements.spec import ArraySpec
 from feedline.engine import keys
 from feedline.engine.cursor import Context
-from feedline.engine.position import START, Detail, Mark, Position, constant
+from feedline.engine.position import START, Detail, Mark, Piece, Position, constant
 from feedline.engine.randomness import Draws
 from feedline.engine.ranks import Ranks
 from feedline.engine.stage import INFINITE, UNKNOWN, Dealing, Output, Probe, Stage, Unary
@@ -31,7 +32,8 @@ class Distribute(Unary):
     """An element is given out once its whole round has been seen.
 
     The detail is the input's position after that round, which is the same on every rank and holds for any world size,
-    and whether the element was a filler.
+    and whether the element was a filler. After a short round that only some ranks have a part in, those add the
+    world size and where that round began, so that all can deal on from there if the input grows.
     """
 
     ranks: Ranks
@@ -42,8 +44,17 @@ class Distribute(Unary):
     has_access = True
 
     def run(self, ctx: Context, at: Position) -> Output:
+        world = self.ranks.resolve()[1]
+        start, _, *short = at.detail or (Position(at.done * world), False)
+        repeats_one = bool(short) and short[0] == world
+        with closing(self._deal(ctx, Position(*(short[1] if repeats_one else start)))) as dealt:
+            if repeats_one and (first := next(dealt, None)):
+                chunk, mark = Piece(first[0], Mark(0, first[1])).split(1)[1]
+                yield chunk, mark.detail
+            yield from dealt
+
+    def _deal(self, ctx: Context, start: Position) -> Output:
         rank, world = self.ranks.resolve()
-        start = Position(*at.detail[0]) if at.detail else Position(at.done * world)
         ctx.ordered = True  # Every rank must deal from one stream.
         ctx.draws = ctx.draws._replace(dealt=True, shard=keys.mix(*self.input.shares()))
         if world > 1 and _only_numbers(self.input) and (size := self.input.size()) != UNKNOWN:
@@ -77,7 +88,8 @@ class Distribute(Unary):
         if not left or self.remainder == "drop" or (self.remainder == "uneven" and not mine):
             return
         last = mine[0] if mine else self._filler(ctx, (rank - left) % end.first)
-        yield last, lambda k: [end.position(0), not mine] if k else [settled.position(0), False]
+        short = [world, settled.position(0)] if self.remainder == "uneven" else []
+        yield last, lambda k: [end.position(0), not mine, *short] if k else [settled.position(0), False]
 
     def _own_numbers(self, ctx: Context, start: Position, size: int) -> Generator[tuple[Chunk, Detail], None, Position]:
         """Computes only this rank's elements of the whole rounds, and returns where the short one begins."""

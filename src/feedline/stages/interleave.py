@@ -61,6 +61,10 @@ class Interleaving(Unary):
         """The dataset that an input element stands for."""
         raise NotImplementedError
 
+    def draws_number(self, number: int) -> int:
+        """What sets the draws of this input element apart from the others'."""
+        return number
+
     def only_copies(self, inner: Stage) -> bool:
         """Whether this input is read fastest by the thread that needs it in its cache, unless it has to wait."""
         return False
@@ -207,15 +211,21 @@ class Interleave(Interleaving):
         ways = share.count // math.gcd(size, share.count)
         group, own = share.divided(ways)
         fields = (self.cycle, self.block, self.random, self.parallel, self.deterministic, self.function)
-        return SharedInterleave(self.origin, group.by_index(self.input, or_by_reading=True), *fields, own)
+        return SharedInterleave(self.origin, group.by_index(self.input, or_by_reading=True), *fields, group, own)
 
 
 @tagged("shared_interleave")
 class SharedInterleave(Interleave):
+    """The partitions of one `group` must make the same dataset of an element, and each takes its `part` of that."""
+
+    group: Share
     part: Share
 
+    def draws_number(self, number: int) -> int:
+        return number * self.group.count + self.group.index
+
     def inner(self, element: Any, number: int, draws: Draws) -> Stage:
-        whole = super().inner(element, number, draws._replace(partition=0))
+        whole = super().inner(element, self.draws_number(number), draws._replace(partition=0))
         return self.part.afresh().of(whole, or_by_reading=True)
 
 
@@ -284,7 +294,8 @@ class _Opener:
         ctx.record(stage.origin, start, perf_counter() - start, 0)
         _keep_fixed_orders(inner, ctx.run)
         at, scope = Position(*self._resumed.get(number, START)), Scope(self.scope)
-        lane = Lane(ctx.open_recipe(inner, at, scope=scope, draws=ctx.draws.within(stage.random, number)), at, scope)
+        draws = ctx.draws.within(stage.random, stage.draws_number(number))
+        lane = Lane(ctx.open_recipe(inner, at, scope=scope, draws=draws), at, scope)
         try:
             if stage.parallel is not None and (cost := lane.warm()):
                 self._read_ahead(lane, inner, *cost)

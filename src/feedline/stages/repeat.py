@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import field, replace
 from itertools import count as count_from
 from typing import TYPE_CHECKING
 
@@ -23,13 +24,15 @@ from feedline.stages.table import read_by_index
 if TYPE_CHECKING:
     from feedline.stages.partitioning.share import Share
 
+_MOST_EMPTY = 32  # Repetitions in a row.
+
 
 @tagged("repeat")
 class Repeat(Unary):
     count: int  # Below 0, for ever.
+    most_empty: int = field(default=0, compare=False, kw_only=True)
     reorders = True
-    has_access = goes_by_count = True
-    divisible = True
+    has_access = goes_by_count = divisible = True
 
     def run(self, ctx: Context, at: Position) -> Output:
         if isinstance(self.input, Range) and self.input.count > 0:
@@ -41,13 +44,15 @@ class Repeat(Unary):
         else:
             first, within = divmod(at.done, self.input.size()) if at.done else (0, 0)
             start = Position(within)
+        misses = 0
         for index in count_from(first) if self.count < 0 else range(first, self.count):
             empty = not start.done
             with ctx.open(self.input, start, draws=ctx.draws.repeated(index)) as source:
                 for chunk, mark in source:
                     empty = False
                     yield chunk, numbered(index, mark)
-            if empty and self.count < 0:
+            misses = misses + 1 if empty else 0
+            if self.count < 0 and misses > self.most_empty:
                 raise self._nothing_to_repeat()
             start = START
 
@@ -56,7 +61,7 @@ class Repeat(Unary):
             ValueError(
                 f"{self.origin} is to go on for ever, but its input is empty. Check its files and filters. If it is "
                 "sharded by file, there may be fewer files than shards: deal the records with distribute() instead. "
-                "Before partition(), there may be too few elements for that many partitions."
+                "Before partition(), each partition's share needs an element: shuffle first, or make fewer partitions."
             )
         )
 
@@ -91,4 +96,6 @@ class Repeat(Unary):
     def partitioned(self, share: Share) -> Stage | None:
         if self.count < 0 and share.may_be_empty(self.input):  # Some partitions would have nothing to repeat.
             return share.by_index(self, or_by_reading=True)
-        return super().partitioned(share)
+        # A small share that is drawn anew for each repetition may be filtered to nothing by chance.
+        varies = any(source.fresh and not source.incidental for source in self.all_randomness())
+        return replace(self, input=share.of(self.input), most_empty=_MOST_EMPTY * varies)

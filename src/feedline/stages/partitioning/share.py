@@ -105,7 +105,7 @@ class Share:
         return ByIndex(stage.origin, stage, self)
 
     def on_first_pass(self, stage: Stage) -> Stage:
-        return FirstPass(stage.origin, stage)
+        return FirstPass(stage.origin, stage, self)
 
 
 @tagged("span")
@@ -160,12 +160,18 @@ class Undivided(Transparent):
 
 @tagged("first_pass")
 class FirstPass(Transparent):
-    """For a cache. Partitions may fill theirs in different passes, and their shares must still fit together."""
+    """For the cache of one share. Partitions may fill theirs in different passes, and must still fit together."""
+
+    part: Share
 
     def run(self, ctx: Context, at: Position) -> Output:
         passes = {token: (seed, 0) for token, (seed, _) in ctx.draws.passes.items()}
-        ctx.draws = ctx.draws._replace(passes=passes, salt=0)
+        ctx.draws = ctx.draws._replace(passes=passes, salt=0, partition=self.part.index + 1)
         return super().run(ctx, at)
+
+    @property
+    def pick(self) -> object:
+        return self.part.index, self.part.count
 
 
 @tagged("by_index")
