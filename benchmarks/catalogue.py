@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from benchmarks.timing import Sample
 from benchmarks.workloads.autotune import CASES
+from benchmarks.workloads.partitions import NEW_WORLDS
+from benchmarks.workloads.ranks import FORMATS, WORLDS
 
 
 def ratio(ours, theirs):
@@ -52,6 +54,19 @@ def limit(title, ours, at_most, unit, figure=own_value):
     return Row(title, ours, {}, at_most=at_most, figure=figure, unit=unit)
 
 
+def rank_rows(suffix):
+    def row(title, key, at_most=1.3, unit="x"):
+        return limit(f"ranks, {suffix}, {title}", f"ranks {suffix}", at_most, unit, lambda ours, _: ours.figures[key])
+
+    return [
+        row("bytes at any size", "bytes"),
+        *(row(f"CPU at {world:,}", f"cpu {world}") for world in WORLDS),
+        row("bytes if uneven", "uneven bytes"),
+        row("CPU if uneven", "uneven cpu"),
+        row(f"making it at {max(WORLDS):,}", "making", None, " s"),
+    ]
+
+
 TABULAR = {"tabular feedline": "tabular"}
 IMAGE_LOADERS = {
     f"images {loader.lower()}-{key}": f"{loader}, {decoder}"
@@ -95,6 +110,25 @@ BENCHMARKS = {
     "csv": [versus_tf_data("csv", 5)],
     "tar": [versus("tar", "tar feedline", {"tar webdataset": "webdataset"}, 2)],
     "jsonl": [versus("jsonl", "jsonl feedline", {"jsonl datasets": "Hugging Face datasets"}, 1.5)],
+    "pretrain": [
+        Row("pretrain", "pretrain feedline", {"pretrain tokenizer": "the tokenizer alone"}, 0.9),
+        versus("pretrain", "pretrain feedline", {"pretrain datasets": "Hugging Face datasets"}, 1),
+    ],
+    "trainer-share": [
+        limit(f"trainer-share, {on}", f"trainer-share {on}", most, "%")
+        for on, most in (("pretrain", 5), ("images", 10))
+    ],
+    **{f"ranks-{suffix}": rank_rows(suffix) for suffix in FORMATS},
+    "elastic-resume": [
+        Row(
+            f"elastic-resume, 8 to {world} ranks",
+            f"elastic-resume 10000-to-{world}",
+            {f"elastic-resume 100-to-{world}": "step 100"},
+            0.5,
+            2,
+        )
+        for world in NEW_WORLDS
+    ],
     "import": [Row("import, extra time", "import feedline", {"import numpy": "NumPy"}, None, 60, difference, " ms")],
     "tenfold": [
         Row("tenfold, speed", "tenfold feedline", TABULAR, 0.85),

@@ -1,7 +1,9 @@
 """Where each data set is and what it holds. `benchmarks.generate` writes it on first use."""
 
+import os
 import subprocess
 import sys
+from functools import cache
 
 import numpy as np
 
@@ -14,6 +16,7 @@ ARRAY_ROWS = 60_000
 IMAGE_ROWS = 2048
 TAR_ROWS = 20_000
 DOCUMENT_ROWS = 40_000
+TOKENIZER = "openai-community/gpt2"
 FLOATS = [f"f{number}" for number in range(13)]
 INTEGERS = ["id", *(f"c{number}" for number in range(26))]
 
@@ -28,6 +31,18 @@ def folder(name):
 
 def files(name):
     return sorted(map(str, folder(name).iterdir()))
+
+
+@cache
+def gpt2():
+    """Its fast tokenizer, which is downloaded once, to the cache folder."""
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    from transformers import AutoTokenizer
+
+    try:
+        return AutoTokenizer.from_pretrained(TOKENIZER, local_files_only=True)
+    except OSError:
+        return AutoTokenizer.from_pretrained(TOKENIZER)
 
 
 def tabular_columns(rows=TABULAR_ROWS):

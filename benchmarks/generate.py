@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from benchmarks import BUILD, data, examples
+from benchmarks import BUILD, corpus, data, examples
+from benchmarks.workloads import partitions
 
 PHOTOGRAPHS = {
     "skimage.data": ["astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg"],
@@ -114,6 +115,10 @@ WRITERS = {
     "csv": csv,
     "tar": tar,
     "jsonl": jsonl,
+    "pretrain": corpus.pretrain,
+    "pretrain-states": partitions.write_states,
+    "rank-shards": corpus.rank_shards,
+    "jpeg-shards": corpus.jpeg_shards,
 }
 
 

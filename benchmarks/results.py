@@ -14,7 +14,7 @@ from benchmarks import BUILD, CORES
 
 FILE = BUILD / "results.json"
 PACKAGES = ["numpy", "tensorflow-cpu", "torch", "grain", "spdl", "pillow", "simplejpeg"]
-PACKAGES += ["opencv-python-headless", "webdataset", "ray"]
+PACKAGES += ["opencv-python-headless", "webdataset", "ray", "datasets", "transformers", "tokenizers", "pyarrow"]
 
 
 def load():

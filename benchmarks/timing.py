@@ -33,6 +33,7 @@ class Sample:
     cpu_seconds: float
     form: str = ""
     peak_megabytes: float = field(default_factory=usage.peak_megabytes)
+    figures: dict[str, float] = field(default_factory=dict)  # For a round that fills several rows.
 
 
 def metered(measure):

@@ -1,5 +1,6 @@
 """The memory and CPU time of this process and its workers."""
 
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -33,3 +34,13 @@ def peak_megabytes():
 def cpu_seconds():
     """User and system time, with that of workers that have ended."""
     return _family_total(lambda process: sum(process.cpu_times()[:4]))
+
+
+def workers_cpu_seconds():
+    """The same without this process, whose own clock is finer than the ticks that these are counted in."""
+    return _family_total(lambda process: sum(process.cpu_times()[2 if process.pid == os.getpid() else 0 : 4]))
+
+
+def bytes_read():
+    """What read calls have returned, from the page cache too. Pages of a mapped file would not count."""
+    return _family_total(lambda process: process.io_counters().read_chars)

@@ -1,5 +1,31 @@
 """Each module registers its contestants. They import their library when called, so a process holds only one."""
 
-from benchmarks.workloads import autotune, budgets, cluster, costs, files, functions, images, memory, records
+from benchmarks.workloads import (
+    autotune,
+    budgets,
+    cluster,
+    costs,
+    files,
+    functions,
+    images,
+    memory,
+    partitions,
+    pretrain,
+    ranks,
+    records,
+)
 
-__all__ = ["autotune", "budgets", "cluster", "costs", "files", "functions", "images", "memory", "records"]
+__all__ = [
+    "autotune",
+    "budgets",
+    "cluster",
+    "costs",
+    "files",
+    "functions",
+    "images",
+    "memory",
+    "partitions",
+    "pretrain",
+    "ranks",
+    "records",
+]
