@@ -39,7 +39,7 @@ UNEVEN = [Case(rank, 64, 100) for rank in (0, 1)]
 class Cost(NamedTuple):
     making_seconds: float
     making_bytes: float
-    pass_seconds: float
+    pass_cpu_seconds: float
     cpu: float  # Seconds for each element.
     bytes: float  # For each element.
 
@@ -89,7 +89,7 @@ def ranks(suffix):
         figures = {f"cpu {world}": worst("cpu", [case]) for world, case in EVEN.items()}
         figures |= {"bytes": worst("bytes", EVEN.values()), "making": costs[EVEN[max(WORLDS)]].making_seconds}
         figures |= {f"uneven {field}": worst(field, UNEVEN) for field in ("bytes", "cpu")}
-        return Sample(worst("cpu", EVEN.values()), costs[ALONE].pass_seconds, figures=figures)
+        return Sample(worst("cpu", EVEN.values()), costs[ALONE].pass_cpu_seconds, figures=figures)
 
     return play
 
