@@ -38,10 +38,11 @@ def shuffled_keys(folder):
     examples.write_shards(map(join, zip(*alone)), data.TABULAR_ROWS, folder)
 
 
-def text(folder):
+def text(folder, labelled=False):
     rng = np.random.default_rng(0)
     rows = ([number, *rng.integers(1, 32_000, rng.integers(3, 511)).tolist()] for number in range(data.TEXT_ROWS))
-    examples.write_shards((examples.example(tokens=row).SerializeToString() for row in rows), data.TEXT_ROWS, folder)
+    records = (examples.example(tokens=row, **({"label": [row[0] % 5]} if labelled else {})) for row in rows)
+    examples.write_shards((record.SerializeToString() for record in records), data.TEXT_ROWS, folder)
 
 
 def jpegs(folder):
@@ -110,6 +111,7 @@ WRITERS = {
     "remote": partial(tabular, shards=64),
     "shuffled-keys": shuffled_keys,
     "text": text,
+    "labelled-text": partial(text, labelled=True),
     "jpegs": jpegs,
     "images": images,
     "csv": csv,

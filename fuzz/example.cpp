@@ -10,7 +10,7 @@ namespace {
 
 void check_varints(Bytes packed) {
   std::vector<int64_t> values(wire::count_varints(packed));
-  assert(wire::decode_varints(packed, values.data()) == values.data() + values.size());
+  assert(wire::decode_varints(packed, values.data(), values.data() + values.size()) == values.data() + values.size());
   for (const int64_t value : values) assert(static_cast<int64_t>(wire::take_varint(packed)) == value);
   assert(packed.empty());
 }

@@ -100,6 +100,49 @@ def text_tensorflow():
     return race_tensorflow(data.TEXT_ROWS, itemgetter("tokens"), forms)
 
 
+def labelled_text(api, records, length, calls):
+    """As tf.data's users write it. `api` is feedline or TensorFlow."""
+    spec = {
+        "tokens": api.io.FixedLenSequenceFeature([], "int64", allow_missing=True),
+        "label": api.io.FixedLenFeature([], "int64"),
+    }
+
+    def parse(record):
+        example = api.io.parse_single_example(record, spec)
+        return example["tokens"], example["label"]
+
+    return records.shuffle(10_000, seed=0).map(parse, calls).bucket_by_sequence_length(length, *BUCKETS)
+
+
+@contestant("labelled-text", "feedline")
+def labelled_text_feedline():
+    import feedline as fl
+
+    records = fl.TFRecordDataset(data.files("labelled-text"))
+    batches = labelled_text(fl, records, lambda tokens, label: len(tokens), fl.AUTOTUNE)
+    return race_feedline(data.TEXT_ROWS, itemgetter(0), batches)
+
+
+@contestant("labelled-text", "tf.data")
+def labelled_text_tensorflow():
+    import tensorflow as tf
+
+    def length(tokens, label):
+        return tf.shape(tokens)[0]
+
+    records = tf.data.TFRecordDataset(data.files("labelled-text"))
+    forms = {
+        form: labelled_text(tf, records, length, calls)
+        for form, calls in (("serial parse", None), ("parallel parse", tf.data.AUTOTUNE))
+    }
+    ragged = {"tokens": tf.io.RaggedFeature(tf.int64), "label": tf.io.FixedLenFeature([], tf.int64)}
+    in_batches = records.shuffle(10_000, seed=0).batch(256)
+    rows = in_batches.map(lambda batch: tf.io.parse_example(batch, ragged), tf.data.AUTOTUNE).unbatch()
+    pairs = rows.map(lambda example: (example["tokens"], example["label"]))
+    forms["batched parse"] = pairs.bucket_by_sequence_length(length, *BUCKETS)
+    return race_tensorflow(data.TEXT_ROWS, itemgetter(0), forms)
+
+
 def race_writer(columns, write, read_ids):
     """`write(folder)` makes the files, and `read_ids(paths)` reads them back once, untimed."""
 

@@ -56,10 +56,18 @@ void copy_runs(Source source, Numbers from, Target target, Numbers to, Numbers l
   copy();
 }
 
-void exchange(ChangingNumbers held, ChangingNumbers born, Numbers slots, ChangingNumbers handles, int64_t first) {
-  if (born.size() != held.size() || slots.size() != handles.size()) throw nb::value_error("The arrays differ in size.");
-  for (size_t i = 0; i < slots.size(); ++i) {
-    const auto slot = static_cast<size_t>(slots(i));
+// The same bits as `hashes` in engine/keys.py.
+uint64_t hash(uint64_t key, uint64_t number) {
+  uint64_t bits = number * 0x9E3779B97F4A7C15 + key;
+  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+  bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+  return bits ^ bits >> 31;
+}
+
+void exchange(ChangingNumbers held, ChangingNumbers born, ChangingNumbers handles, uint64_t key, int64_t first) {
+  if (born.size() != held.size()) throw nb::value_error("The arrays differ in size.");
+  for (size_t i = 0; i < handles.size(); ++i) {
+    const size_t slot = (hash(key, first + i) >> 32) * (held.size() + 1) >> 32;
     if (slot >= held.size()) continue;
     std::swap(held(slot), handles(i));
     born(slot) = first + i;

@@ -235,8 +235,10 @@ nb::list read_field(nb::bytes message, uint64_t number, unsigned type, bool pack
 }
 
 nb::object read_varints(nb::bytes packed) {
-  nb::object array = python.empty(wire::count_varints(view_of(packed)), python.dtypes[kInt64]);
-  wire::decode_varints(view_of(packed), static_cast<int64_t*>(data_of(array)));
+  const size_t count = wire::count_varints(view_of(packed));
+  nb::object array = python.empty(count, python.dtypes[kInt64]);
+  auto* const values = static_cast<int64_t*>(data_of(array));
+  wire::decode_varints(view_of(packed), values, values + count);
   return array;
 }
 

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "example/wire.h"
+#include "example/varints.h"
 
 namespace feedline::example {
 
@@ -104,9 +104,10 @@ class Feature {
 
   // Writes `count` values of the type that `kind` has: Bytes, float or int64_t.
   void decode(void* out) const {
+    void* const start = out;
     for_each_run([&](const wire::Field& run) {
       if (kind == kInt64) {
-        out = wire::decode_varints(run.bytes, static_cast<int64_t*>(out));
+        out = wire::decode_varints(run.bytes, static_cast<int64_t*>(out), static_cast<int64_t*>(start) + count);
       } else if (kind == kFloat) {
         out = std::copy(run.bytes.begin(), run.bytes.end(), static_cast<char*>(out));
       } else {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "example/parser.h"
+#include "example/pattern.h"
 
 namespace feedline::example {
 
@@ -18,9 +19,7 @@ class KeyOrder {
       const uint32_t slot = parser.slot_for(entry.key);
       uses[slot] += 1;
       place_of[slot] = places_.size();
-      places_.push_back({entry.key, 0, slot, kNoKind, nullptr});
-      std::copy_n(entry.key.data(), std::min<size_t>(entry.key.size(), 8),
-                  reinterpret_cast<char*>(&places_.back().head));
+      places_.push_back({entry.key, slot, kNoKind, nullptr, {}});
     });
     std::vector<size_t> readers(slots.size());
     for (const Rule& rule : parser.rules()) readers[parser.slot_for(rule.key)] += 1;
@@ -28,8 +27,10 @@ class KeyOrder {
       const Rule& rule = parser.rules()[i];
       const uint32_t slot = parser.slot_for(rule.key);
       if (uses[slot] == 1 && readers[slot] == 1 && rule.layout == kFixed && rule.width == 1 && rule.kind != kBytes) {
-        places_[place_of[slot]].kind = rule.kind;
-        places_[place_of[slot]].column = static_cast<char*>(columns[i].fixed);
+        Place& place = places_[place_of[slot]];
+        place.kind = rule.kind;
+        place.column = static_cast<char*>(columns[i].fixed);
+        place.pattern = ScalarPattern(place.key, rule.kind);
       } else {
         remaining.push_back(i);
       }
@@ -39,13 +40,19 @@ class KeyOrder {
   // Returns false for a record that differs, which may have been decoded in part. Throws wire::Malformed.
   [[gnu::flatten]] bool follow(Bytes record, size_t row) {
     if (record.empty()) return false;
-    const char* limit = record.data() + record.size();
     const wire::Field features = wire::take_field(record);
     if (!record.empty() || !features.is_message(kFeatures)) return false;
     Bytes rest = features.bytes;
     for (const Place& place : places_) {
+      if (place.kind == kInt64) {
+        if (place.pattern.take_int64(rest, place.column + row * value_size(kInt64))) [[likely]]
+          continue;
+      } else if (place.kind == kFloat) {
+        if (place.pattern.take_float(rest, place.column + row * value_size(kFloat))) [[likely]]
+          continue;
+      }
       const std::optional<Entry> entry = rest.empty() ? std::nullopt : next_entry(rest);
-      if (!entry || !place.has_key(entry->key, limit)) return false;
+      if (!entry || entry->key != place.key) return false;
       if (place.kind == kInt64) {
         if (!decode_packed_scalar(entry->value, kInt64, place.column + row * value_size(kInt64))) return false;
       } else if (place.kind == kFloat) {
@@ -62,16 +69,10 @@ class KeyOrder {
  private:
   struct Place {
     Bytes key;
-    uint64_t head;  // The key's first 8 bytes.
     uint32_t slot;
     Kind kind;  // Of the scalar that goes straight to `column`, or none.
     char* column;
-
-    bool has_key(Bytes other, const char* limit) const {
-      if (other.size() != key.size()) return false;
-      if (key.size() > 8 || limit - other.data() < 8) return other == key;
-      return wire::low_bytes(wire::load<uint64_t>(other.data()), key.size()) == head;
-    }
+    ScalarPattern pattern;
   };
 
   std::vector<Place> places_;

@@ -93,53 +93,6 @@ inline Field take_field(Bytes& rest) {
   return {key >> 3, type, take_bytes(rest, size)};
 }
 
-// Counts packed varints, and checks that each is whole and no longer than a varint can be.
-inline size_t count_varints(Bytes packed) {
-  size_t count = 0, unfinished = 0, i = 0;
-  for (; i + 8 <= packed.size(); i += 8) {
-    const uint64_t ends = ~load<uint64_t>(packed.data() + i) & kHighBits;
-    unfinished += std::countr_zero(ends) / 8;
-    if (unfinished >= kLongestVarint) throw Malformed();
-    if (ends) unfinished = std::countl_zero(ends) / 8;
-    count += (ends >> 7) * 0x0101010101010101 >> 56;
-  }
-  for (; i < packed.size(); ++i) {
-    const bool ends = static_cast<uint8_t>(packed[i]) < 0x80;
-    unfinished = ends ? 0 : unfinished + 1;
-    if (unfinished >= kLongestVarint) throw Malformed();
-    count += ends;
-  }
-  if (unfinished) throw Malformed();
-  return count;
-}
-
-// Decodes what `count_varints` accepted, and returns the end of the output. The ends of the varints in 64 bytes are
-// found at once, so that no branch depends on a value's length and no value waits for the one before it.
-inline int64_t* decode_varints(Bytes packed, int64_t* out) {
-  while (packed.size() >= 8) {
-    const size_t words = std::min<size_t>(8, packed.size() / 8 - 1);
-    uint64_t ends = 0;
-    for (size_t i = 0; i < words; ++i) {
-      ends |= ((~load<uint64_t>(packed.data() + 8 * i) & kHighBits) * 0x0002040810204081 >> 56) << (8 * i);
-    }
-    if (!ends) break;
-    size_t start = 0;
-    for (; ends; ends &= ends - 1) {
-      const size_t stop = std::countr_zero(ends) + 1;
-      if (stop - start <= 8) [[likely]] {
-        *out++ = squeeze(low_bytes(load<uint64_t>(packed.data() + start), stop - start));
-      } else {
-        Bytes varint(packed.data() + start, stop - start);
-        *out++ = take_varint(varint);
-      }
-      start = stop;
-    }
-    packed.remove_prefix(start);
-  }
-  while (!packed.empty()) *out++ = take_varint(packed);
-  return out;
-}
-
 inline size_t varint_size(uint64_t value) { return (std::bit_width(value | 1) * 9 + 64) / 64; }
 
 inline size_t delimited_size(size_t payload) { return 1 + (payload < 0x80 ? 1 : varint_size(payload)) + payload; }

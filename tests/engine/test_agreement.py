@@ -10,7 +10,7 @@ from tests.support import start_script
 
 # `meet` orders the ranks through files, because a collective would move the sequence number.
 SCENARIOS = """
-from feedline.engine import agreement
+from feedline.engine import agreement, store as feedline_store
 rank, address, found = int(sys.argv[1]), "127.0.0.1:" + sys.argv[2], {}
 agreement._WAIT_SECONDS = 60
 
@@ -133,11 +133,11 @@ def lengths(name):
 
 @scenario
 def backs_off(name):
-    begun, keys, get = start(name), [], agreement._Torch.get
-    agreement._Torch.get = lambda store, key: keys.append(key) or get(store, key)
+    begun, keys, get = start(name), [], feedline_store._Torch.get
+    feedline_store._Torch.get = lambda store, key: keys.append(key) or get(store, key)
     for _ in range(1000):
         begun.check()
-    agreement._Torch.get = get
+    feedline_store._Torch.get = get
     return len(keys)
 
 @scenario

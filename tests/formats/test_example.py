@@ -1,3 +1,4 @@
+import itertools
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -23,7 +24,7 @@ from feedline.formats.example.parsing import (
 )
 from feedline.formats.example.schema import list_record
 from feedline.formats.example.wire import message_field
-from tests.example_records import VALUES, example, feature, plain
+from tests.example_records import DTYPES, VALUES, example, feature, plain
 
 INT = FixedLenFeature([], "int64")
 SPEC = {
@@ -112,7 +113,7 @@ def test_a_description_depends_on_the_features_and_not_on_their_order():
 
 
 def test_an_equal_spec_is_compiled_once():
-    parsers = [example_module._example_parser({"x": FixedLenFeature([1], float, [np.nan])}) for _ in range(3)]
+    parsers = [example_module.example_parser({"x": FixedLenFeature([1], float, [np.nan])}) for _ in range(3)]
     assert parsers[0] is parsers[1] is parsers[2]
 
 
@@ -273,3 +274,34 @@ def test_a_batch_equals_its_records_alone_when_their_key_order_comes_and_goes(se
     assert batch["tokens"].to_list() == [row["tokens"].tolist() for row in alone]
     for name in *names, "weight":
         assert batch[name].tolist() == [row[name] for row in alone]
+
+
+@pytest.mark.parametrize("key", ["a", "four", "twelve_bytes", "thirteen_byte", "k" * 60, "k" * 61])
+@pytest.mark.parametrize("kind", ["int64", "float"])
+def test_a_record_with_any_byte_changed_reads_after_others_as_it_does_alone(key, kind):
+    spec = {key: FixedLenFeature([], DTYPES[kind], default_value=-7)}
+
+    def outcome(parse):
+        try:
+            return np.asarray(parse()).tobytes()
+        except ParseError:
+            return None
+
+    for value in 5, 300_000, 2**55:
+        sound = example((key, feature(kind, [value])), ("rest", feature("bytes", [bytes(20)])))
+        for place, bit in itertools.product(range(len(sound) - 25), (1, 2, 128)):
+            record = sound[:place] + bytes([sound[place] ^ bit]) + sound[place + 1 :]
+            alone = outcome(lambda: parse_single_example(record, spec)[key])  # noqa: B023
+            assert outcome(lambda: parse_example([sound, record], spec)[key][1]) == alone  # noqa: B023
+
+
+@pytest.mark.parametrize("most_bits", [7, 14, 21, 28, 29, 64])
+def test_long_lists_of_integers_of_every_length(most_bits):
+    rng = np.random.default_rng(most_bits)
+    rows = [
+        (rng.integers(0, 2**64, count, np.uint64) >> (64 - rng.integers(1, most_bits + 1, count, np.uint64))).view(int)
+        for count in range(150)
+    ]
+    records = [example(("x", feature("int64", row.tolist()))) for row in rows]
+    parsed = parse_example(records, {"x": VarLenFeature("int64")})["x"]
+    assert parsed.to_list() == [row.tolist() for row in rows]

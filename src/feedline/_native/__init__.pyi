@@ -17,8 +17,27 @@ def call_rows(
 ) -> None:
     """Appends the result for each row. With `ownership.HOOKS`, what a result does not own is copied first."""
 
-def exchange(held: NDArray[Any], born: NDArray[Any], slots: NDArray[Any], handles: NDArray[Any], first: int, /) -> None:
-    """Swaps each of `handles` in turn with what its slot holds, and notes its number. One past the last slot passes."""
+def exchange(held: NDArray[Any], born: NDArray[Any], handles: NDArray[Any], key: int, first: int, /) -> None:
+    """Swaps each of `handles` in turn with the slot that `keys.below` draws for its number, and notes that number.
+
+    One that draws the slot past the last passes.
+    """
+
+def spans_between(bounds: NDArray[Any], start_shift: int, end_shift: int, /) -> NDArray[Any]:
+    """The table of the spans of one block from each bound to the next, with their starts and ends moved."""
+
+def spanned_bytes(table: NDArray[Any], /) -> int: ...
+def join_spans(parts: list[tuple[tuple[Any, ...], NDArray[Any]]], /) -> tuple[tuple[Any, ...], NDArray[Any]]: ...
+
+class SpanStore:
+    """Strings by handle. They stay in the blocks that they came in, until those are mostly gaps."""
+
+    @property
+    def weight(self) -> int: ...
+    def grow(self, capacity: int, /) -> None: ...
+    def put(self, handles: NDArray[Any], block: Any, table: NDArray[Any], /) -> None: ...
+    def get(self, handles: NDArray[Any], /) -> tuple[tuple[Any, ...], NDArray[Any]]: ...
+    def release(self, handles: NDArray[Any], /) -> None: ...
 
 def argsort_hashes(hashes: NDArray[Any], order: NDArray[Any], /) -> None:
     """Fills `order` as `np.argsort` would. It takes linear time only if the hashes are evenly spread."""

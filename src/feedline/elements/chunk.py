@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline._native import framing
+from feedline._native import framing, join_spans, spanned_bytes
 from feedline._native.example import unstack_views
 from feedline.description import tagged
 from feedline.elements.ownership import copy_arrays
@@ -55,6 +55,11 @@ class Chunk(ABC):
     def copy_at(self, indices: Indices) -> Chunk:
         """Like `take`, but the result shares no array with this chunk."""
         return self.take(indices)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Any]) -> Chunk | None:
+        """Chunks of this type as one of this type, if it has a way of its own to join them."""
+        return None
 
 
 @tagged("rows")
@@ -105,7 +110,7 @@ class Columns(Chunk):
         return self.length
 
     def rows(self) -> list[Any]:
-        return list(transpose(self.tree, self.length, _items_of))
+        return list(transpose(self.tree, self.length, items_of))
 
     def described_arguments(self) -> dict[str, Any]:
         return {"columns": self.tree}
@@ -151,13 +156,8 @@ class Spans(Columns):
         return cls((block,), table)
 
     @classmethod
-    def concatenate(cls, parts: Sequence[Spans]) -> Spans:
-        blocks = {id(block): block for part in parts for block in part.blocks}
-        numbers = {identity: number for number, identity in enumerate(blocks)}
-        table = np.concatenate([part.table for part in parts])
-        renumbered = [np.take([numbers[id(block)] for block in part.blocks], part.table[:, 0]) for part in parts]
-        table[:, 0] = np.concatenate(renumbered)
-        return cls(tuple(blocks.values()), table)
+    def joined(cls, parts: Sequence[Spans]) -> Spans:
+        return cls(*join_spans([(part.blocks, part.table) for part in parts]))
 
     @property
     def tree(self) -> Any:
@@ -184,7 +184,7 @@ class Spans(Columns):
         return Spans(self.blocks, self.table.take(indices, axis=0)).packed()
 
     def nbytes(self) -> int:
-        return int(self.lengths().sum()) + self.table.nbytes
+        return spanned_bytes(self.table) + self.table.nbytes
 
     def layout(self) -> Any:
         return np.dtype(object), ()
@@ -203,21 +203,20 @@ def _layout_of(node: Any) -> Any:
     return keys, [_layout_of(child) for child in (node.values() if isinstance(node, dict) else node)]
 
 
-def _items_of(column: Any) -> Iterable[Any]:
+def items_of(column: Any, row_type: type = VarLenArray) -> Iterable[Any]:
     if isinstance(column, np.ndarray):
         return column.tolist() if column.ndim == 1 and column.dtype == object else column
     if isinstance(column.values, Ragged):
         return column  # type: ignore[no-any-return]
-    return unstack_views(column.values, column.row_splits.tolist(), VarLenArray)
+    return unstack_views(column.values, column.row_splits.tolist(), row_type)
 
 
 def concatenate(chunks: Sequence[Chunk]) -> Chunk:
     """All the elements of `chunks`, of which there is at least one, as columns where their layouts allow it."""
     if len(chunks) == 1:
         return chunks[0]
-    spans = [chunk for chunk in chunks if isinstance(chunk, Spans)]
-    if len(spans) == len(chunks):
-        return Spans.concatenate(spans)
+    if len(set(map(type, chunks))) == 1 and (joined := chunks[0].joined(chunks)) is not None:
+        return joined
     columns = join_columns(chunks)
     return Rows(all_rows(chunks)) if columns is None else columns
 

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-from itertools import compress
 from typing import Any
 
 import numpy as np
 
+from feedline._native import SpanStore
 from feedline.elements.chunk import Chunk, Columns, Rows, Spans
 from feedline.elements.pace import CHUNK_BYTES
 from feedline.elements.ragged import Array, Indices, Ragged, copy_runs, splits_of
+from feedline.elements.sequences import flat_columns, with_plain_rows
 from feedline.elements.spec import object_array
 from feedline.elements.structure import leaves, map_leaves
 
 # Arrays grow in place, which for large ones moves pages and not bytes, so that a small factor costs little.
 _GROWTH = 1.25
 _ROOM_FOR_GAPS = 1.75
-_LEAST_DENSITY = 0.5  # The share of a block that must be in use for it to be kept.
-_LEAST_WEIGHT = 64 << 10  # A smaller block counts as this, so that there are never many.
-_SLACK = CHUNK_BYTES
 _MOST_SPANNED = 32 << 20  # Beyond this, the gaps in blocks would cost too much memory.
-_SPAN = np.dtype("V24")  # NumPy scatters whole items several times as fast as short rows.
 
 
 def _grow(array: Array, length: int) -> None:
@@ -89,52 +86,16 @@ class _RaggedColumn:
 
 
 class _SpansColumn:
-    """Strings stay in the blocks that they came in. Once those are mostly gaps, the survivors are copied out."""
-
     def __init__(self) -> None:
-        self._blocks: tuple[Any, ...] = ()
-        self._table = np.empty((0, 3), np.int64)
-        self._live = np.empty(0, bool)
-        self.weight = 0  # Of all the blocks.
-        self._limit = _SLACK
-
-    def grow(self, capacity: int) -> None:
-        _grow(self._table, capacity)
-        _grow(self._live, capacity)
+        self.store = store = SpanStore()
+        self.grow, self.release = store.grow, store.release
 
     def put(self, handles: Indices, rows: Spans) -> None:
-        if self.weight > self._limit:
-            self._collect()
-        self._hold(handles, rows.packed() if len(rows.blocks) > 1 else rows)
-
-    def _hold(self, handles: Indices, rows: Spans) -> None:
-        (block,) = rows.blocks
-        if not self._blocks or block is not self._blocks[-1]:
-            self._blocks += (block,)
-            self.weight += max(len(block), _LEAST_WEIGHT)
-        table = rows.table.copy()
-        table[:, 0] = len(self._blocks) - 1
-        self._table.view(_SPAN).reshape(-1)[handles] = table.view(_SPAN).reshape(-1)
-        self._live[handles] = True
-
-    def _collect(self) -> None:
-        handles = np.flatnonzero(self._live)
-        held = self.get(handles)
-        numbers = held.table[:, 0]
-        weights = np.array([max(len(block), _LEAST_WEIGHT) for block in self._blocks])
-        dense = np.bincount(numbers, held.lengths(), len(weights)) > _LEAST_DENSITY * weights
-        moving = np.flatnonzero(~dense[numbers])
-        self._table[handles, 0] = (dense.cumsum() - 1)[numbers]
-        self._blocks, self.weight = tuple(compress(self._blocks, dense)), int(weights[dense].sum())
-        if len(moving):
-            self._hold(handles[moving], held.take(moving))
-        self._limit = self.weight + held.nbytes() // 2 + _SLACK
+        rows = rows.packed() if len(rows.blocks) > 1 else rows
+        self.store.put(handles, rows.blocks[0], rows.table)
 
     def get(self, handles: Indices) -> Spans:
-        return Spans(self._blocks, self._table.take(handles, axis=0))
-
-    def release(self, handles: Indices) -> None:
-        self._live[handles] = False
+        return Spans(*self.store.get(handles))
 
 
 def _column_for(leaf: Any) -> _Column | _RaggedColumn | _SpansColumn:
@@ -147,10 +108,8 @@ def _dissect(chunk: Chunk) -> tuple[Any, Any]:
     """The layout and the tree of columns to hold it by, or `None` twice if its elements are to be held as objects."""
     if isinstance(chunk, Spans):
         return Spans, chunk
-    if isinstance(chunk, Columns) and not any(
-        isinstance(getattr(leaf, "values", 0), Ragged) for leaf in leaves(chunk.tree)
-    ):
-        return chunk.layout(), chunk.tree
+    if flat := flat_columns(chunk):
+        return (flat[0].layout(), flat[1]), flat[0].tree
     return None, None
 
 
@@ -167,7 +126,7 @@ class Pool:
 
     @property
     def nbytes(self) -> int:
-        return max(int(self.count * self.element_bytes), self._tree.weight if self._layout is Spans else 0)
+        return max(int(self.count * self.element_bytes), self._tree.store.weight if self._layout is Spans else 0)
 
     @property
     def largest_chunk(self) -> int:
@@ -215,7 +174,7 @@ class Pool:
         if self._layout is None:
             return Rows(self._tree.get(handles).tolist())
         tree = map_leaves(lambda column: column.get(handles), self._tree)
-        return tree if self._layout is Spans else Columns(tree, len(handles))
+        return tree if self._layout is Spans else with_plain_rows(Columns(tree, len(handles)), self._layout[1])
 
     def _shape_like(self, layout: Any, tree: Any) -> None:
         self._layout = layout

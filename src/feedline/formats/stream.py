@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline._native import spans_between
 from feedline.elements.chunk import SMALL_RECORD, Columns, Spans
 from feedline.elements.pace import CHUNK_BYTES
 from feedline.elements.ragged import Indices
@@ -139,7 +140,7 @@ class Stream:
     def take_spans(self, bounds: Indices, lead: int = 0, trail: int = 0) -> PlacedChunk:
         """Moves past the records between the `bounds` of `data`, and returns them less so many bytes at each end."""
         first = self._filled - len(self.data)
-        records = Spans.within(self._memory.obj, bounds[:-1] + (first + lead), bounds[1:] + (first - trail))
+        records = Spans((self._memory.obj,), spans_between(bounds, first + lead, first - trail))
         if bounds[-1] > SMALL_RECORD * len(records):
             return self.take_block(Columns(records.tree, len(records)), bounds)
         if 4 * bounds[-1] < len(self._memory):  # So few must not keep all of it alive.

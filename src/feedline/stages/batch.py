@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +11,10 @@ from feedline.description import tagged
 from feedline.elements.chunk import Chunk, Columns, Rows, Spans
 from feedline.elements.pace import LARGEST_CHUNK
 from feedline.elements.ragged import Indices, Ragged, expand_ranges, splits_of
+from feedline.elements.shelf import Picks
 from feedline.elements.spec import ArraySpec
 from feedline.elements.structure import leaves, map_leaves
-from feedline.engine.cursor import Context, Cursor
+from feedline.engine.cursor import Context, Cursor, join
 from feedline.engine.options import Options
 from feedline.engine.origin import Origin
 from feedline.engine.position import Detail, Mark, Piece, Position
@@ -24,9 +25,6 @@ from feedline.functions.user import UserFunction
 from feedline.stages.screen import Screen, Sorter
 from feedline.stages.stacking import Stacked
 from feedline.workers.task import Limit, Progress, Step, call_each, call_user
-
-if TYPE_CHECKING:
-    pass
 
 _FEW = 4
 
@@ -56,6 +54,17 @@ class Groups(Chunk):
 
     def nbytes(self) -> int:
         return self.members.nbytes()
+
+    @property
+    def are_several_alike(self) -> bool:
+        return len(self) > 1 and len(set(np.diff(self.splits).tolist())) == 1
+
+    def even(self, tree: Any) -> Columns | None:
+        """The batches as views of these columns of the members, if the groups are alike and no column is ragged."""
+        if not self.are_several_alike or Ragged in map(type, leaves(tree)):
+            return None
+        shape = len(self), len(self.members) // len(self)
+        return Columns(map_leaves(lambda leaf: leaf.reshape(shape + leaf.shape[1:]), tree), len(self))
 
 
 class Collated(Chunk):
@@ -125,6 +134,10 @@ class Group(Unary):
                 # Looking on raises the error, if that is what cut the group short.
                 if len(piece.chunk) < size and (source.peek(1) or self.drop_remainder):
                     return
+                # Spans are joined with no copy, so a group that straddles two chunks need not travel alone.
+                more = min(wanted - count, source.buffered // size) if isinstance(piece.chunk, Spans) else 0
+                if more and not ctx.tolerance and (rest := source.read(more * size)):
+                    piece, count = join([piece, rest]), count + more
                 splits = np.minimum(np.arange(count + 1) * size, len(piece.chunk))
                 done += count
                 yield Groups(piece.chunk, splits), piece.mark.after(splits[1:] - 1)
@@ -220,14 +233,14 @@ class Collate(Step):
         members, count = chunk.members, len(chunk)
         if isinstance(members, Collated):
             return Progress(members.batches, count)
+        if isinstance(members, Picks):
+            members = members.gathered()
+            chunk = Groups(members, chunk.splits, chunk.widths)
         plain = self.function is None and type(self.style) is Stacked
         if plain and self.for_parser and isinstance(members, Spans):
             return Progress(chunk, count)
-        if plain and count > 1 and isinstance(members, Columns):
-            size, tree = len(members) // count, members.tree
-            if (np.diff(chunk.splits) == size).all() and not any(isinstance(leaf, Ragged) for leaf in leaves(tree)):
-                tree = map_leaves(lambda leaf: leaf.reshape(count, size, *leaf.shape[1:]), tree)
-                return Progress(Columns(tree, count), count)
+        if plain and isinstance(members, Columns) and (even := chunk.even(members.tree)):
+            return Progress(even, count)
         if self.function:
             batches, error = call_user(
                 self.function, [group.rows() for group in chunk.rows()], numbers, draws, limit, own=True

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from feedline.description import tagged
-from feedline.elements.chunk import Chunk, Columns
-from feedline.elements.ragged import Indices, Ragged
+from feedline.elements.chunk import Chunk
+from feedline.elements.ragged import Indices
+from feedline.elements.shelf import Shelf
 from feedline.functions.user import UserFunction
 from feedline.stages.batch import Groups
+from feedline.stages.columnwise.calls import answers_by_column, lengths_by_column
 from feedline.stages.keyed import Keyed
 from feedline.stages.sequential import Judge, by_calling, by_element
 from feedline.workers.task import Job, Limit
@@ -20,15 +22,16 @@ from feedline.workers.task import Job, Limit
 def lengths_by(length: Any) -> Judge:
     """`length` is a function of an element, the key of the leaf to measure, or `None` for the element itself."""
     if isinstance(length, UserFunction):
-        return by_calling(length, operator.index)
+        each = by_calling(length, operator.index)
+    else:
+        each = by_element(lambda element: len(element if length is None else element[length]))
 
     def judge(job: Job, limit: Limit) -> tuple[Any, BaseException | None]:
-        chunk = job.chunk
-        if isinstance(chunk, Columns):
-            column = chunk.tree if length is None else chunk.tree[length]
-            if isinstance(column, Ragged):
-                return column.row_lengths().tolist(), None
-        return by_element(lambda element: len(element if length is None else element[length]))(job, limit)
+        if isinstance(length, UserFunction):
+            lengths = answers_by_column(length.current(), job.chunk, "iu")
+        else:
+            lengths = lengths_by_column(length, job.chunk)
+        return each(job, limit) if lengths is None else (lengths.tolist(), None)
 
     return judge
 
@@ -53,6 +56,9 @@ class Buckets(Keyed):
             return lengths, error
 
         return bounded if self.to_boundary else measure
+
+    def store(self) -> Shelf:
+        return Shelf()
 
     def keys(self, answers: Indices) -> Indices:
         return np.searchsorted(self.boundaries, answers, "right")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +11,9 @@ from feedline.elements.chunk import Chunk
 from feedline.elements.ragged import Indices
 from feedline.engine.randomness import Draws
 from feedline.engine.stage import Probe, Stage
+from feedline.stages.columnwise.calls import answers_by_column
 from feedline.stages.map import Call
 from feedline.workers.task import Limit, Progress, call_user
-
-if TYPE_CHECKING:
-    pass
 
 
 def truth(value: Any) -> bool:
@@ -31,7 +29,10 @@ class Filter(Call):
     one_to_one = False
 
     def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
-        answers, error = call_user(self.function, chunk.rows(), numbers, draws, limit, truth, random=self.random)
+        answers: Any = answers_by_column(self.function.current(), chunk, "biuf")
+        error = None
+        if answers is None:
+            answers, error = call_user(self.function, chunk.rows(), numbers, draws, limit, truth, random=self.random)
         kept = np.flatnonzero(np.array(answers, bool))
         return Progress(chunk.take(kept), len(answers), error, kept)
 

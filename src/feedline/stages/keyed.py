@@ -9,6 +9,7 @@ import numpy as np
 from feedline.elements.chunk import Chunk
 from feedline.elements.pool import Pool
 from feedline.elements.ragged import Indices, splits_of
+from feedline.elements.shelf import Shelf
 from feedline.engine.cursor import Context
 from feedline.engine.position import Detail, Mark, Position
 from feedline.engine.stage import Output, Unary
@@ -48,6 +49,10 @@ class Keyed(Unary):
 
     def keeps_remainders(self) -> bool:
         return True
+
+    def store(self) -> Pool | Shelf:
+        """Where its elements wait."""
+        return Pool()
 
     def run(self, ctx: Context, at: Position) -> Output:
         waiting, groups = Waiting.of(at.detail), _OpenGroups(self)
@@ -96,7 +101,7 @@ class Keyed(Unary):
 
 class _OpenGroups:
     def __init__(self, stage: Keyed) -> None:
-        self._stage, self._pool, self._arrivals = stage, Pool(), Arrivals()
+        self._stage, self._pool, self._arrivals = stage, stage.store(), Arrivals()
         self._filling: dict[int, _Group] = {}
 
     def add(self, chunk: Chunk, keys: Indices, numbers: Indices, mark: Mark) -> list[_Group]:

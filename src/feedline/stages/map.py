@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from feedline.description import tagged
 from feedline.elements.chunk import Chunk, Rows
@@ -13,10 +13,8 @@ from feedline.engine import keys
 from feedline.engine.randomness import Draws, Randomness
 from feedline.engine.stage import Probe, Stage
 from feedline.functions.user import UserFunction
+from feedline.stages.columnwise.calls import map_by_column
 from feedline.workers.task import Limit, Progress, Step, call_user
-
-if TYPE_CHECKING:
-    pass
 
 
 class Call(Step):
@@ -36,6 +34,8 @@ class Map(Call):
     ignores_order = True
 
     def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
+        if self.by_column and (mapped := map_by_column(self.function.current(), chunk)) is not None:
+            return Progress(mapped, len(chunk))
         results, error = call_user(
             self.function,
             chunk.rows(),
@@ -49,6 +49,11 @@ class Map(Call):
         )
         return Progress(Rows(results), len(results), error)
 
+    @property
+    def by_column(self) -> bool:
+        """Whether a simple function may be run on whole columns."""
+        return self.signature is None
+
     def bound(self, function: Callable[..., Any], numbers: Indices, draws: Draws) -> Callable[..., Any]:
         return function
 
@@ -58,7 +63,7 @@ class Map(Call):
 
 @tagged("random_map")
 class RandomMap(Map):
-    ignores_order = False
+    ignores_order = by_column = False
 
     def bound(self, function: Callable[..., Any], numbers: Indices, draws: Draws) -> Callable[..., Any]:
         generators = keys.generators(draws.key(self.random), numbers)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from feedline.elements.spec import ArraySpec
 from feedline.elements.structure import map_leaves
 from feedline.engine.randomness import Draws
 from feedline.engine.stage import Probe, Stage
-from feedline.stages.batch import Group
+from feedline.stages.batch import Group, Groups
 from feedline.workers.task import Limit, Progress, Step, apply_at_once, call_each
 
 if TYPE_CHECKING:
@@ -33,6 +34,9 @@ class Parse(Step):
             isinstance(chunk, Columns) and isinstance(chunk.tree, np.ndarray) and chunk.tree.ndim == 1
         ):
             return apply_at_once(self._parse_records, chunk)
+        if isinstance(chunk, Groups) and self.parser.is_fixed and chunk.are_several_alike:
+            with suppress(ValueError):  # A bad record is met again below, in its own batch.
+                return Progress(chunk.even(self.parser.parse_batch(chunk.members)), len(chunk))  # type: ignore[arg-type]
         rows = chunk.rows()
         if set(map(type, rows)) == {bytes}:
             return apply_at_once(self._parse_records, chunk)

@@ -9,6 +9,7 @@ import numpy as np
 
 from feedline.elements.chunk import Chunk
 from feedline.elements.ragged import Indices
+from feedline.elements.shelf import places_by_part
 
 if TYPE_CHECKING:
     from feedline.stages.caching.store import Part
@@ -25,11 +26,9 @@ def numbered(index: int, mark: Mark) -> Detail:
 
 def gather_by_part(parts: Indices, gather: Callable[[int, Indices], Chunk]) -> Chunk:
     """Calls `gather(part, places)` for each part that is asked for, and puts the elements back in order."""
-    order = np.argsort(parts, kind="stable")
-    ordered = parts[order]
-    groups = np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1)
-    chunks = [gather(int(parts[group[0]]), group) for group in groups]
-    return concatenate(chunks) if (ordered == parts).all() else merge(chunks, groups)
+    found = dict(places_by_part(parts))
+    chunks = [gather(part, places) for part, places in found.items()]
+    return concatenate(chunks) if (parts[1:] >= parts[:-1]).all() else merge(chunks, list(found.values()))
 
 
 def gather_parts(parts: Sequence[Part], indices: Indices) -> Chunk:

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from feedline.stages.partitioning.share import Share
 
 _VACANT = -1
-_MOST_DRAWN = 32768
 
 
 class _Slots:
@@ -37,7 +36,7 @@ class _Slots:
         self.arrived = arrived
         self._key, self._room = key, size - 1  # The last slot is the arrival itself.
         self._filling = [np.full(min(arrived, self._room), _VACANT)]
-        self._held = self._born = self._drawn = np.empty(0, np.int64)
+        self._held = self._born = np.empty(0, np.int64)
 
     @property
     def given(self) -> int:
@@ -57,17 +56,9 @@ class _Slots:
             self._held, self._born = np.concatenate(self._filling), np.arange(self._room)
             self._filling = []
         outgoing = handles.copy()
-        exchange(self._held, self._born, self._draw(len(handles)), outgoing, self.arrived)
+        exchange(self._held, self._born, outgoing, self._key, self.arrived)
         self.arrived += len(handles)
         return outgoing
-
-    def _draw(self, count: int) -> Indices:
-        """The slots of the next arrivals. Many are drawn at once, since each NumPy call may hand over the GIL."""
-        if len(self._drawn) < count:
-            ahead = max(count, min(self.arrived, _MOST_DRAWN))
-            self._drawn = keys.below(self._key, np.arange(self.arrived, self.arrived + ahead), self._room + 1)
-        slots, self._drawn = self._drawn[:count], self._drawn[count:]
-        return slots
 
     def drain(self) -> Indices:
         held = np.concatenate(self._filling) if self._filling else self._held

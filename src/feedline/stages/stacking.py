@@ -13,6 +13,7 @@ from feedline.elements.chunk import Chunk, Columns
 from feedline.elements.exact import LossError, cast, common_dtype, is_python
 from feedline.elements.ragged import Array, Ragged, VarLenArray, padding, splits_of
 from feedline.elements.scalars import stack_scalar_dicts, stack_scalars
+from feedline.elements.sequences import Sequences
 from feedline.elements.spec import OBJECT, ArraySpec, as_array, lists_dicts, object_array, rough_array
 from feedline.elements.structure import is_branch, located, map_across, map_leaves, mismatch
 
@@ -158,6 +159,7 @@ class Padded(Stacked):
 
     def batch(self, chunk: Chunk, width: int | None = None) -> Any:
         """`width` is the size for the axes that `shapes` leaves open."""
+        chunk = chunk.columns if isinstance(chunk, Sequences) else chunk
         trees = [chunk.tree] if isinstance(chunk, Columns) else chunk.rows()
         shapes, values = (
             _by_path(trees[0], self.shapes, "padded_shapes"),

@@ -11,6 +11,7 @@ import numpy as np
 from feedline._native import example as kernels
 from feedline.elements.chunk import Chunk, Columns, Rows, Spans
 from feedline.elements.ragged import Array, Indices, Ragged, VarLenArray
+from feedline.elements.sequences import with_plain_rows
 from feedline.elements.spec import ArraySpec
 from feedline.formats.example.errors import ParseError, misfit, unreadable
 from feedline.formats.example.features import (
@@ -95,15 +96,14 @@ class ExampleParser(_Compiled):
         self.spec = None if spec is None else as_spec(spec)
         super().__init__(self.spec or {}, FEATURES)
         self._varying = {name: item for name, item in self._spec.items() if not isinstance(item, FixedLenFeature)}
-        self._pads = False
+        self.is_fixed = bool(self.spec) and not self._varying
+        self._plain = tuple(isinstance(feature, FixedLenSequenceFeature) for feature in self._spec.values())
         for name, feature in self._varying.items():
-            if isinstance(feature, FixedLenSequenceFeature):
-                self._pads = True
-                if not feature.allow_missing:
-                    raise ValueError(
-                        f"Feature {name!r}: in an Example, a FixedLenSequenceFeature needs allow_missing=True. "
-                        "For the feature lists of a SequenceExample, use parse_sequence_example."
-                    )
+            if isinstance(feature, FixedLenSequenceFeature) and not feature.allow_missing:
+                raise ValueError(
+                    f"Feature {name!r}: in an Example, a FixedLenSequenceFeature needs allow_missing=True. "
+                    "For the feature lists of a SequenceExample, use parse_sequence_example."
+                )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.spec,)
@@ -119,19 +119,25 @@ class ExampleParser(_Compiled):
     def parse_batch(self, records: Records) -> dict[str, Any]:
         if self.spec is None:
             return _every_column(_as_list(records))
+        columns = self._unpadded(records)
+        for name, feature in self._varying.items():
+            if isinstance(feature, FixedLenSequenceFeature):
+                columns[name] = columns[name].to_dense(feature.default_value)
+        return columns
+
+    def _unpadded(self, records: Records) -> dict[str, Any]:
         columns = self._run(records)
         for name, feature in self._varying.items():
             values, splits, _ = columns[name]
             if isinstance(feature, FixedLenSequenceFeature):
-                columns[name] = _padded(feature, values, splits // math.prod(feature.shape))
-            else:
-                columns[name] = Ragged.unchecked(values, splits)
+                values, splits = values.reshape(-1, *feature.shape), splits // math.prod(feature.shape)
+            columns[name] = Ragged.unchecked(values, splits)
         return columns
 
     def parse_chunk(self, records: Records) -> Chunk:
         """A chunk whose rows are `parse_one` of each record."""
-        if self.spec is not None and not self._pads:
-            return Columns(self.parse_batch(records), len(records))
+        if self.spec is not None:
+            return with_plain_rows(Columns(self._unpadded(records), len(records)), self._plain)
         rows: list[Any] = []
         try:
             for record in _as_list(records):

@@ -48,7 +48,7 @@ class _Parsers(Generic[_Parser]):
         return parser
 
 
-_example_parser = _Parsers(ExampleParser).get
+example_parser = _Parsers(ExampleParser).get
 _feature_list_parser = _Parsers(FeatureListParser).get
 _NO_SPEC = ExampleParser(None)
 _NO_FEATURES: Features = {}
@@ -66,7 +66,7 @@ def parse_single_example(
     >>> fl.io.parse_single_example(record, spec)
     {'name': b'ada', 'scores': array([3, 5])}
     """
-    parser = _NO_SPEC if features is None else _example_parser(features)
+    parser = _NO_SPEC if features is None else example_parser(features)
     return parser.parse_one(serialized if type(serialized) is bytes else _single(serialized, "parse_example"))
 
 
@@ -79,7 +79,7 @@ def parse_example(
     >>> fl.io.parse_example(records, {"x": fl.io.FixedLenFeature([], "float32", default_value=0)})
     {'x': array([1.5, 0. ], dtype=float32)}
     """
-    parser = _NO_SPEC if features is None else _example_parser(features)
+    parser = _NO_SPEC if features is None else example_parser(features)
     serialized = _unwrapped(serialized)
     return parser.parse_batch(serialized) if _is_batch(serialized) else parser.parse_one(serialized)
 
@@ -101,7 +101,7 @@ def parse_sequence_example(
     """
     if not context_features and not sequence_features:
         raise ValueError("Give context_features, sequence_features or both.")
-    context_parser = _example_parser(context_features or _NO_FEATURES)
+    context_parser = example_parser(context_features or _NO_FEATURES)
     list_parser = _feature_list_parser(sequence_features or _NO_FEATURES)
     serialized = _unwrapped(serialized)
     if _is_batch(serialized):
