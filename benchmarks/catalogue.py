@@ -61,8 +61,8 @@ def rank_rows(suffix):
     return [
         row("bytes at any size", "bytes"),
         *(row(f"CPU at {world:,}", f"cpu {world}") for world in WORLDS),
-        row("bytes if uneven", "uneven bytes"),
-        row("CPU if uneven", "uneven cpu"),
+        row("bytes if uneven", "uneven bytes", None),
+        row("CPU if uneven", "uneven cpu", None),
         row(f"making it at {max(WORLDS):,}", "making", None, " s"),
     ]
 
@@ -76,18 +76,29 @@ IMAGE_LOADERS = {
 
 BENCHMARKS = {
     "tabular": [
-        versus_tf_data("tabular", 8),
+        versus_tf_data("tabular", 12),
         limit("tabular, resident memory", "tabular feedline", 150, " MB", lambda ours, _: ours.peak_megabytes),
     ],
     "shuffled-keys": [versus_tf_data("shuffled-keys", 4)],
-    "gzip": [versus_tf_data("gzip", 5)],
-    "per-record": [versus_tf_data("per-record", 5)],
-    "text": [versus_tf_data("text", 15)],
+    "gzip": [versus_tf_data("gzip", 6)],
+    "per-record": [
+        versus_tf_data("per-record", 5),
+        versus("per-record, a call for each element", "per-record feedline-by-row", {"per-record tf.data": "tf.data"}, 5),
+    ],
+    "map": [
+        Row(f"map before batch, {name}", f"map {key}", {"arrays feedline": "no map"})
+        for key, name in (("by-column", "a simple function"), ("by-row", "any other"))
+    ],
+    "text": [versus_tf_data("text", 20)],
+    "labelled-text": [versus_tf_data("labelled-text", 20)],
     "arrays": [
-        versus("arrays", "arrays feedline", {"arrays tf.data": "tf.data", "arrays dataloader": "DataLoader"}, 10),
+        versus("arrays", "arrays feedline", {"arrays tf.data": "tf.data", "arrays dataloader": "DataLoader"}, 12),
         versus("arrays", "arrays feedline", {"arrays dataloader-gather": "DataLoader, batches gathered by hand"}),
     ],
-    "overhead": [versus_tf_data("overhead", 50)],
+    "overhead": [
+        versus_tf_data("overhead", 50),
+        versus("overhead, a call for each element", "overhead feedline-by-row", {"overhead tf.data": "tf.data"}, 50),
+    ],
     "cache": [versus_tf_data("cache", 2)],
     "python": [versus("python", "python feedline", {"python dataloader": "DataLoader"}, 0.95)],
     "torch-dataset": [
@@ -100,7 +111,7 @@ BENCHMARKS = {
     ],
     "image-loaders": [versus("images", "images feedline", {peer: label}) for peer, label in IMAGE_LOADERS.items()],
     "write": [
-        versus("write", "write feedline", {"write tensorflow": "TensorFlow, one Example refilled"}, 50),
+        versus("write", "write feedline", {"write tensorflow": "TensorFlow, one Example refilled"}, 10),
         versus("write", "write feedline", {"write tensorflow-anew": "TensorFlow, a new Example a record"}, 50),
     ],
     "disk-cache": [
@@ -142,6 +153,11 @@ BENCHMARKS = {
         for name in (f"autotune-{case}" for case in CASES)
     },
     "wait-share": [limit(f"wait-share, {on}", f"wait-share {on}", 2, "%") for on in ("tabular", "latency")],
+    "busy-trainer": [
+        limit(f"busy-trainer, {on}, {label}", f"busy-trainer {on}-{label.lower()}", most, "%")
+        for on in ("tabular", "images", "pretrain")
+        for label, most in (("feedline", 5), ("DataLoader", None))
+    ],
     "statistics": [limit(f"statistics, {on}", f"statistics {on}", 2, "%") for on in ("tabular", "arrays")],
     "ram-budget": [limit("ram-budget, growth", "ram-budget feedline", 280, " MB")],
     "cache-spill": [limit("cache-spill, growth", "cache-spill feedline", 280, " MB")],

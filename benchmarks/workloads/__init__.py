@@ -3,6 +3,7 @@
 from benchmarks.workloads import (
     autotune,
     budgets,
+    busy,
     cluster,
     costs,
     files,
@@ -18,6 +19,7 @@ from benchmarks.workloads import (
 __all__ = [
     "autotune",
     "budgets",
+    "busy",
     "cluster",
     "costs",
     "files",

@@ -67,11 +67,22 @@ def arrays_torch_by_batch():
     return race_torch(epoch)
 
 
-@contestant("overhead", "feedline")
-def overhead_feedline():
+# A branch keeps a function from being run on whole columns.
+@contestant("overhead", "feedline", function=lambda x: x + 1)
+@contestant("overhead", "feedline-by-row", function=lambda x: x + 1 if x is not None else x)
+def overhead_feedline(function):
     import feedline as fl
 
-    return race_feedline(RANGE, lambda batch: batch, fl.Dataset.range(-1, RANGE - 1).map(lambda x: x + 1).batch(1024))
+    return race_feedline(RANGE, lambda batch: batch, fl.Dataset.range(-1, RANGE - 1).map(function).batch(1024))
+
+
+@contestant("map", "by-column", function=lambda image, label: (image + 1, label))
+@contestant("map", "by-row", function=lambda image, label: (image + 1, label) if image is not None else None)
+def map_feedline(function):
+    import feedline as fl
+
+    pairs = fl.Dataset.from_tensor_slices(data.arrays()).shuffle(seed=0)
+    return race_feedline(data.ARRAY_ROWS, LABELS, pairs.map(function).batch(128))
 
 
 @contestant("overhead", "tf.data")

@@ -46,13 +46,19 @@ def tabular_tensorflow(name, compression=None):
     return race_tensorflow(data.TABULAR_ROWS, ROW_IDS, forms)
 
 
-@contestant("per-record", "feedline")
-def per_record_feedline():
+@contestant("per-record", "feedline", by_row=False)
+@contestant("per-record", "feedline-by-row", by_row=True)
+def per_record_feedline(by_row):
     import feedline as fl
 
     spec = data.tabular_spec(fl.io)
+
+    def checked(record):
+        """The branch keeps it from being run on whole columns."""
+        return fl.io.parse_single_example(record, spec) if record else None
+
     records = fl.TFRecordDataset(data.files("tabular")).shuffle(10_000, seed=0)
-    batches = records.map(lambda record: fl.io.parse_single_example(record, spec)).batch(1024)
+    batches = records.map(checked if by_row else lambda record: fl.io.parse_single_example(record, spec)).batch(1024)
     return race_feedline(data.TABULAR_ROWS, ROW_IDS, batches)
 
 

@@ -10,7 +10,7 @@ import pytest
 import feedline as fl
 from feedline import Dataset
 from feedline.workers import tuner
-from feedline.workers.policy import Settings
+from feedline.workers.settings import Settings
 from tests.support import holdings, ints, nothing_left_behind, unrewritten, until_error
 
 

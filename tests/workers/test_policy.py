@@ -1,14 +1,16 @@
 """The policy against a model of a machine, on a simulated clock."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 
-from feedline.workers.policy import MOST_THREADS, Limits, Sample, Settings, TunerState, decide
+from feedline.workers.policy import TunerState, decide, while_preparing
+from feedline.workers.settings import MOST_THREADS, Limits, Sample, Settings
 
-TICK, SETTLING = 0.08, 0.04
-all_sizes = pytest.mark.parametrize("cores", [2, 4, 16, 64, 128])
+TICK, STARTING = 0.08, 0.5
+CHUNK_SECONDS = {"thread": 0.012, "process": 0.06}
+all_sizes = pytest.mark.parametrize("cores", [2, 4, 16, 32, 64, 128])
 
 
 @dataclass
@@ -19,45 +21,68 @@ class Work:
     free: float = 0.0
     waiting: float = 0.0
     demand: float = np.inf  # The elements a second that the consumer would take.
+    supply: float = np.inf  # Those that the stage before can give.
+    sending: float = 24e-6  # What an element that goes to a process costs the trainer's. 12 to 36 us were measured.
 
     def capacity(self, settings, cores):
         workers, executor, _ = settings
-        handover = {"thread": 1e-6, "process": 15e-6}[executor] * bool(workers)
-        cpu = self.locked + self.free + handover
-        serial = handover / 3 if executor == "process" else self.locked + handover
+        serial = self.sending if executor == "process" else self.locked + 1e-6 * bool(workers)
+        cpu = serial + self.free + (self.locked + self.sending / 2 if executor == "process" else 0)
         return min(max(workers, 1) / (cpu + self.waiting), cores / cpu, 1 / serial), cpu
 
     def best(self, cores):
         grid = [Settings(n) for n in range(MOST_THREADS + 1)] + [Settings(n, "process") for n in range(1, cores + 1)]
-        return min(self.demand, max(self.capacity(settings, cores)[0] for settings in grid))
+        return min(self.demand, self.supply, max(self.capacity(settings, cores)[0] for settings in grid))
 
 
 class Simulation:
-    def __init__(self, cores, budget=None, processes=True, seed=0):
-        self.cores, self.rng = cores, np.random.default_rng(seed)
+    """The host's speed jitters from sample to sample, and wanders. Rates are given as they would be without that."""
+
+    def __init__(self, cores, budget=None, processes=True, seed=0, noise=0.06):
+        self.cores, self.rng, self.noise, self.drift = cores, np.random.default_rng(seed), noise, 0.0
         self.limits = Limits(budget or cores, budget or cores, bool(budget), may_use_processes=processes)
         self.state = TunerState(Settings(0 if budget else min(cores, 4)))
+        self.serving, self.processes, self.starting = self.state.settings, 0, 0.0
+
+    @property
+    def settled(self):
+        return self.state.trial.before if self.state.trial else self.state.settings
 
     def run(self, work, seconds):
-        """Returns the rates and CPU use of each tick."""
-        clock, rates, used = 0.0, [], []
-        while clock < seconds:
-            settings = self.state.settings
-            capacity, cpu = work.capacity(settings, self.cores)
-            rate = min(capacity, work.demand)
-            measured = rate * self.rng.normal(1, 0.02)
-            busy = max(settings.workers, 1) * rate / capacity
-            waited = 1 - rate / work.demand if settings.workers else busy
-            sample = Sample(TICK, round(measured * TICK) or 1, busy * TICK, rate * cpu * TICK, waited * TICK)
-            self.state = decide(self.state, sample, self.limits)
-            after = self.state.settings
-            starting = after.executor == "process" and (
-                settings.executor != "process" or after.workers > settings.workers
-            )
-            clock += TICK + (after != settings) * SETTLING + starting * 0.3
-            rates.append(rate)
-            used.append(rate * cpu)
+        """Returns the rates and CPU use, a hundred to the second."""
+        rates, used = [], []
+        while len(rates) < 100 * seconds:
+            before = self.serving
+            capacity, cpu = work.capacity(before, self.cores)
+            self.drift += self.rng.normal(0, self.noise / 2) - self.drift / 20
+            speed = np.exp(self.drift + self.rng.normal(0, self.noise))
+            length = max(TICK, 3 * CHUNK_SECONDS[before.executor])
+            policy = decide if before == self.state.settings else while_preparing
+            self.state = policy(self.state, self.sample(work, capacity * speed, cpu / speed, length), self.limits)
+            self.adopt(length)
+            length += CHUNK_SECONDS[before.executor] * (self.serving != before)  # The first chunks are not measured.
+            rates += [min(capacity, work.demand, work.supply)] * round(100 * length)
+            used += [rates[-1] * cpu] * round(100 * length)
         return np.array(rates), np.array(used)
+
+    def sample(self, work, capacity, cpu, seconds):
+        rate, workers = min(capacity, work.demand, work.supply), self.serving.workers
+        busy, starved = max(workers, 1) * rate / capacity, 1 - rate / work.demand
+        shares = busy, rate * cpu, starved if workers else busy, 0, starved, rate * cpu
+        return Sample(seconds, round(rate * seconds) or 1, *(share * seconds for share in shares))
+
+    def adopt(self, seconds):
+        """Processes take time to start, while the old settings serve. They wait through a trial's other turns."""
+        wanted, trial = self.state.settings, self.state.trial
+        if wanted.executor == "process" and wanted.workers > self.processes:
+            self.starting += seconds
+            if self.starting < STARTING:
+                return
+        if wanted.executor == "process" or not trial:
+            self.processes = wanted.workers * (wanted.executor == "process")
+        if wanted.executor == "process" and trial:
+            self.processes = max(each.workers for each in (trial.before, trial.after) if each.executor == "process")
+        self.serving, self.starting = wanted, 0.0
 
 
 @all_sizes
@@ -73,10 +98,42 @@ class Simulation:
     ],
     ids=["trivial", "native", "python", "waiting", "partly locked", "download and decode"],
 )
-def test_it_nears_the_best_setting_within_three_seconds(work, cores):
-    simulation = Simulation(cores)
-    simulation.run(work, 3)
+@pytest.mark.parametrize("sending", [12e-6, 36e-6])
+def test_it_nears_the_best_setting_within_seconds(work, cores, sending):
+    work = replace(work, sending=sending)
+    for seed in range(5):
+        simulation = Simulation(cores, seed=seed)
+        simulation.run(work, 3 if cores <= 4 else 6)
+        assert simulation.run(work, 20)[0].mean() > 0.9 * work.best(cores), seed
+
+
+@all_sizes
+@pytest.mark.parametrize("work", [Work(free=1e-3), Work(locked=1.5e-3), Work(waiting=5e-3)])
+def test_a_starved_stage_takes_no_more_workers_than_its_input_may_soon_need(work, cores):
+    work, simulation = replace(work, supply=1000), Simulation(cores)
+    simulation.run(work, 10)
     assert simulation.run(work, 20)[0].mean() > 0.9 * work.best(cores)
+    assert simulation.settled.workers <= 10 * work.supply * (work.locked + work.free + work.waiting)
+
+
+@all_sizes
+@pytest.mark.parametrize("later", [Work(free=1.5e-3), Work(locked=1.5e-3, demand=200)], ids=["native", "slow trainer"])
+def test_it_leaves_processes_once_threads_would_do(later, cores):
+    simulation = Simulation(cores)
+    simulation.run(Work(locked=1.5e-3), 10)
+    assert simulation.settled.executor == "process"
+    simulation.run(later, 150)
+    assert simulation.settled.executor == "thread"
+
+
+@pytest.mark.parametrize("cores", [2, 16, 128])
+def test_a_very_noisy_host_seldom_misleads_it(cores):
+    work, good = Work(free=1e-3), 0
+    for seed in range(20):
+        simulation = Simulation(cores, seed=seed, noise=0.2)
+        simulation.run(work, 10)
+        good += simulation.run(work, 10)[0].mean() > 0.9 * work.best(cores) and simulation.settled.executor == "thread"
+    assert good >= 18
 
 
 @all_sizes
@@ -84,12 +141,12 @@ def test_each_kind_of_work_gets_its_kind_of_workers(cores):
     def settled(work):
         simulation = Simulation(cores)
         simulation.run(work, 20)
-        return simulation.state.trial.before if simulation.state.trial else simulation.state.settings
+        return simulation.settled
 
     assert settled(Work(locked=2e-7)).workers == 0
     assert settled(Work(waiting=0.02))[:2] == (MOST_THREADS, "thread")
     assert settled(Work(free=1e-3))[:2] == (cores, "thread")
-    assert settled(Work(locked=1.5e-3))[:2] == (cores, "process")
+    assert settled(Work(locked=1.5e-3))[:2] == (min(cores, 64), "process")  # More would outrun the trainer's own.
 
 
 @all_sizes
@@ -121,7 +178,7 @@ def test_a_function_that_may_not_move_never_does():
     simulation = Simulation(16, processes=False)
     simulation.run(Work(locked=1.5e-3), 30)
     assert simulation.state.settings.executor == "thread"
-    assert (simulation.state.trial.before if simulation.state.trial else simulation.state.settings).workers <= 4
+    assert simulation.settled.workers <= 4
 
 
 def test_a_spell_on_a_busy_host_does_not_send_native_work_to_processes():

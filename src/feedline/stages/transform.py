@@ -27,7 +27,7 @@ from feedline.functions.user import UserFunction
 from feedline.stages.renumbering import Renumbering, after_filter, run_unnumbered
 from feedline.workers import budget
 from feedline.workers.executors import Executors
-from feedline.workers.policy import MOST_THREADS
+from feedline.workers.settings import MOST_THREADS
 from feedline.workers.task import Job, Outcome, Stacker, Step, Task
 from feedline.workers.tuner import Tuner, tuning
 from feedline.workers.window import Window

@@ -47,19 +47,22 @@ class Executors:
     def may_move(self) -> bool:
         return self._movable and not self.refusal
 
-    def switch(self, executor: str, workers: int) -> bool:
-        """Changes over if that executor is ready for so many workers. If not, it gets ready in the background."""
+    def switch(self, executor: str, workers: int, keep: int = 0) -> bool:
+        """Changes over if that executor is ready for so many workers. If not, it gets ready in the background.
+
+        Up to `keep` processes stay though they are not needed now, for their next turn in a trial.
+        """
         if self._movable and executor == "process":
             from feedline.workers.process_check import ProcessCheck
 
             self._check = self._check or ProcessCheck(self._sent, self._origin)
-            if not self._check.ready(workers):
+            if not self._check.ready(workers, keep):
                 return False
-        elif self._check:
+        elif self._check and not keep:
             self._check.close(finished=False)
             self._check = None
         elif self._remote:
-            self._remote.keep_at_most(workers)
+            self._remote.keep_at_most(max(workers, keep))
         self.executor = executor
         return True
 

@@ -8,60 +8,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-MOST_THREADS = 512
-LEAST_AHEAD = 2
+from feedline.workers.settings import LEAST_AHEAD, MOST_THREADS, WAITED_FOR, Limits, Sample, Settings
+from feedline.workers.trials import FIRST_NOISE, Trial, log_rate, noise_after
+
 _DEEP = 32  # Chunks. More would hide from the tuner, for seconds, which stage is the slow one.
-_WAITED_FOR = 0.01  # The share of its time that the next stage may wait without that being a shortage.
-_GAIN, _LOSS = 1.07, 0.95  # Throughput that more resources must bring, and that fewer must keep.
-# Processes cost memory, and are not left again while the work stays the same.
-_SHARED_GAIN, _PROCESS_GAIN, _CLEAR_GAIN = 1.12, 1.25, 1.7
-_PROCESS_TRIAL_SECONDS, _MEAN_SECONDS = 0.8, 0.4
+# The speed that more workers must bring, that processes must bring for their memory, and that less must keep.
+_MORE, _PROCESSES, _LESS = 1.04, 1.15, 0.97
 _CLEAR_CPU = 0.05  # Seconds of computing that are more than a stray slow element.
 _CHEAP = 20e-6  # Seconds an element, below which a hand-over costs more than it saves.
-_FIRST_RETRY, _FIRST_PROCESS_RETRY, _LAST_RETRY = 0.5, 4.0, 30.0
+_FIRST_RETRY, _FIRST_EXECUTOR_RETRY, _LAST_RETRY = 0.5, 4.0, 30.0
+_TIME_FOR_TRIALS = 0.005  # The share of the time that repeating one failed trial may lose.
 _WARMING_SECONDS, _SLACK_SECONDS, _CALM_SECONDS = 1.0, 1.0, 10.0
 _HELD = "its function can have only one thread"
 
 
-class Settings(NamedTuple):
-    workers: int  # With none, the reader does the work itself.
-    executor: str = "thread"
-    ahead: int = LEAST_AHEAD  # Chunks that may be finished and waiting, beyond one for each worker.
-
-
-class Sample(NamedTuple):
-    """Totals over an interval of unchanged settings, in seconds but for `elements`."""
-
-    seconds: float
-    elements: int
-    busy: float
-    cpu: float
-    waited: float  # By the next stage.
-    stalled: float = 0.0  # The part of `waited` that a deeper queue might have covered.
-    starved: float = 0.0  # How long the consumer of the whole pipeline waited.
-    all_cpu: float = 0.0  # Of the whole process.
-
-
-class Limits(NamedTuple):
-    cores: float  # The budget.
-    spare: float  # The part of it that other stages do not use.
-    strict: bool = False  # The host has more cores than the budget, so nothing else would hold us to it.
-    fixed: bool = False  # The user chose the number of workers.
-    may_inline: bool = True
-    may_use_processes: bool = False
-    builtin: bool = False
-    most_threads: int = MOST_THREADS
-    most_ahead: int = MOST_THREADS
-    held: bool = False  # Its function is not safe on more than one thread, whatever it waits for.
-
-
-class Trial(NamedTuple):
-    move: str
-    before: Settings
-    rate: float
-    must_gain: bool
-    elements: int = 0  # So far, in a trial that spans several samples.
-    seconds: float = 0.0
+class _Move(NamedTuple):
+    name: str
+    settings: Settings
+    needed: float
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -73,16 +38,14 @@ class TunerState:
     retries: dict[str, tuple[float, float]] = field(default_factory=dict)  # When a move may be tried, and its pause.
     cost: tuple[float, float] | None = None  # CPU and wall seconds an element, since the work or the settings changed.
     last: tuple[Settings, Sample] | None = None  # The sample before this one, and what it measured.
-    mean_rate: float = 0.0
+    noise: float = FIRST_NOISE
     last_stall: float = 0.0
     threads_until: float = 0.3  # No processes before: it is too early to tell, or threads have lately filled the cores.
     slack: tuple[float, float] | None = None  # Since when workers were to spare, and the peak load since.
 
 
 def decide(state: TunerState, sample: Sample, limits: Limits) -> TunerState:
-    before = state.last[1] if state.last and state.last[0][:2] == state.settings[:2] else sample
-    state = replace(state, clock=state.clock + sample.seconds, last=(state.settings, sample))
-    state = _set_depth(_average(state, sample), sample, limits)
+    state = _set_depth(_book(state, sample), sample, limits)
     if limits.fixed:
         workers, executor, _ = state.settings
         if executor == "thread" and workers > 1 and _needs_processes(sample, limits):
@@ -95,15 +58,9 @@ def decide(state: TunerState, sample: Sample, limits: Limits) -> TunerState:
         settings = Settings(min(math.ceil(limits.cores), 4))
         return TunerState(settings, "its threads went from waiting to computing", state.clock)
     if state.trial:
-        trial = state.trial
-        trial = trial._replace(elements=trial.elements + sample.elements, seconds=trial.seconds + sample.seconds)
-        verdict = (
-            _processes_help(trial, sample) if trial.move == "processes" else _succeeded(trial, state.settings, sample)
-        )
-        if not verdict:
-            return replace(state, trial=trial) if verdict is None else _revert(state, trial)
-        retries = {move: retry for move, retry in state.retries.items() if move != trial.move}
-        state = replace(state, trial=None, retries=retries, cost=None)
+        state, is_current = _go_on_with(state, state.trial, sample, limits)
+        if state.trial or not is_current:
+            return state
     state = _notice_change(state, sample)
     settings, used = state.settings, sample.cpu / sample.seconds
     if settings.executor == "thread" and _fills_cores(sample, limits):
@@ -115,13 +72,46 @@ def decide(state: TunerState, sample: Sample, limits: Limits) -> TunerState:
     if limits.strict and settings.workers > 1 and used > max(limits.spare, 1) * 1.15:
         workers = max(1, int(settings.workers * limits.spare / used))
         return replace(state, settings=settings._replace(workers=workers), reason="it was over the CPU budget")
-    # A busy host disturbs a sample only for the worse, and any trial would beat that one.
-    typical = max(sample, before, key=_rate) if _rate(before) < 2 * _rate(sample) and _waited_for(sample) else sample
-    for move, proposal, must_gain, reason in _moves(settings, typical, limits):
-        if state.clock >= state.retries.get(move, (0, 0))[0]:
-            trial = Trial(move, settings, state.mean_rate if move == "processes" else _rate(typical), must_gain)
-            return replace(state, settings=proposal, trial=trial, reason=reason, slack=None)
+    for move in _moves(settings, sample, limits):
+        if state.clock >= state.retries.get(move.name, (0, 0))[0]:
+            trial = Trial(move.name, settings, move.settings, move.needed, (log_rate(sample.elements, sample.seconds),))
+            return replace(state, settings=move.settings, trial=trial, reason=move.reason, slack=None)
     return _give_back(state, sample)
+
+
+def _book(state: TunerState, sample: Sample) -> TunerState:
+    earlier = state.last[1] if state.last and state.last[0][:2] == state.settings[:2] else None
+    noise = noise_after(state.noise, earlier, sample) if earlier else state.noise
+    return replace(state, clock=state.clock + sample.seconds, last=(state.settings, sample), noise=noise)
+
+
+def _go_on_with(state: TunerState, trial: Trial, sample: Sample, limits: Limits) -> tuple[TunerState, bool]:
+    """Also tells whether the sample is of the settings that a finished trial has chosen."""
+    is_new = state.settings[:2] == trial.after[:2]
+    trial = trial.with_sample(sample, is_new)
+    if trial.seconds:
+        return replace(state, trial=trial), False
+    verdict = True if is_new and _is_enough(trial, sample) else trial.verdict(state.noise)
+    if verdict is None:
+        stays = limits.costly and trial.changes_executor
+        settings = trial.after if stays or not is_new else trial.before
+        return replace(state, trial=trial, settings=settings._replace(ahead=state.settings.ahead)), False
+    if not verdict:
+        return _revert(state, trial), False
+    retries = {move: retry for move, retry in state.retries.items() if move != trial.move}
+    if trial.changes_executor:  # The way back has just been measured too.
+        back = "threads" if trial.move == "processes" else "processes"
+        retries[back] = state.clock + _pause(_FIRST_EXECUTOR_RETRY, trial.spent, -trial.gain), _FIRST_EXECUTOR_RETRY
+    settings = trial.after._replace(ahead=state.settings.ahead)
+    return replace(state, settings=settings, trial=None, retries=retries, cost=None), is_new
+
+
+def _is_enough(trial: Trial, sample: Sample) -> bool:
+    """Whether this stage has ceased to be the bottleneck, so that its rate can show no more gain."""
+    if trial.changes_executor:
+        return trial.move == "processes" and max(sample.waited, sample.starved) <= WAITED_FOR * sample.seconds
+    has_slack = trial.after.workers > trial.before.workers > 0 and not _saturated(trial.after, sample)
+    return not sample.is_waited_for or (has_slack and trial.gain > math.log(_LESS))
 
 
 def swamped(state: TunerState, elements: int, cpu: float, limits: Limits) -> bool:
@@ -135,12 +125,12 @@ def swamped(state: TunerState, elements: int, cpu: float, limits: Limits) -> boo
 
 def while_preparing(state: TunerState, sample: Sample, limits: Limits) -> TunerState:
     """For a sample of the old settings, taken while the workers of a trial start. The trial must beat that too."""
-    state, trial = _average(state, sample), state.trial
-    if not trial or trial.move != "processes":
+    trial = state.trial
+    if not trial or trial.move != "processes" or trial.new:
         return state
     if _fills_cores(sample, limits):
         return _revert(state, trial)
-    return replace(state, trial=trial._replace(rate=max(trial.rate, state.mean_rate)))
+    return replace(state, trial=trial._replace(old=(max(*trial.old, log_rate(sample.elements, sample.seconds)),)))
 
 
 def _fills_cores(sample: Sample, limits: Limits) -> bool:
@@ -149,32 +139,19 @@ def _fills_cores(sample: Sample, limits: Limits) -> bool:
     return cpu > max(0.65 * limits.cores, 1.3) * sample.seconds
 
 
-def _average(state: TunerState, sample: Sample) -> TunerState:
-    weight = min(sample.seconds / _MEAN_SECONDS, 1) if state.mean_rate else 1
-    return replace(state, mean_rate=state.mean_rate + weight * (_rate(sample) - state.mean_rate))
-
-
 def _follow_cluster(state: TunerState, sample: Sample) -> TunerState:
     """Twice as many tasks as ran at once. That doubles while the cluster gives all it is asked for, and otherwise
     leaves a bounded backlog for its autoscaler to see."""
     tasks, wanted = state.settings.workers, min(math.ceil(2 * sample.busy / sample.seconds) + 2, MOST_THREADS)
-    if not (wanted < 0.6 * tasks or (wanted > 1.2 * tasks and _waited_for(sample))):
+    if not (wanted < 0.6 * tasks or (wanted > 1.2 * tasks and sample.is_waited_for)):
         return state
     reason = f"the cluster ran {sample.busy / sample.seconds:.1f} of its tasks at once"
     return replace(state, settings=state.settings._replace(workers=wanted), reason=reason)
 
 
-def _rate(sample: Sample) -> float:
-    return sample.elements / sample.seconds
-
-
-def _waited_for(sample: Sample) -> bool:
-    return sample.waited > _WAITED_FOR * sample.seconds
-
-
 def _needs_processes(sample: Sample, limits: Limits) -> bool:
     return (
-        limits.held and limits.may_use_processes and _waited_for(sample) and sample.busy > 4 * _CHEAP * sample.elements
+        limits.held and limits.may_use_processes and sample.is_waited_for and sample.busy > 4 * _CHEAP * sample.elements
     )
 
 
@@ -182,47 +159,47 @@ def _saturated(settings: Settings, sample: Sample) -> bool:
     return sample.busy > (0.6 * settings.workers or 0.05) * sample.seconds
 
 
-def _moves(settings: Settings, sample: Sample, limits: Limits) -> Iterator[tuple[str, Settings, bool, str]]:
-    """What is worth trying, likeliest first: a name, the settings, whether they must be faster, and why."""
-    workers, executor = settings.workers, settings.executor
+def _moves(settings: Settings, sample: Sample, limits: Limits) -> Iterator[_Move]:
+    """What is worth trying, likeliest first."""
+    workers, executor, ahead = settings
     used, cost = sample.cpu / sample.seconds, sample.cpu / max(sample.elements, 1)
     cores = max(1, math.ceil(limits.cores))
     cheap = limits.builtin or sample.busy < _CHEAP * sample.elements * max(workers, 1)
     hurried = sample.waited > 0.5 * sample.seconds  # The reader has nothing better to do than the work itself.
     spent = sample.busy / max(sample.elements, 1) if limits.held else cost
-    if executor == "process" and limits.may_use_processes and spent < _CHEAP:
-        yield "threads", settings._replace(executor="thread"), False, "it became too cheap to send to processes"
+    may_return = executor == "process" and limits.may_use_processes
+    threads = settings._replace(executor="thread", workers=min(workers, limits.most_threads))
+    if may_return and spent < _CHEAP:
+        yield _Move("threads", threads, _LESS, "it became too cheap to send to processes")
     # Built-in work that overlaps with the stages before it could only lose by joining their thread.
     alone = used < 1.1 and not (limits.builtin and _fills_cores(sample, limits))
     if executor == "thread" and limits.may_inline and 0 < workers <= 2 * cores and cheap and hurried and alone:
-        yield "inline", settings._replace(workers=0), limits.builtin, "it is too cheap to hand to a worker"
+        needed = _MORE if limits.builtin else _LESS
+        yield _Move("inline", settings._replace(workers=0), needed, "it is too cheap to hand to a worker")
     if executor == "thread" and _needs_processes(sample, limits):
-        yield "processes", Settings(max(1, min(round(limits.spare), 4)), "process", settings.ahead), False, _HELD
+        yield _Move("processes", Settings(max(1, min(round(limits.spare), 4)), "process", ahead), _MORE, _HELD)
     processes = None
     may_move = limits.may_use_processes and executor == "thread" and workers <= 4 * cores and limits.spare >= 1.5
     if may_move and cost > 2 * _CHEAP and 0.5 < used < 0.75 * limits.spare:
-        count = min(round(limits.spare), max(4, workers))
-        processes = "processes", Settings(count, "process", settings.ahead), True, "threads were held back by the GIL"
-    if not (_waited_for(sample) and _saturated(settings, sample)):
-        # A stage that hogs the GIL is never waited for: it slows the other stages more than itself.
-        if processes and sample.starved > 0.5 * sample.seconds and 0.8 < used + limits.cores - limits.spare < 1.25:
-            yield processes[0], processes[1], False, "it held the GIL against the other stages"
-        return
-    if processes and workers > 1 and 0.75 < used < 1.25:
-        yield processes
-    wider = _wider(settings, sample, limits, hurried)
-    if wider > workers:
-        kind = "computing" if sample.cpu > 0.5 * sample.busy else "waiting"
-        yield (
-            "wider",
-            settings._replace(workers=wider),
-            True,
-            f"its workers were all {kind} while the next stage waited",
-        )
-    if processes:
-        yield processes
-    if workers > cores and used > 0.5:
-        yield "narrower", settings._replace(workers=max(cores, workers // 3)), False, "fewer workers were as fast"
+        proposal = Settings(min(round(limits.spare), max(4, workers)), "process", ahead)
+        processes = _Move("processes", proposal, _PROCESSES, "threads were held back by the GIL")
+    if sample.is_waited_for and _saturated(settings, sample):
+        if processes and workers > 1 and 0.75 < used < 1.25:
+            yield processes
+        if (wider := _wider(settings, sample, limits, hurried)) > workers:
+            kind = "computing" if sample.cpu > 0.5 * sample.busy else "waiting"
+            reason = f"its workers were all {kind} while the next stage waited"
+            yield _Move("wider", settings._replace(workers=wider), _MORE, reason)
+        if processes:
+            yield processes
+        if workers > (fewest := min(cores, math.ceil(3 * used))) and used > 0.5:
+            narrower = settings._replace(workers=max(fewest, workers // 3))
+            yield _Move("narrower", narrower, _LESS, "fewer workers were as fast")
+    # A stage that hogs the GIL is never waited for: it slows the other stages more than itself.
+    elif processes and sample.starved > 0.5 * sample.seconds and 0.8 < used + limits.cores - limits.spare < 1.25:
+        yield processes._replace(reason="it held the GIL against the other stages")
+    if may_return and not (limits.held or limits.costly):
+        yield _Move("threads", threads, _LESS, "threads were as fast as processes")
 
 
 def _wider(settings: Settings, sample: Sample, limits: Limits, hurried: bool) -> int:
@@ -240,37 +217,21 @@ def _wider(settings: Settings, sample: Sample, limits: Limits, hurried: bool) ->
     return 0 if wider == 1 and hurried else wider
 
 
-def _succeeded(trial: Trial, settings: Settings, sample: Sample) -> bool:
-    gain = _rate(sample) / max(trial.rate, 1e-9)
-    if not _waited_for(sample):
-        return True
-    if not trial.must_gain:
-        return gain > _LOSS
-    # If it has slack now, the bottleneck has moved, and the next stage to be widened will show the gain.
-    moved = settings.workers > trial.before.workers > 0 and not _saturated(settings, sample)
-    return gain > _GAIN or (moved and gain > _LOSS)
-
-
-def _processes_help(trial: Trial, sample: Sample) -> bool | None:
-    """`None` while it is too early to tell: the other stages need time to use what the GIL has left them."""
-    gain = trial.elements / trial.seconds / max(trial.rate, 1e-9)
-    if gain > _CLEAR_GAIN and _waited_for(sample):
-        return True
-    if trial.seconds < _PROCESS_TRIAL_SECONDS:
-        return None
-    needed = _PROCESS_GAIN if trial.must_gain else _SHARED_GAIN
-    return gain > needed or max(sample.waited, sample.starved) <= _WAITED_FOR * sample.seconds
+def _pause(least: float, seconds: float, gain: float) -> float:
+    """Until a trial is worth repeating that ran for so long, with this logarithm of a gain."""
+    return max(least, seconds * (1 - math.exp(gain)) / _TIME_FOR_TRIALS)
 
 
 def _revert(state: TunerState, trial: Trial) -> TunerState:
-    first = _FIRST_PROCESS_RETRY if trial.move == "processes" else _FIRST_RETRY
-    pause = min(2 * state.retries[trial.move][1], _LAST_RETRY) if trial.move in state.retries else first
-    tried = f"{state.settings.workers} {state.settings.executor} workers" if state.settings.workers else "inline work"
+    first = _FIRST_EXECUTOR_RETRY if trial.changes_executor else _FIRST_RETRY
+    least = min(2 * state.retries[trial.move][1], _LAST_RETRY) if trial.move in state.retries else first
+    pause, (workers, executor, _) = _pause(least, trial.spent, trial.gain), trial.after
+    tried = f"{workers} {executor} workers" if workers else "inline work"
     return replace(
         state,
         settings=trial.before._replace(ahead=state.settings.ahead),
         trial=None,
-        retries={**state.retries, trial.move: (state.clock + pause, pause)},
+        retries={**state.retries, trial.move: (state.clock + pause, least)},
         reason=f"a trial of {tried} was no better",
     )
 
@@ -286,7 +247,6 @@ def _notice_change(state: TunerState, sample: Sample) -> TunerState:
         state,
         cost=cost,
         retries={},
-        mean_rate=_rate(sample),
         threads_until=min(state.threads_until, _WARMING_SECONDS),
     )
 
@@ -295,7 +255,7 @@ def _give_back(state: TunerState, sample: Sample) -> TunerState:
     workers, load = state.settings.workers, sample.busy / sample.seconds
     # While the consumer starves, a few spare threads will be needed as soon as the slow stage is mended.
     soon_needed = sample.starved > 0.5 * sample.seconds and load > 0.1 * workers
-    if workers <= 1 or load > 0.45 * workers or soon_needed or sample.stalled > _WAITED_FOR * sample.seconds:
+    if workers <= 1 or load > 0.45 * workers or soon_needed or sample.stalled > WAITED_FOR * sample.seconds:
         return replace(state, slack=None)
     since, peak = state.slack or (state.clock - sample.seconds, 0.0)
     peak = max(peak, load)
@@ -308,7 +268,7 @@ def _give_back(state: TunerState, sample: Sample) -> TunerState:
 def _set_depth(state: TunerState, sample: Sample, limits: Limits) -> TunerState:
     ahead = state.settings.ahead
     idled = sample.busy < 0.85 * state.settings.workers * sample.seconds  # Or no depth would make more.
-    if idled and sample.stalled > _WAITED_FOR / 2 * sample.seconds:
+    if idled and sample.stalled > WAITED_FOR / 2 * sample.seconds:
         ahead = max(2 * ahead, state.settings.workers)
     elif state.clock - state.last_stall > _CALM_SECONDS:
         ahead = ahead * 3 // 4

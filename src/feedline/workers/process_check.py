@@ -37,13 +37,13 @@ class ProcessCheck:
         self._scope.watch(self._sampled.set)
         self.wants_sample = False
 
-    def ready(self, workers: int) -> bool:
+    def ready(self, workers: int, keep: int = 0) -> bool:
         """Whether the task has passed and so many workers are up. If not, goes on towards that in the background."""
         if any(thread.is_alive() for thread in self._threads) or self._origin.state(Refusal).reason:
             return False
         processes = self._processes
         if processes is not None:
-            processes.keep_at_most(workers)
+            processes.keep_at_most(max(workers, keep))
         if processes is None or len(processes) < workers:
             self._in_background(lambda: self._start(workers))
             return False

@@ -20,7 +20,8 @@ from feedline.engine.statistics import Choice
 from feedline.functions.user import UserFunction
 from feedline.workers import budget
 from feedline.workers.executors import Executors
-from feedline.workers.policy import MOST_THREADS, Limits, Sample, Settings, TunerState, decide, swamped, while_preparing
+from feedline.workers.policy import TunerState, decide, swamped, while_preparing
+from feedline.workers.settings import MOST_THREADS, Limits, Sample, Settings
 
 _SAMPLE_SECONDS = 0.08
 _CHUNK_SECONDS = {"thread": 0.012, "process": 0.06, "ray": 0.25}
@@ -51,7 +52,8 @@ class _Learned(State):
 
 def chose_processes(origin: Origin) -> bool:
     """Whether the tuner of the task that ends with this call has settled on processes."""
-    return any(state.settings.executor == "process" for state in origin.state(_Learned).by_limits.values())
+    states = origin.state(_Learned).by_limits.values()
+    return any((state.trial.before if state.trial else state.settings).executor == "process" for state in states)
 
 
 class Tuner:
@@ -196,6 +198,7 @@ class Tuner:
             may_use_processes=bool(self.executors and self.executors.may_move),
             most_ahead=min(self._limits.most_ahead, _MOST_BYTES_AHEAD // max(self._job_bytes, 1)),
             most_threads=min(self._limits.most_threads, self._most_threads()),
+            costly=bool(self._groups),
             held=any(caller.limit for caller in self._callers),
         )
         ready = self._allowed(self._state.settings) if limits.fixed else self._state.settings
@@ -217,12 +220,11 @@ class Tuner:
         if allowed != wanted and not self._limits.fixed and not any(caller.on_trial for caller in self._callers):
             reason = "its partitions have these workers" if self._groups else "its function allows no more"
             self._state = replace(self._state, settings=allowed, trial=None, reason=reason)
-        switched = not self.executors or self.executors.switch(allowed.executor, allowed.workers)
+        keep = self._state.trial.most_processes if self._state.trial else 0
+        switched = not self.executors or self.executors.switch(allowed.executor, allowed.workers, keep)
         self.settings = allowed if switched else self._allowed(before)
         self._explain()
-        # A trial does not carry over, since its other half was measured in this pass.
-        trial = self._state.trial
-        self._learned[self._key] = replace(self._state, settings=trial.before, trial=None) if trial else self._state
+        self._learned[self._key] = self._state
         if self.settings == before and not force:
             return
         workers, executor, ahead = self.settings

@@ -1,0 +1,77 @@
+"""Whether other settings are faster, found by taking turns with the present ones.
+
+A host's speed drifts by more than most gains. Turns that alternate feel the same drift, and they go on only until the
+difference stands clear of the noise that the stage has shown.
+"""
+
+from __future__ import annotations
+
+import math
+from statistics import fmean
+from typing import NamedTuple
+
+from feedline.workers.settings import Sample, Settings
+
+FIRST_NOISE = 0.1  # The standard deviation of the logarithm of a sample's rate, until it has been measured.
+_DEVIATIONS = 2.0
+_MOST_TURNS = 8
+_EXECUTOR_TURN_SECONDS = 0.3  # The other stages need time to use what the GIL has left them.
+
+
+def log_rate(elements: int, seconds: float) -> float:
+    return math.log(max(elements, 0.5) / seconds)
+
+
+def noise_after(noise: float, one: Sample, other: Sample) -> float:
+    """`one` and `other` are of the same settings. A change of the work is no noise, so a large step counts as less."""
+    step = abs(log_rate(one.elements, one.seconds) - log_rate(other.elements, other.seconds))
+    return math.sqrt(0.8 * noise**2 + 0.2 * min(step, 3 * noise + 0.1) ** 2 / 2)
+
+
+class Trial(NamedTuple):
+    """`after` must be `needed` times as fast as `before`. `old` and `new` are the logarithms of their turns' rates."""
+
+    move: str
+    before: Settings
+    after: Settings
+    needed: float
+    old: tuple[float, ...]
+    new: tuple[float, ...] = ()
+    elements: int = 0  # So far, in a turn that spans several samples.
+    seconds: float = 0.0
+    spent: float = 0.0  # Seconds on the new settings.
+
+    @property
+    def changes_executor(self) -> bool:
+        return self.before.executor != self.after.executor
+
+    @property
+    def most_processes(self) -> int:
+        return max(each.workers * (each.executor == "process") for each in (self.before, self.after))
+
+    @property
+    def gain(self) -> float:
+        """Its logarithm."""
+        return fmean(self.new) - fmean(self.old) if self.new else 0.0
+
+    def with_sample(self, sample: Sample, is_new: bool) -> Trial:
+        """The turn is over if the result's `seconds` are 0."""
+        elements, seconds = self.elements + sample.elements, self.seconds + sample.seconds
+        trial = self._replace(elements=elements, seconds=seconds, spent=self.spent + sample.seconds * is_new)
+        if self.changes_executor and seconds < _EXECUTOR_TURN_SECONDS:
+            return trial
+        rate, trial = log_rate(elements, seconds), trial._replace(elements=0, seconds=0.0)
+        return trial._replace(new=(*self.new, rate)) if is_new else trial._replace(old=(*self.old, rate))
+
+    def verdict(self, noise: float) -> bool | None:
+        """`None` while it is too close to tell."""
+        lead = self.gain - math.log(self.needed)
+        doubt = _DEVIATIONS * noise * math.sqrt(1 / len(self.old) + 1 / len(self.new))
+        turns = len(self.old) + len(self.new)
+        # A move to processes outlasts its trial longest, so it never rests on a single turn.
+        if lead > 0 and turns < 3 and self.after.executor != self.before.executor == "thread":
+            return None
+        if abs(lead) > doubt:
+            return lead > 0
+        # What stays in doubt goes to the side that takes less.
+        return None if turns < _MOST_TURNS else lead > (doubt / 2 if self.needed > 1 else 0)
