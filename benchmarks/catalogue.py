@@ -83,7 +83,9 @@ BENCHMARKS = {
     "gzip": [versus_tf_data("gzip", 6)],
     "per-record": [
         versus_tf_data("per-record", 5),
-        versus("per-record, a call for each element", "per-record feedline-by-row", {"per-record tf.data": "tf.data"}, 5),
+        versus(
+            "per-record, a call for each element", "per-record feedline-by-row", {"per-record tf.data": "tf.data"}, 5
+        ),
     ],
     "map": [
         Row(f"map before batch, {name}", f"map {key}", {"arrays feedline": "no map"})

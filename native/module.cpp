@@ -6,6 +6,7 @@ void bind_framing(nanobind::module_& module);
 void bind_example(nanobind::module_& module);
 void bind_recycler(nanobind::module_& module);
 void bind_runs(nanobind::module_& module);
+void bind_rows(nanobind::module_& module);
 void bind_ownership(nanobind::module_& module);
 void bind_span_store(nanobind::module_& module);
 }  // namespace feedline
@@ -19,6 +20,7 @@ NB_MODULE(_native, module) {
   auto recycler = module.def_submodule("recycler");
   feedline::bind_recycler(recycler);
   feedline::bind_runs(module);
+  feedline::bind_rows(module);
   feedline::bind_ownership(module);
   feedline::bind_span_store(module);
 }

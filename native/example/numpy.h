@@ -38,6 +38,26 @@ inline void** numpy_table() {
   return static_cast<void**>(table);
 }
 
+// The start of an array's object, which NumPy's ABI fixes.
+struct ArrayFields {
+  PyObject head;
+  char* data;
+  int axes;
+  const Py_ssize_t *shape, *strides;
+  PyObject *base, *dtype;
+  int flags;
+
+  bool is_c_contiguous() const { return flags & 1; }
+};
+
+inline const ArrayFields& fields_of(nb::handle array) { return *reinterpret_cast<const ArrayFields*>(array.ptr()); }
+
+inline bool is_exact_array(nb::handle object) {
+  static void* array_type = nullptr;  // Not initialised in place, since importing under that lock could deadlock.
+  if (!array_type) array_type = numpy_table()[2];
+  return Py_TYPE(object.ptr()) == array_type;
+}
+
 // A numeric scalar's value follows its object header: NumPy's ABI fixes that, for PyArrayScalar_VAL.
 inline char* value_of_scalar(PyObject* scalar) { return reinterpret_cast<char*>(scalar) + sizeof(PyObject); }
 

@@ -137,6 +137,8 @@ class Pass:
 
     def abandon(self) -> None:
         """For the garbage collector, which may run on one of this pass's own threads, or under one of its locks."""
+        if self._cursor is None and self.ctx.run.statistics.ended:  # At exit, modules may be gone by the second call.
+            return
         if self._cursor and threading.current_thread().name.startswith("feedline-"):
             threading.Thread(target=self.close, name="feedline-closing", daemon=True).start()
         else:

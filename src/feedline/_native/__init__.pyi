@@ -39,6 +39,15 @@ class SpanStore:
     def get(self, handles: NDArray[Any], /) -> tuple[tuple[Any, ...], NDArray[Any]]: ...
     def release(self, handles: NDArray[Any], /) -> None: ...
 
+def stack_arrays(arrays: Sequence[Any], /) -> NDArray[Any] | None:
+    """`None` unless all are contiguous arrays of one shape and one dtype that holds no objects."""
+
+class PartedColumns:
+    """The same plain columns in several parts. Raises `ValueError` for any others."""
+
+    def __init__(self, parts: tuple[tuple[NDArray[Any], ...], ...], /) -> None: ...
+    def gather(self, parts: NDArray[Any], rows: NDArray[Any], /) -> list[NDArray[Any]]: ...
+
 def argsort_hashes(hashes: NDArray[Any], order: NDArray[Any], /) -> None:
     """Fills `order` as `np.argsort` would. It takes linear time only if the hashes are evenly spread."""
 

@@ -157,6 +157,10 @@ class Pool:
         chunk = self._get(handles)
         return chunk if self._layout is not None else chunk.copy_at(np.arange(len(chunk)))
 
+    def in_place(self) -> Any:
+        """Its columns by handle, with `None` for each that is not a plain array. They last until it next grows."""
+        return map_leaves(lambda column: column._rows if type(column) is _Column else None, self._tree)
+
     def pop(self, handles: Indices) -> Chunk:
         chunk = self._get(handles)
         self.release(handles)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from feedline.description import tagged
@@ -17,7 +18,7 @@ from feedline.engine.position import Position
 from feedline.engine.randomness import Draws
 from feedline.engine.stage import UNKNOWN, Output, Stage, Unary
 from feedline.errors import NoRandomAccessError
-from feedline.stages.parts import gather_parts
+from feedline.stages.parts import Gatherer
 from feedline.stages.table import Table
 from feedline.workers import budget
 
@@ -217,4 +218,8 @@ class Stored(Table):
 
     def gather(self, indices: Indices, draws: Draws) -> Chunk:
         self.count("hits", len(indices))
-        return gather_parts(self.parts, indices)
+        return self._gather(indices)
+
+    @cached_property
+    def _gather(self) -> Gatherer:
+        return Gatherer(self.parts, are_open=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline._native import stack_arrays
 from feedline.description import tagged
 from feedline.elements.chunk import Chunk, Columns
 from feedline.elements.exact import LossError, cast, common_dtype, is_python
@@ -47,6 +48,8 @@ def _arrays(values: Sequence[Any], path: str) -> tuple[list[Array], np.dtype[Any
 def stack_leaf(values: Sequence[Any], path: str) -> Any:
     if (numbers := stack_scalars(values)) is not None:
         return numbers
+    if (stacked := stack_arrays(values)) is not None:
+        return stacked
     kinds = set(map(type, values))
     if len(kinds) == 1:
         (kind,) = kinds

@@ -76,7 +76,7 @@ class Tuner:
         functions: Sequence[UserFunction] = (),
         groups: int = 0,
     ) -> None:
-        self.pace = Pace(budget.chunk_bytes(ctx))
+        self.pace = Pace(budget.chunk_bytes(ctx), is_steady=builtin and most < MOST_THREADS)
         self._groups = groups
         self.executors = executors
         self._statistics = ctx.run.statistics

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Sequence
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -150,6 +150,10 @@ class Segment:
         if len(rows) and not 0 <= rows.min() <= rows.max() < self._count:
             raise IndexError(f"Indices {rows.min()} to {rows.max()} do not fit a segment of {self._count} elements.")
         return self._copy(Selection(rows))
+
+    def mapped(self) -> Any:
+        """Its columns where they lie in the file, with `None` for each that is not a plain array there."""
+        return self._root.mapped()
 
     def _copy(self, rows: Selection) -> Chunk:
         try:

@@ -116,6 +116,10 @@ class Node:
     def values(self, rows: Selection) -> list[Any]:
         return Columns(self.column(rows), rows.size).rows()
 
+    def mapped(self) -> Any:
+        """Its columns where they lie in the file, with `None` for each that is not a plain array there."""
+        return None
+
 
 class _Offsets:
     """Where the items of each row begin. This is all that an open segment keeps on the heap."""
@@ -157,6 +161,9 @@ class _Dense(Node):
 
     def column(self, rows: Selection) -> Any:
         return rows.copy_from(self._array)
+
+    def mapped(self) -> Any:
+        return self._array
 
 
 class _Integers(Node):
@@ -312,6 +319,9 @@ class _Branch(Node):
 
     def column(self, rows: Selection) -> Any:
         return self._make([child.column(rows) for child in self._children])
+
+    def mapped(self) -> Any:
+        return self._make([child.mapped() for child in self._children]) if self.columnar else None
 
     def values(self, rows: Selection) -> list[Any]:
         items = zip(*[child.values(rows) for child in self._children]) if self._children else repeat((), rows.size)

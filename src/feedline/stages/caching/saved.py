@@ -30,7 +30,7 @@ from feedline.persist.segments.folder import MANIFEST, Extent, Manifest, Segment
 from feedline.stages.caching.store import SEGMENT_BYTES, Filed, MemoryStore, Store
 from feedline.stages.concatenate import Concatenate
 from feedline.stages.distribute import Distribute
-from feedline.stages.parts import gather_parts
+from feedline.stages.parts import Gatherer
 from feedline.stages.shard import Shard
 from feedline.stages.table import Table
 
@@ -176,7 +176,7 @@ class Saved(Table):
         return cls(origin, path, manifest, signature)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_store"}
+        return {name: value for name, value in vars(self).items() if name not in ("_store", "_gather")}
 
     @cached_property
     def _store(self) -> Store:
@@ -207,7 +207,11 @@ class Saved(Table):
         return self.manifest.total or 0
 
     def gather(self, indices: Indices, draws: Draws) -> Chunk:
-        return gather_parts(self._store.parts, indices)
+        return self._gather(indices)
+
+    @cached_property
+    def _gather(self) -> Gatherer:
+        return Gatherer(self._store.parts, are_open=False)
 
     def spec(self, probe: Probe) -> Any:
         return spec_of(probe(self)) if self.signature is None else self.signature

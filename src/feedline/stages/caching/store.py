@@ -61,6 +61,9 @@ class Held:
         """Only for a part that has stopped growing, which threads may read side by side."""
         return self.pool.copy(places)
 
+    def in_place(self) -> Any:
+        return self.pool.in_place()
+
     def read(self, start: int, stop: int) -> Chunk:
         with self._lock:
             return self.pool.copy(np.arange(start, stop))
@@ -88,6 +91,9 @@ class Filed:
 
     def gather(self, places: Indices) -> Chunk:
         return self.segment.gather(places)
+
+    def in_place(self) -> Any:
+        return self.segment.mapped()
 
     def read(self, start: int, stop: int) -> Chunk:
         return self.segment.read(start, stop)
