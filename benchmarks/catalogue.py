@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from benchmarks.timing import Sample
+from benchmarks.workloads import advice
 from benchmarks.workloads.autotune import CASES
 from benchmarks.workloads.partitions import NEW_WORLDS
 from benchmarks.workloads.ranks import FORMATS, WORLDS
@@ -154,6 +155,10 @@ BENCHMARKS = {
         name: [Row(name, f"{name} feedline", {f"{name} grid": "best fixed setting"}, 0.9)]
         for name in (f"autotune-{case}" for case in CASES)
     },
+    "advice": [
+        Row(f"advice, {name}", f"advice-{name} after", {f"advice-{name} before": "before"}, 1.1)
+        for name in advice.CASES
+    ],
     "wait-share": [limit(f"wait-share, {on}", f"wait-share {on}", 2, "%") for on in ("tabular", "latency")],
     "busy-trainer": [
         limit(f"busy-trainer, {on}, {label}", f"busy-trainer {on}-{label.lower()}", most, "%")

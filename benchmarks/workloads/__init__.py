@@ -1,6 +1,7 @@
 """Each module registers its contestants. They import their library when called, so a process holds only one."""
 
 from benchmarks.workloads import (
+    advice,
     autotune,
     budgets,
     busy,
@@ -17,6 +18,7 @@ from benchmarks.workloads import (
 )
 
 __all__ = [
+    "advice",
     "autotune",
     "budgets",
     "busy",

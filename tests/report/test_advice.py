@@ -1,10 +1,12 @@
 """The stage that sleeps is the bottleneck, however slow or busy the machine is."""
 
+import random
 import time
 
 import pytest
 
 import feedline as fl
+from benchmarks.workloads import advice
 from feedline import Dataset
 
 
@@ -18,20 +20,20 @@ def numbers():
 
 
 @pytest.mark.parametrize(
-    ("build", "advice"),
+    ("build", "says"),
     [
         (lambda: Dataset.range(8).map(slow, name="slow").batch(2), "pass num_parallel_calls=fl.AUTOTUNE"),
         (lambda: Dataset.range(16).map(slow, 2, name="slow"), "held to 2 workers"),
-        (lambda: Dataset.range(4).map(slow, name="slow").repeat(2), "add cache() after it"),
+        (lambda: Dataset.range(4).map(slow, fl.AUTOTUNE, name="slow").repeat(2), "add cache() after it"),
         (lambda: Dataset.range(8).map(slow, name="slow").cache(), "filling a cache"),
         (lambda: Dataset.from_generator(numbers, name="slow").prefetch(), "runs on one thread"),
         (lambda: Dataset.range(8).flat_map(lambda x: Dataset.range(1).map(slow), name="slow"), "one input at a time"),
     ],
 )
-def test_it_names_the_slow_stage_and_what_to_do(build, advice):
+def test_it_names_the_slow_stage_and_what_to_do(build, says):
     report = build().profile()
     assert report.bottleneck == "slow"
-    assert advice in report.advice
+    assert says in report.advice
 
 
 def test_a_second_pass_without_a_random_stage_advises_a_cache():
@@ -52,3 +54,31 @@ def test_a_slow_consumer_has_no_bottleneck():
     report = Dataset.range(3).batch(1).profile(step_seconds=0.3)
     assert report.bottleneck is None
     assert "keeps up" in report.advice
+
+
+@pytest.mark.parametrize("name", advice.CASES)
+def test_each_piece_is_given_and_keeps_the_elements(name):
+    case = advice.CASES[name]
+    with advice.pipeline(case, False, 40) as before, advice.pipeline(case, True, 40) as after:
+        if name != "partition":
+            fl.testing.assert_same(list(after), list(before))
+    with advice.pipeline(case, False, 80) as before:
+        assert case.says in before.profile(seconds=60).advice
+
+
+def test_partitions_deal_the_same_elements():
+    def dealt(applied):
+        for rank in range(4):
+            with advice.pipeline(advice.CASES["partition"], applied, 40, rank=rank) as ds:
+                yield from ds
+
+    assert sorted(dealt(True)) == sorted(dealt(False)) == list(range(40))
+
+
+@pytest.mark.parametrize(
+    "before",
+    [lambda ds: ds.shuffle(9), lambda ds: ds.map(lambda x: x + random.random()), lambda ds: ds.shuffle(9).batch(2)],
+)
+def test_it_never_advises_a_cache_that_would_freeze_an_order_or_draws(before):
+    ds = before(fl.Dataset.range(20)).map(advice.slow, fl.AUTOTUNE).repeat(3).prefetch()
+    assert "cache" not in ds.profile().advice

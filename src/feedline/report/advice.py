@@ -1,4 +1,7 @@
-"""The one thing most worth doing about a bottleneck."""
+"""The one thing most worth doing about a bottleneck.
+
+Advice must keep the elements and their order, or say that it does not. The `advice` benchmark applies each piece.
+"""
 
 from __future__ import annotations
 
@@ -6,64 +9,78 @@ import sys
 
 from feedline.engine.options import AUTOTUNE
 from feedline.engine.randomness import Draws
-from feedline.engine.stage import Stage
+from feedline.engine.stage import INFINITE, Stage
 from feedline.engine.statistics import Meter, Statistics
-from feedline.stages.files import Files
 from feedline.stages.generator import Generator
 from feedline.stages.interleave import Interleave
-from feedline.stages.map import Map
-from feedline.stages.parse import Parse
 from feedline.stages.partitioning.stage import Partition
 from feedline.stages.prefetch import Prefetch
 from feedline.stages.transform import Transform
+from feedline.storage.files import is_remote
 
 KEEPS_UP = "The pipeline keeps up. The consumer is the slow side, so there is nothing to gain here."
+
+
+_PARALLEL = "num_parallel_calls=fl.AUTOTUNE"
 
 
 def advise(root: Stage, meter: Meter, name: str, draws: Draws, cores: float, statistics: Statistics) -> str:
     stages = list(root.walk())
     stage = [stage for stage in stages if stage.origin is meter.origin][-1]
     later = [other for other in stages if other is not stage and stage in other.walk()]
-    step = stage.leader if isinstance(stage, Transform) else None
     if wasted := _thrown_away(meter, later, statistics):
         return (
             f"{name} works for all {wasted} ranks, and distribute() then throws away the others' share. Put "
-            f"partition(count) straight before distribute(), with a count of at least {wasted}."
-        )
-    if partition := next((other for other in later if isinstance(other, Partition)), None):
-        return (
-            f"{name} is the slowest stage of the partitions, which have {meter.workers or 1} {meter.executor} workers. "
-            f"Make it cheaper, raise the count of {partition.origin.call()} if a rank has fewer partitions than cores, "
-            'or move them to a cluster with executor="ray".'
+            f"partition(count) straight before distribute(), with a count of at least {wasted}. That deals the same "
+            "elements in another order."
         )
     if any(other.caches for other in later):
         return f"{name} is filling a cache. Later passes will not run it."
+    is_partitioned = any(isinstance(other, Partition) for other in later)
+    if not is_partitioned and (widening := _how_to_widen(stage, meter)):
+        return f"{name} {widening}"
     again = any(number for _, number in draws.passes.values()) or any(other.repetitions is not None for other in later)
-    repeatable = not any(source.fresh and not source.incidental for source in stage.all_randomness())
-    if again and step and step.calls_user and isinstance(step, (Map, Parse)) and repeatable:
-        return f"{name} is computed again on every pass. If it draws no random numbers, add cache() after it."
-    if isinstance(step, Map) and step.parallel is None:
-        return f"{name} runs one call at a time. If it keeps no state, pass num_parallel_calls=fl.AUTOTUNE."
-    if "sharing" in meter.notes:
-        return f"{name} has one thread. {meter.notes['sharing']}"
-    if step and step.calls_user and step.parallel not in (None, AUTOTUNE):
-        return f"{name} is held to {step.parallel} workers. Pass num_parallel_calls=fl.AUTOTUNE instead."
-    if "executor" in meter.notes:
-        return f"{name} is held back by the GIL. {meter.notes['executor']}"
-    if isinstance(stage, Interleave) and stage.parallel is None:
-        return f"{name} reads one input at a time. Use interleave with num_parallel_calls=fl.AUTOTUNE."
-    if isinstance(stage, Files) and stage.cycle < len(stage.paths):
-        return f"Reading is the slow part. Raise num_parallel_reads of {name}, or add cache(path) on a local disk."
-    if isinstance(stage, Generator):
-        return f"{name} runs on one thread. Let it yield keys or paths, and do the work in a map with fl.AUTOTUNE."
-    if not any(isinstance(other, Prefetch) for other in later) and not meter.workers:
+    if again and _is_the_same_each_pass(stage):
+        if stage.calls_user:
+            return f"{name} is computed again on every pass. If it gives the same each time, add cache() after it."
+        if any(map(is_remote, stage.files())):
+            return f"{name} is downloaded again on every pass. Add cache(path) after it, on a local disk."
+    works_ahead = is_partitioned or (meter.workers and not stage.flattens)  # Those only open their inputs early.
+    if not (works_ahead or any(isinstance(other, Prefetch) for other in later)):
         return f"{name} runs while the consumer waits. End the pipeline with prefetch(fl.AUTOTUNE)."
-    if step and step.calls_user:
+    if is_partitioned or (isinstance(stage, Transform) and stage.calls_user):
         return (
-            f"{name} has all the workers that help within {cores:g} cores. Make it cheaper, cache what it repeats, "
-            'or move it to a cluster with executor="ray".'
+            f"{name} has all the workers that help within {cores:g} cores. Make it cheaper, or move it to a cluster "
+            'with executor="ray".'
         )
-    return f"{name} is the slowest stage. Give it smaller elements, or add cache() after it."
+    return f"{name} is the slowest stage, and no setting would speed it up."
+
+
+def _how_to_widen(stage: Stage, meter: Meter) -> str | None:
+    step = stage.leader if isinstance(stage, Transform) and stage.calls_user else None
+    if step and step.parallel is None:
+        return f"runs one call at a time. If no call depends on an earlier one, pass {_PARALLEL}."
+    if "sharing" in meter.notes:
+        return f"has one thread. {meter.notes['sharing']}"
+    if step and step.parallel != AUTOTUNE:
+        return f"is held to {step.parallel} workers. Pass {_PARALLEL} instead."
+    if "executor" in meter.notes:
+        return f"is held back by the GIL. {meter.notes['executor']}"
+    if isinstance(stage, Interleave) and stage.parallel is None:
+        same = f"interleave with cycle_length={stage.cycle}, block_length={stage.block} and {_PARALLEL}"
+        return f"opens one input at a time. Use {same}, which keeps the order."
+    if isinstance(stage, Generator):
+        return "runs on one thread. Let it yield keys or paths, and do the work in a map with fl.AUTOTUNE."
+    if stage.functions and not isinstance(stage, (Transform, Interleave)):
+        return "must call its function in order. Do the costly part in a map with fl.AUTOTUNE before it."
+    return None
+
+
+def _is_the_same_each_pass(stage: Stage) -> bool:
+    """If not, a cache after it would freeze the first pass's order or draws, or never fill."""
+    if stage.size() == INFINITE or any(source.fresh and not source.incidental for source in stage.all_randomness()):
+        return False
+    return not any(function.seems_to_draw() for earlier in stage.walk() for function in earlier.functions)
 
 
 def _thrown_away(meter: Meter, later: list[Stage], statistics: Statistics) -> int | None:
