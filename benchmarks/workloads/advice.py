@@ -86,7 +86,8 @@ def _downloaded(fl, numbers, applied, folder):
 
 
 def _prefetched(fl, numbers, applied, folder):
-    return remote_lines(fl).shuffle(5, seed=0).repeat(10).batch(10).apply(lambda ds: ds.prefetch() if applied else ds)
+    batches = fl.Dataset.range(1000 * len(numbers)).unique().batch(10_000)
+    return batches.prefetch() if applied else batches
 
 
 def _dealt(fl, numbers, applied, folder, rank=0):
@@ -113,7 +114,7 @@ CASES = {
     "scan": Case("in a map with fl.AUTOTUNE before it", _scanned),
     "cache": Case("add cache() after it", _cached),
     "download": Case("Add cache(path)", _downloaded),
-    "prefetch": Case("End the pipeline with prefetch", _prefetched, step_seconds=0.05),
+    "prefetch": Case("End the pipeline with prefetch", _prefetched, step_seconds=0.01),
     "partition": Case("Put partition(count)", _dealt),
 }
 

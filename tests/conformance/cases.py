@@ -151,6 +151,9 @@ STAGES = {
     "zip": lambda ds, k: Dataset.zip(ds, {"a": ds.map(abs, **k.run).skip(1), "b": Dataset.counter()}),
     "concatenate": lambda ds, k: ds.concatenate(Dataset.range(2)).concatenate(ds),
     "sample_from_datasets": lambda ds, k: Dataset.sample_from_datasets([ds, Dataset.range(50, 55)], [2, 1], seed=3),
+    "sample by tokens": lambda ds, k: Dataset.sample_from_datasets(
+        [ds, Dataset.range(50, 55)], [2, 1], seed=3, by=lambda x: x % 4
+    ),
     "sample by a dataset": lambda ds, k: Dataset.sample_from_datasets(
         [ds, ds], Dataset.from_tensors([1, 2]).repeat(9), 3
     ),

@@ -33,7 +33,13 @@ def limit_chunks(monkeypatch, size):
 
 @every_case
 def test_empty_input(name, tmp_path):
-    own_elements = {"concatenate": 2, "assert_cardinality": 9, "sample_from_datasets": 5, "choose_from_datasets": 3}
+    own_elements = {
+        "concatenate": 2,
+        "assert_cardinality": 9,
+        "sample_from_datasets": 5,
+        "sample by tokens": 5,
+        "choose_from_datasets": 3,
+    }
     ds = build(name, Knobs(tmp_path), count=0)
     if name == "repeat for ever":
         with pytest.raises(ValueError, match="its input is empty"):

@@ -17,6 +17,7 @@ from feedline.engine.stage import Stage, declared_spec, stage_of
 from feedline.stages.choose import Choose, PickByWeights, WeightedChoices
 from feedline.stages.concatenate import Concatenate
 from feedline.stages.resample import Resample
+from feedline.stages.token_mixture import TokenMixture
 from feedline.stages.transform import Transform
 from feedline.stages.zip import Zip
 
@@ -107,8 +108,13 @@ class Combining(Recipe):
         stop_on_empty_dataset: bool = False,
         rerandomize_each_iteration: bool | None = None,
         name: str | None = None,
+        *,
+        by: Any = None,
     ) -> Dataset:
         """Takes each element from a dataset drawn by `weights`, which are a list or a dataset of lists.
+
+        With `by`, which is the key of the leaf to measure or a function that gives an element's length, the weights are
+        shares of the total length, such as of tokens, and not of the elements.
 
         >>> a, b = (fl.Dataset.from_tensors(letter).repeat(2) for letter in "ab")
         >>> sorted(fl.Dataset.sample_from_datasets([a, b], [0.9, 0.1], seed=0))
@@ -120,6 +126,8 @@ class Combining(Recipe):
             "sample_from_datasets", name, seed=check.seed(seed), stop_on_empty_dataset=stop, fixed=not fresh
         )
         random = randomness("sample_from_datasets", seed, stages, fresh=fresh)
+        if isinstance(weights, Recipe) and by is not None:
+            raise TypeError("With by=, weights must be a list of numbers, not a dataset.")
         if isinstance(weights, Recipe):
             return cls._wrap(
                 Choose(origin, (*stages, Transform.of(weights._stage, PickByWeights(origin, random))), stop)
@@ -130,7 +138,12 @@ class Combining(Recipe):
         stages = [stage for stage, share in zip(stages, shares) if share]
         if len(stages) == 1:
             return cls._wrap(stages[0])
-        return cls._wrap(Choose(origin, (*stages, WeightedChoices(origin, tuple(filter(None, shares)), random)), stop))
+        shares = tuple(filter(None, shares))
+        if by is None:
+            return cls._wrap(Choose(origin, (*stages, WeightedChoices(origin, shares, random)), stop))
+        origin.arguments["by"] = repr("function" if callable(by) else by)
+        length = cls._wrap(stages[0])._function("by", by) if callable(by) else by
+        return cls._wrap(TokenMixture(origin, tuple(stages), shares, length, random, stop))
 
     def rejection_resample(
         self,

@@ -206,6 +206,16 @@ class Stage(Frozen):
         return None
 
     @property
+    def partitions(self) -> int:
+        """How many times it runs its input, if it is a `partition`."""
+        return 0
+
+    @property
+    def mixes(self) -> tuple[Stage, ...]:
+        """The inputs whose shares the report shows."""
+        return ()
+
+    @property
     def chosen_from(self) -> tuple[Stage, ...]:
         """The inputs whose elements it mixes without looking at them."""
         return ()

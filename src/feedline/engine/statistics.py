@@ -2,6 +2,7 @@
 
 import threading
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import NamedTuple
@@ -68,6 +69,12 @@ class Meter:
     def hold(self, nbytes: int) -> None:
         self.buffered_bytes += nbytes
         self.peak_buffered_bytes = max(self.peak_buffered_bytes, self.buffered_bytes)
+
+
+def count_by_source(meter: Meter, unit: str, amounts: Iterable[float]) -> None:
+    """For a mixture. Counts whose names begin with an underscore are raw figures, which the report does not list."""
+    for source, amount in enumerate(amounts):
+        meter.add(f"_{unit} {source}", float(amount))
 
 
 class Statistics:

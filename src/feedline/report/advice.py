@@ -45,8 +45,7 @@ def advise(root: Stage, meter: Meter, name: str, draws: Draws, cores: float, sta
             return f"{name} is computed again on every pass. If it gives the same each time, add cache() after it."
         if any(map(is_remote, stage.files())):
             return f"{name} is downloaded again on every pass. Add cache(path) after it, on a local disk."
-    works_ahead = is_partitioned or (meter.workers and not stage.flattens)  # Those only open their inputs early.
-    if not (works_ahead or any(isinstance(other, Prefetch) for other in later)):
+    if not (is_partitioned or meter.workers or any(isinstance(other, Prefetch) for other in later)):
         return f"{name} runs while the consumer waits. End the pipeline with prefetch(fl.AUTOTUNE)."
     if is_partitioned or (isinstance(stage, Transform) and stage.calls_user):
         return (

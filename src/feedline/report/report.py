@@ -14,6 +14,7 @@ from feedline.engine.settling import settled
 from feedline.engine.stage import Stage
 from feedline.engine.statistics import Choice, Meter
 from feedline.report.advice import KEEPS_UP, advise, remarks
+from feedline.report.mixtures import SourceReport, sources_of
 from feedline.workers import budget
 
 # A consumer that waits for less than this share of the time is the slow side.
@@ -50,6 +51,7 @@ class StageReport:
     counts: dict[str, float]  # Such as errors, hits, misses, stored_bytes, spilled_bytes, remote_seconds, bytes_moved.
     notes: list[str]
     choices: list[Choice]
+    sources: list[SourceReport] = field(default_factory=list)  # Of a mixture.
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,6 +89,9 @@ class Report:
             seen[origin.label] += 1
             names[origin] = origin.label + (f" #{seen[origin.label]}" if totals[origin.label] > 1 else "")
         stages = {origin: _stage(names[origin], statistics.meter(origin), seconds) for origin in origins}
+        root = settled(root, ctx.draws.rank)
+        for mixture in (stage for stage in root.walk() if stage.mixes):
+            stages[mixture.origin].sources.extend(sources_of(mixture, root, statistics))
         waited, during = statistics.waited, seconds - statistics.first_wait
         wait_share = min(1.0, waited / during if waited else statistics.first_wait / seconds)
         slowest = max(origins, key=lambda origin: stages[origin].load) if wait_share >= _FED else None
@@ -98,9 +103,7 @@ class Report:
             statistics.first_wait,
             wait_share,
             names[slowest] if slowest else None,
-            advise(
-                settled(root, ctx.draws.rank), statistics.meter(slowest), names[slowest], ctx.draws, cores, statistics
-            )
+            advise(root, statistics.meter(slowest), names[slowest], ctx.draws, cores, statistics)
             if slowest
             else KEEPS_UP,
             remarks(),
@@ -121,7 +124,10 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the trace's spans, as JSON values."""
-        stages = [{**asdict(stage), "choices": [choice._asdict() for choice in stage.choices]} for stage in self.stages]
+        stages = [
+            asdict(stage) | {name: [row._asdict() for row in getattr(stage, name)] for name in ("choices", "sources")}
+            for stage in self.stages
+        ]
         summary = {name: value for name, value in vars(self).items() if name != "work"}
         return {**summary, "stages": stages, "rate": self.rate, "progress": list(map(list, self.progress))}
 
@@ -173,7 +179,7 @@ def _stage(name: str, meter: Meter, seconds: float) -> StageReport:
         meter.chunk_size,
         meter.buffered_bytes,
         meter.peak_buffered_bytes,
-        dict(meter.counts),
+        {name: count for name, count in list(meter.counts.items()) if not name.startswith("_")},
         list(meter.notes.values()),
         choices,
     )

@@ -64,7 +64,9 @@ def totals(report: Report) -> str:
 
 def findings(report: Report) -> list[tuple[str, str]]:
     """Labelled conclusions, the advice last. A pass that delivered nothing supports none but its notes."""
-    notes = [f"{stage.name}: {note}" for stage in report.stages for note in [*_counts(stage), *stage.notes]]
+    notes = [
+        f"{stage.name}: {note}" for stage in report.stages for note in [*_counts(stage), *_shares(stage), *stage.notes]
+    ]
     found = [("Note", note) for note in notes + report.notes]
     if report.elements:
         found = [
@@ -74,6 +76,15 @@ def findings(report: Report) -> list[tuple[str, str]]:
             ("Advice", report.advice),
         ]
     return [(label, printable(text)) for label, text in found]
+
+
+def _shares(stage: StageReport) -> list[str]:
+    unit = "tokens" if any(source.tokens for source in stage.sources) else "elements"
+    return [
+        f"source {number} ({source.name}) gave {source.share:.1%} of the {unit}"
+        + ("." if source.passes is None else f", in {source.passes:.2f} passes.")
+        for number, source in enumerate(stage.sources)
+    ]
 
 
 def _counts(stage: StageReport) -> list[str]:

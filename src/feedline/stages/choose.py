@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,13 +15,15 @@ from feedline.elements.ragged import Indices
 from feedline.elements.spec import common_spec
 from feedline.engine import keys
 from feedline.engine.cursor import Context
-from feedline.engine.position import START, WEIGHTS, Detail, Mark, Position, constant
+from feedline.engine.position import START, Detail, Mark, Position, constant
 from feedline.engine.randomness import Draws, Randomness
 from feedline.engine.stage import INFINITE, UNKNOWN, Change, Nary, Output, Probe, Stage
+from feedline.engine.statistics import count_by_source
 from feedline.stages.lanes import Lane, weave
 from feedline.stages.parts import gather_by_part
 from feedline.stages.range import Range
 from feedline.stages.table import Table
+from feedline.stages.weights import Periods, with_former_weights
 from feedline.workers.task import Limit, Progress, Step, apply_at_once
 
 if TYPE_CHECKING:
@@ -59,7 +60,9 @@ class Choose(Nary):
                             return
                         continue
                     reach = sum(lane.buffered for lane in lanes)
-                    woven, positions = weave(lanes, numbers[places[:reach]].astype(np.int64))
+                    order = numbers[places[:reach]].astype(np.int64)
+                    woven, positions = weave(lanes, order)
+                    count_by_source(ctx.meter(self.origin), "elements", np.bincount(order[: len(woven)]))
                     yield woven, _chosen(positions, mark, places)
                     places = places[len(woven) :]
                 if not valid.all():
@@ -88,6 +91,8 @@ class Choose(Nary):
     @property
     def chosen_from(self) -> tuple[Stage, ...]:
         return self.sources[:-1]
+
+    mixes = chosen_from
 
     def over_indices(self, tables: tuple[Stage, ...]) -> tuple[Stage, Stage]:
         numbers = (Range(self.origin, table.size(), index, len(tables)) for index, table in enumerate(tables))
@@ -129,21 +134,15 @@ class WeightedChoices(Table):
         return _pick(np.array([self.weights]), draws.key(self.random), indices)
 
     def run(self, ctx: Context, at: Position) -> Output:
-        """The detail has the weights. After a change it has the earlier ones too, and where they end."""
-        _, saved, earlier, *reach = at.detail or (WEIGHTS, self.weights, [])
-        if tuple(saved) != self.weights:
-            earlier = [*earlier, [max([at.done, *reach]), saved]]
-        detail, done, key = constant([WEIGHTS, self.weights, earlier]), at.done, ctx.draws.key(self.random)
+        periods, done, key = Periods(self.weights, at), at.done, ctx.draws.key(self.random)
         while True:
-            end, weights = next((period for period in earlier if period[0] > done), (2**62, self.weights))
+            end, weights = periods.at(done)
             numbers = np.arange(done, min(done + min(ctx.want, LARGEST_CHUNK), end))
             done += len(numbers)
-            yield _pick(np.array([weights]), key, numbers), detail
+            yield _pick(np.array([weights]), key, numbers), constant(periods.detail)
 
     def formerly(self, arguments: dict[str, Any]) -> tuple[Stage, Change] | None:
-        weights = tuple(filter(None, arguments.get("weights", ())))
-        drawn = [list(map(bool, given.get("weights", ()))) for given in (arguments, self.origin.arguments)]
-        return (replace(self, weights=weights), Change.WEIGHTS) if drawn[0] == drawn[1] else None
+        return with_former_weights(self, arguments)
 
 
 @tagged("pick_by_weights")

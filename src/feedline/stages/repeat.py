@@ -51,6 +51,8 @@ class Repeat(Unary):
                 for chunk, mark in source:
                     empty = False
                     yield chunk, numbered(index, mark)
+            if not ctx.owner:
+                ctx.meter(self.origin).add("_repetitions")
             misses = misses + 1 if empty else 0
             if self.count < 0 and misses > self.most_empty:
                 raise self._nothing_to_repeat()

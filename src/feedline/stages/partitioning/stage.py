@@ -55,6 +55,10 @@ class Partition(Unary):
     plans_input = tells_reach = True
 
     @property
+    def partitions(self) -> int:
+        return self.count
+
+    @property
     def _own(self) -> range:
         return range(self.rank, self.count, self.world)
 

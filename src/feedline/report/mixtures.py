@@ -1,0 +1,59 @@
+"""What each source of a mixture has really given."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from feedline.engine.stage import Stage
+from feedline.engine.statistics import Statistics
+
+
+class SourceReport(NamedTuple):
+    """One source of a mixture, since the iterator began. `share` is of the tokens under `by=`, or of the elements.
+
+    Where the source's length is not known, `passes` counts only those that have ended, or is `None` with no `repeat`.
+    """
+
+    name: str
+    elements: int
+    tokens: float | None
+    share: float
+    passes: float | None
+
+
+def sources_of(mixture: Stage, root: Stage, statistics: Statistics) -> list[SourceReport]:
+    """`root` has its ranks settled."""
+    counts, numbers = statistics.meter(mixture.origin).counts, range(len(mixture.mixes))
+    elements, tokens = ([counts.get(f"_{unit} {number}", 0.0) for number in numbers] for unit in ("elements", "tokens"))
+    amounts = tokens if any(tokens) else elements
+    later = [stage for stage in root.walk() if mixture in stage.walk()]
+    partitions = next((stage.partitions for stage in later if stage.partitions), 1)
+    ranks = next((stage.keeps_one_in for stage in later if stage.dealing and stage.dealing.of_partitions), 1)
+
+    def passes(source: Stage, given: float) -> float | None:
+        chain = [source]
+        while len(chain[-1].inputs) == 1 and chain[-1].repetitions is None:
+            chain += chain[-1].inputs
+        repeat = chain[-1] if chain[-1].repetitions is not None else None
+        size = (repeat.inputs[0] if repeat else source).size()
+        one_to_one = not repeat or all(stage.has_access and stage.inputs_per_output == 1 for stage in chain[:-1])
+        if size > 0 and one_to_one:
+            return given * ranks / size
+        return statistics.meter(repeat.origin).counts.get("_repetitions", 0) * ranks / partitions if repeat else None
+
+    return [
+        SourceReport(
+            _name(source),
+            int(elements[number]),
+            tokens[number] if any(tokens) else None,
+            amounts[number] / (sum(amounts) or 1),
+            passes(source, elements[number]),
+        )
+        for number, source in enumerate(mixture.mixes)
+    ]
+
+
+def _name(source: Stage) -> str:
+    """The first name that the user gave one of its stages, or else its reader's."""
+    origins = [stage.origin for stage in source.walk()]
+    return next((origin for origin in origins if origin.label != origin.kind), origins[0]).label
