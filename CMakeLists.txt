@@ -22,7 +22,7 @@ target_compile_options(_native PRIVATE -Wall -Wextra)
 install(TARGETS _native LIBRARY DESTINATION feedline)
 
 file(GLOB image_kernels CONFIGURE_DEPENDS native/image/*.cpp)
-list(FILTER image_kernels EXCLUDE REGEX "/jpeg\\.cpp$")
+list(FILTER image_kernels EXCLUDE REGEX "/(jpeg|jpeg_takeover|huffman|scan)\\.cpp$")
 nanobind_add_module(_image NOMINSIZE ${image_kernels})
 # Fused multiply-adds would round filter weights differently from one processor to the next.
 target_include_directories(_image PRIVATE native)
@@ -40,7 +40,8 @@ if(JPEG_FOUND)
   check_cxx_symbol_exists(jpeg_crop_scanline "cstdio;jpeglib.h" JPEG_IS_TURBO)
 endif()
 if(JPEG_FOUND AND JPEG_IS_TURBO)
-  target_sources(_image PRIVATE native/image/jpeg.cpp)
+  target_sources(_image PRIVATE native/image/jpeg.cpp native/image/jpeg_takeover.cpp native/image/huffman.cpp
+                                native/image/scan.cpp)
   target_compile_definitions(_image PRIVATE FEEDLINE_JPEG)
   target_link_libraries(_image PRIVATE JPEG::JPEG)
 else()

@@ -38,8 +38,8 @@ View<Byte> view(const Array<Byte>& array) {
 
 Instructions instructions(bool portable) { return portable ? Instructions::portable : best_instructions(); }
 
-Resize job(Corners box, int reduction, Method method, bool antialias, bool portable) {
-  return {{box[0], box[1], box[2], box[3]}, reduction, {method, antialias}, instructions(portable)};
+Resize job(Corners box, int reduction, Method method, bool antialias, bool mirror, bool portable) {
+  return {{box[0], box[1], box[2], box[3]}, reduction, {method, antialias}, instructions(portable), mirror};
 }
 
 #ifdef FEEDLINE_JPEG
@@ -51,17 +51,23 @@ void bind_jpeg(nb::module_& module) {
     const auto [height, width, channels] = jpeg_shape(view(data));
     return nb::make_tuple(height, width, channels);
   });
-  module.def("decode_jpeg", [](const nb::bytes& data, const Target& out, int y, int x) {
+  nb::enum_<Huffman>(module, "Huffman")
+      .value("fastest", Huffman::fastest)
+      .value("library", Huffman::library)
+      .value("own", Huffman::own)
+      .value("portable", Huffman::portable);
+  module.attr("HAS_OWN_HUFFMAN") = has_own_huffman();
+  module.def("decode_jpeg", [](const nb::bytes& data, const Target& out, int y, int x, Huffman huffman) {
     const auto bytes = view(data);
     nb::gil_scoped_release released;
-    decode_jpeg(bytes, y, x, view(out));
+    return decode_jpeg(bytes, y, x, view(out), huffman);
   });
-  module.def("resize_jpeg",
-             [](const nb::bytes& data, const Target& out, Corners box, int reduction, Method method, bool antialias) {
-               const auto bytes = view(data);
-               nb::gil_scoped_release released;
-               resize_jpeg(bytes, job(box, reduction, method, antialias, false), view(out));
-             });
+  module.def("resize_jpeg", [](const nb::bytes& data, const Target& out, Corners box, int reduction, Method method,
+                               bool antialias, bool mirror, Huffman huffman) {
+    const auto bytes = view(data);
+    nb::gil_scoped_release released;
+    return resize_jpeg(bytes, job(box, reduction, method, antialias, mirror, false), view(out), huffman);
+  });
 }
 #endif
 
@@ -73,12 +79,12 @@ void bind(nb::module_& module) {
   module.def(
       "resize",
       [](const Source& source, const Target& out, Corners box, int reduction, Method method, bool antialias,
-         bool portable) {
+         bool portable, bool mirror) {
         nb::gil_scoped_release released;
-        resize(view(source), job(box, reduction, method, antialias, portable), view(out));
+        resize(view(source), job(box, reduction, method, antialias, mirror, portable), view(out));
       },
       "source"_a.noconvert(), "out"_a.noconvert(), "box"_a, "reduction"_a, "method"_a, "antialias"_a,
-      "portable"_a = false);
+      "portable"_a = false, "mirror"_a = false);
   module.def(
       "copy",
       [](const Source& source, const Target& out, bool mirror, bool portable) {

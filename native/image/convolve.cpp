@@ -92,12 +92,13 @@ template <int kCount>
 
 }  // namespace
 
-RowFilter::RowFilter(Span span, int width, int channels, Filter filter, [[maybe_unused]] Instructions instructions)
+RowFilter::RowFilter(Span span, int width, int channels, Filter filter, bool mirror, [[maybe_unused]] Instructions instructions)
     : taps_(span, width, filter),
       width_(width),
       channels_(channels),
       source_bytes_(span.length * channels),
       padded_(source_bytes_ + static_cast<size_t>(taps_.count) * channels + kSlack) {
+  if (mirror) taps_.reverse();
 #ifdef __x86_64__
   if (instructions == Instructions::avx2 && channels <= 4) prepare_avx2();
 #endif

@@ -9,10 +9,10 @@ namespace feedline::image {
 // Vector code works in whole registers, so the buffers named below need this many spare bytes at their end.
 inline constexpr int kSlack = 64;
 
-// Resamples a row to a new width.
+// Resamples a row to a new width, from right to left if `mirror`.
 class RowFilter {
  public:
-  RowFilter(Span span, int width, int channels, Filter filter, Instructions instructions);
+  RowFilter(Span span, int width, int channels, Filter filter, bool mirror, Instructions instructions);
   // `out` needs kSlack; `row` needs none.
   void apply(const std::uint8_t* row, std::uint8_t* out);
 

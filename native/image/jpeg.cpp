@@ -1,82 +1,18 @@
 #include "jpeg.h"
 
 #include <algorithm>
-#include <csetjmp>
-#include <cstdio>
 #include <cstring>
+#include <optional>
 
-// clang-format off: jpeglib.h needs <cstdio> before it, and jerror.h needs jpeglib.h.
-#include <jpeglib.h>
-#include <jerror.h>
-// clang-format on
+#include "jpeg_takeover.h"
 
 namespace feedline::image {
 namespace {
 
-// Every scan is a pass over the whole image, so a small file of many scans could take minutes. Encoders write about 10.
-constexpr int kMaxScans = 100;
-// Some cameras pad a scan. Anything longer is data that the decoder missed because it lost step.
-constexpr int kMaxPadding = 16;
 // libjpeg-turbo writes an aligned row with stores that bypass the cache, which makes it slow to read back.
 constexpr int kSkew = 4;
-
-// Owns libjpeg's state, and turns its errors, and its warnings that pixels were made up, into JpegError.
-class Library {
- public:
-  Library() {
-    info.err = jpeg_std_error(&errors_);
-    info.client_data = this;
-    errors_.error_exit = fail;
-    errors_.emit_message = warn;
-    progress_.progress_monitor = count_scans;
-    call([&] { jpeg_create_decompress(&info); });
-    info.progress = &progress_;
-  }
-  Library(const Library&) = delete;
-  ~Library() { jpeg_destroy_decompress(&info); }
-
-  // An error jumps out of `step`, which must therefore hold nothing with a destructor.
-  template <class Step>
-  void call(Step step) {
-    if (setjmp(escape_)) throw JpegError(message_);
-    step();
-  }
-
-  jpeg_decompress_struct info{};
-
- private:
-  static Library& of(j_common_ptr common) { return *static_cast<Library*>(common->client_data); }
-
-  [[noreturn]] static void fail(j_common_ptr common) {
-    common->err->format_message(common, of(common).message_);
-    std::longjmp(of(common).escape_, 1);
-  }
-
-  static void warn(j_common_ptr common, int level) {
-    if (level >= 0) return;  // A trace message.
-    switch (common->err->msg_code) {
-      case JWRN_ADOBE_XFORM:
-      case JWRN_JFIF_MAJOR:
-      case JWRN_NOT_SEQUENTIAL:
-        return;
-      case JWRN_EXTRANEOUS_DATA:
-        if (of(common).info.input_scan_number == 0 || common->err->msg_parm.i[0] <= kMaxPadding) return;
-    }
-    fail(common);
-  }
-
-  static void count_scans(j_common_ptr common) {
-    Library& self = of(common);
-    if (self.info.input_scan_number <= kMaxScans) return;
-    std::snprintf(self.message_, sizeof self.message_, "it has more than the limit of %d scans", kMaxScans);
-    std::longjmp(self.escape_, 1);
-  }
-
-  jpeg_error_mgr errors_{};
-  jpeg_progress_mgr progress_{};
-  std::jmp_buf escape_;
-  char message_[JMSG_LENGTH_MAX];
-};
+// Below this many coded bytes, making the tables takes longer than they save.
+constexpr double kWorthTables = 4096;
 
 void read_header(Library& library, std::string_view data) {
   library.call([&] {
@@ -96,7 +32,7 @@ J_COLOR_SPACE colour_space(int channels) {
 // below it are not read.
 class Region {
  public:
-  Region(std::string_view data, Box window, int reduction, int channels) : top_(window.y) {
+  Region(std::string_view data, Box window, int reduction, int channels, Huffman huffman, bool& taken_over) : top_(window.y) {
     if (reduction != 1 && reduction != 2 && reduction != 4 && reduction != 8) {
       throw std::invalid_argument("a JPEG is reduced by 1, 2, 4 or 8");
     }
@@ -121,8 +57,13 @@ class Region {
       line_ =
           info_.mem->alloc_sarray(reinterpret_cast<j_common_ptr>(&info_), JPOOL_PERMANENT, width * channels + kSkew, 1);
       line_[0] += kSkew;
-      if (top_ > 0) jpeg_skip_scanlines(&info_, top_);
     });
+    const double bytes = 1.0 * info_.src->bytes_in_buffer * (window.y + window.height) / info_.output_height;
+    if (huffman != Huffman::library && (huffman != Huffman::fastest || bytes >= kWorthTables) && Takeover::suits(info_)) {
+      takeover_.emplace(library_, left, width, huffman == Huffman::portable ? Instructions::portable : best_instructions());
+      taken_over = true;
+    }
+    if (top_ > 0) library_.call([&] { jpeg_skip_scanlines(&info_, top_); });
     offset_ = (window.x - left) * channels;
   }
 
@@ -137,12 +78,52 @@ class Region {
 
  private:
   Library library_;
+  std::optional<Takeover> takeover_;
   jpeg_decompress_struct& info_ = library_.info;
   JSAMPARRAY line_ = nullptr;
   int top_, offset_ = 0;
 };
 
+// If anything goes wrong after a takeover, libjpeg reads the file alone, so that its pixels or its error are the result.
+template <class Use>
+bool with_region(std::string_view data, Box window, int reduction, int channels, Huffman huffman, Use use) {
+  bool taken_over = false;
+  try {
+    Region region(data, window, reduction, channels, huffman, taken_over);
+    use(region);
+    return taken_over;
+  } catch (const JpegError&) {
+    if (!taken_over) throw;
+  }
+  return with_region(data, window, reduction, channels, Huffman::library, use);
+}
+
+bool copy_region(std::string_view data, int y, int x, Output out, Huffman huffman) {
+  return with_region(data, {y, x, out.height, out.width}, 1, out.channels, huffman, [&](Region& region) {
+    for (int i = 0; i < out.height; ++i) std::memcpy(out.row(i), region.row(i), out.row_bytes());
+  });
+}
+
+// The library that is loaded may not be the one whose headers were seen, so a sample must first decode alike both ways.
+bool sample_agrees() {
+  constexpr int kSide = 8, kCorner = 36;
+  std::uint8_t own[kSide * kSide * 3], theirs[sizeof own];
+  const std::string sample = Takeover::sample();
+  try {
+    copy_region(sample, kCorner, kCorner, {theirs, kSide, kSide, 3, kSide * 3}, Huffman::library);
+    return copy_region(sample, kCorner, kCorner, {own, kSide, kSide, 3, kSide * 3}, Huffman::own) &&
+           std::ranges::equal(own, theirs);
+  } catch (const JpegError&) {
+    return false;
+  }
+}
+
+// Settled as the module loads, since a lock around it could be held by a thread that a fork leaves behind.
+const bool kVerified = Takeover::kKnownVersion && sample_agrees();
+
 }  // namespace
+
+bool has_own_huffman() { return kVerified; }
 
 JpegShape jpeg_shape(std::string_view data) {
   Library library;
@@ -151,14 +132,13 @@ JpegShape jpeg_shape(std::string_view data) {
   return {static_cast<int>(info.image_height), static_cast<int>(info.image_width), info.num_components};
 }
 
-void decode_jpeg(std::string_view data, int y, int x, Output out) {
-  Region region(data, {y, x, out.height, out.width}, 1, out.channels);
-  for (int i = 0; i < out.height; ++i) std::memcpy(out.row(i), region.row(i), out.row_bytes());
+bool decode_jpeg(std::string_view data, int y, int x, Output out, Huffman huffman) {
+  return copy_region(data, y, x, out, kVerified ? huffman : Huffman::library);
 }
 
-void resize_jpeg(std::string_view data, const Resize& job, Output out) {
-  Region region(data, job.window(), job.reduction, out.channels);
-  resize_rows([&](int y) { return region.row(y); }, job, out);
+bool resize_jpeg(std::string_view data, const Resize& job, Output out, Huffman huffman) {
+  return with_region(data, job.window(), job.reduction, out.channels, kVerified ? huffman : Huffman::library,
+                     [&](Region& region) { resize_rows([&](int y) { return region.row(y); }, job, out); });
 }
 
 }  // namespace feedline::image

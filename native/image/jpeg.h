@@ -15,13 +15,21 @@ struct JpegShape {
   int height, width, channels;
 };
 
+// Who decodes the Huffman codes. The pixels and the errors are the same, and only tests need any but `fastest`, which
+// leaves small jobs to libjpeg. `own` and `portable` take those too. An unusual or damaged scan always goes to libjpeg.
+enum class Huffman { fastest, library, own, portable };
+
+// Whether this libjpeg lets its Huffman decoder be replaced.
+bool has_own_huffman();
+
 // Reads the header only. Decoding a progressive file takes memory for the whole image, so check this first.
 JpegShape jpeg_shape(std::string_view data);
 
 // Fills `out`, of 1, 3 or 4 channels, with the region of its size whose corner is (y, x).
-void decode_jpeg(std::string_view data, int y, int x, Output out);
+// Like resize_jpeg, it returns whether our own decoder read the codes.
+bool decode_jpeg(std::string_view data, int y, int x, Output out, Huffman huffman);
 
 // The job's reduction is 1, 2, 4 or 8, and is done by the inverse DCT.
-void resize_jpeg(std::string_view data, const Resize& job, Output out);
+bool resize_jpeg(std::string_view data, const Resize& job, Output out, Huffman huffman);
 
 }  // namespace feedline::image

@@ -11,7 +11,7 @@ void resize_rows(const std::function<const std::uint8_t*(int)>& row, const Resiz
   const Box box = job.box, window = job.window();
   const double reduction = job.reduction;
   RowFilter across({window.width, box.x / reduction - window.x, box.width / reduction}, out.width, out.channels,
-                   job.filter, job.instructions);
+                   job.filter, job.mirror, job.instructions);
   const Taps down({window.height, box.y / reduction - window.y, box.height / reduction}, out.height, job.filter);
 
   const std::size_t pitch = out.row_bytes() + kSlack;

@@ -14,6 +14,7 @@ struct Resize {
   int reduction;
   Filter filter;
   Instructions instructions;
+  bool mirror = false;  // Whether to swap the result's left and right.
 
   Box window() const { return box.reduced(reduction); }
 };

@@ -47,4 +47,10 @@ Taps::Taps(Span span, int outputs, Filter filter) : first(outputs) {
   }
 }
 
+void Taps::reverse() {
+  std::ranges::reverse(first);
+  std::ranges::reverse(table);
+  for (auto own = table.begin(); own != table.end(); own += count) std::reverse(own, own + count);
+}
+
 }  // namespace feedline::image

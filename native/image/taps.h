@@ -26,6 +26,8 @@ struct Taps {
   static constexpr int kHalf = 1 << (kBits - 1);
 
   Taps(Span span, int outputs, Filter filter);
+  // Puts the outputs in the opposite order, after which `first` never rises.
+  void reverse();
   const std::int16_t* weights(int output) const { return &table[static_cast<std::size_t>(output) * count]; }
 
   int count;  // Even, because the vector code multiplies in pairs.
