@@ -54,7 +54,9 @@ def jpegs(folder):
         region = (size * min(photograph.shape[:2] / size) * rng.uniform(0.85, 1)).astype(int)
         top, left = rng.integers(0, photograph.shape[:2] - region + 1)
         crop = tf.image.resize(photograph[top : top + region[0], left : left + region[1]], size, "bicubic")
-        jpeg = tf.io.encode_jpeg(tf.saturate_cast(crop, tf.uint8), quality=95, chroma_downsampling=number % 2 == 0)
+        # Each sampling comes with the standard Huffman tables and with tables of its own, as real files do.
+        options = {"chroma_downsampling": number % 2 == 0, "optimize_size": number % 4 >= 2}
+        jpeg = tf.io.encode_jpeg(tf.saturate_cast(crop, tf.uint8), quality=95, **options)
         (folder / f"{number:04}.jpg").write_bytes(jpeg.numpy())
 
 

@@ -1,4 +1,5 @@
-// The JPEG wrapper and the resizer. Vector and portable code must give the same pixels.
+// JPEG regions and the resizer. Our Huffman decoder must give libjpeg's pixels or its error, and vector and portable
+// code the same pixels.
 #include "image/jpeg.h"
 
 #include "harness.h"
@@ -33,6 +34,24 @@ void check_instructions_agree(Picture fast, Kernel kernel) {
   assert(fast.pixels == portable.pixels);
 }
 
+// Gives the pixels, or throws the error, on which the two decoders agree.
+template <class Kernel>
+void check_decoders_agree(Picture& picture, Huffman huffman, Kernel kernel) {
+  const auto error_of = [&](Huffman by, Picture& into) -> std::string {
+    try {
+      kernel(by, into.output());
+      return "";
+    } catch (const JpegError& error) {
+      return error.what();
+    }
+  };
+  Picture expected = picture;
+  const std::string error = error_of(Huffman::library, expected);
+  assert(error_of(huffman, picture) == error);
+  if (!error.empty()) throw JpegError(error);
+  assert(picture.pixels == expected.pixels);
+}
+
 void check_jpeg(std::string_view data, FuzzedDataProvider& choices) {
   const JpegShape shape = jpeg_shape(data);
   if (int64_t{shape.height} * shape.width > kMaxPixels) return;
@@ -41,13 +60,17 @@ void check_jpeg(std::string_view data, FuzzedDataProvider& choices) {
                       choices.ConsumeBool()};
   const Box box = box_within(shape.height, shape.width, choices);
   Picture resized{choices.ConsumeIntegralInRange(1, 48), choices.ConsumeIntegralInRange(1, 48), channels};
-  resize_jpeg(data, {box, reduction, filter, best_instructions()}, resized.output());
+  const Huffman huffman = choices.PickValueInArray({Huffman::own, Huffman::portable});
+  const bool mirror = choices.ConsumeBool();
+  check_decoders_agree(resized, huffman, [&](Huffman by, Output out) {
+    resize_jpeg(data, {box, reduction, filter, best_instructions(), mirror}, out, by);
+  });
 
   Picture crop{box.height, box.width, channels};
-  decode_jpeg(data, box.y, box.x, crop.output());
+  check_decoders_agree(crop, huffman, [&](Huffman by, Output out) { decode_jpeg(data, box.y, box.x, out, by); });
   const Box inner = box_within(crop.height * reduction, crop.width * reduction, choices);
   check_instructions_agree(resized, [&](Instructions instructions, Output out) {
-    resize(crop.input(), {inner, reduction, filter, instructions}, out);
+    resize(crop.input(), {inner, reduction, filter, instructions, mirror}, out);
   });
   check_instructions_agree(crop,
                            [&](Instructions instructions, Output out) { copy(crop.input(), out, true, instructions); });
@@ -56,6 +79,7 @@ void check_jpeg(std::string_view data, FuzzedDataProvider& choices) {
 }  // namespace
 
 void fuzz(FuzzedDataProvider& input) {
+  assert(has_own_huffman());
   const auto settings = input.ConsumeBytes<uint8_t>(32);
   FuzzedDataProvider choices(settings.data(), settings.size());
   const auto data = input.ConsumeRemainingBytes<char>();

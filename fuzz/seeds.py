@@ -40,6 +40,12 @@ def jpeg():
         options = {"subsampling": sampling, "progressive": progressive, "restart_marker_blocks": restarts}
         Image.fromarray(pixels).convert(mode).save(file, "JPEG", quality=30, **options)
         yield RNG.bytes(CHOICES) + file.getvalue()
+    # Choices of zero ask for the whole image. The largest files outgrow the Huffman decoder's buffer.
+    for quality, sampling, optimize, restarts in itertools.product((5, 75, 100), range(3), (False, True), (0, 1, 7)):
+        file, pixels = io.BytesIO(), RNG.normal(128, RNG.choice([3, 60]), (*RNG.integers(9, 64, 2), 3)).astype(np.uint8)
+        options = {"subsampling": sampling, "optimize": optimize, "restart_marker_blocks": restarts}
+        Image.fromarray(pixels).save(file, "JPEG", quality=quality, **options)
+        yield from (choices + file.getvalue() for choices in (bytes(CHOICES), RNG.bytes(CHOICES)))
 
 
 def tensor():

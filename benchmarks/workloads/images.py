@@ -22,7 +22,7 @@ TRIES = 10
 def augment(jpeg, rng, antialias=True):
     import feedline as fl
 
-    return fl.image.random_flip(fl.image.random_resized_crop(jpeg, SIZE, rng, antialias=antialias), rng)
+    return fl.image.random_resized_crop(jpeg, SIZE, rng, antialias=antialias, flip=True)
 
 
 def images_pipeline(antialias=True):

@@ -57,17 +57,24 @@ void bind_jpeg(nb::module_& module) {
       .value("own", Huffman::own)
       .value("portable", Huffman::portable);
   module.attr("HAS_OWN_HUFFMAN") = has_own_huffman();
-  module.def("decode_jpeg", [](const nb::bytes& data, const Target& out, int y, int x, Huffman huffman) {
-    const auto bytes = view(data);
-    nb::gil_scoped_release released;
-    return decode_jpeg(bytes, y, x, view(out), huffman);
-  });
-  module.def("resize_jpeg", [](const nb::bytes& data, const Target& out, Corners box, int reduction, Method method,
-                               bool antialias, bool mirror, Huffman huffman) {
-    const auto bytes = view(data);
-    nb::gil_scoped_release released;
-    return resize_jpeg(bytes, job(box, reduction, method, antialias, mirror, false), view(out), huffman);
-  });
+  module.def(
+      "decode_jpeg",
+      [](const nb::bytes& data, const Target& out, int y, int x, Huffman huffman) {
+        const auto bytes = view(data);
+        nb::gil_scoped_release released;
+        return decode_jpeg(bytes, y, x, view(out), huffman);
+      },
+      "data"_a, "out"_a.noconvert(), "y"_a, "x"_a, "huffman"_a = Huffman::fastest);
+  module.def(
+      "resize_jpeg",
+      [](const nb::bytes& data, const Target& out, Corners box, int reduction, Method method, bool antialias,
+         bool mirror, Huffman huffman) {
+        const auto bytes = view(data);
+        nb::gil_scoped_release released;
+        return resize_jpeg(bytes, job(box, reduction, method, antialias, mirror, false), view(out), huffman);
+      },
+      "data"_a, "out"_a.noconvert(), "box"_a, "reduction"_a, "method"_a, "antialias"_a, "mirror"_a,
+      "huffman"_a = Huffman::fastest);
 }
 #endif
 

@@ -64,6 +64,7 @@ template <class Kernel>
 void with_fixed_count(int count, Kernel kernel) {
   if (count == 2) return kernel(std::integral_constant<int, 2>{});
   if (count == 4) return kernel(std::integral_constant<int, 4>{});
+  if (count == 6) return kernel(std::integral_constant<int, 6>{});
   kernel(std::integral_constant<int, 0>{});
 }
 
@@ -92,7 +93,8 @@ template <int kCount>
 
 }  // namespace
 
-RowFilter::RowFilter(Span span, int width, int channels, Filter filter, bool mirror, [[maybe_unused]] Instructions instructions)
+RowFilter::RowFilter(Span span, int width, int channels, Filter filter, bool mirror,
+                     [[maybe_unused]] Instructions instructions)
     : taps_(span, width, filter),
       width_(width),
       channels_(channels),
@@ -135,33 +137,39 @@ void RowFilter::prepare_avx2() {
 template <int kCount>
 [[gnu::target("avx2")]] void RowFilter::apply_avx2(uint8_t* out) const {
   const int channels = channels_, pairs = (kCount ? kCount : taps_.count) / 2;
-  // Byte shuffles: two neighbouring pixels to a pair of 16-bit values a channel, and four padded pixels to packed ones.
+  // Byte shuffles: the first two pixels, or the two further on, to a pair of 16-bit values a channel, and four padded
+  // pixels to packed ones.
   static constexpr auto kShuffles = [] {
     struct {
-      std::int8_t spread[5][32], pack[5][32];
+      std::int8_t spread[5][32], further[5][32], pack[5][32];
     } all{};
     for (int size = 1; size <= 4; ++size) {
       for (int i = 0; i < 32; ++i) {
         all.spread[size][i] = static_cast<std::int8_t>(i % 2 ? -1 : i % 16 / 4 + i % 4 / 2 * size);
+        all.further[size][i] = static_cast<std::int8_t>(i % 2 ? -1 : all.spread[size][i] + 2 * size);
         all.pack[size][i] = static_cast<std::int8_t>((i % 16 / size * 4 + i % 16 % size) % 16);
       }
     }
     return all;
   }();
-  const __m256i spread = load(kShuffles.spread[channels]), pack = load(kShuffles.pack[channels]);
-  const __m256i half = _mm256_set1_epi32(Taps::kHalf);
+  const __m256i spread = load(kShuffles.spread[channels]), further = load(kShuffles.further[channels]);
+  const __m256i pack = load(kShuffles.pack[channels]), half = _mm256_set1_epi32(Taps::kHalf);
   const uint8_t* row = padded_.data();
   const int16_t* lanes = lanes_.data();
   for (const int *offsets = offsets_.data(), *end = offsets + offsets_.size(); offsets < end; offsets += 8) {
     __m256i sums[4] = {half, half, half, half};
-    const uint8_t* from = row;
-    for (int pair = 0; pair < pairs; ++pair, from += 2 * channels) {
-      for (int r = 0; r < 4; ++r, lanes += 16) {
-        const __m256i pixels = _mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(from + offsets[r + 4]),
-                                                   reinterpret_cast<const __m128i*>(from + offsets[r]));
-        sums[r] = add_products(sums[r], _mm256_shuffle_epi8(pixels, spread), load(lanes));
+    for (int r = 0; r < 4; ++r) {
+      const uint8_t *low = row + offsets[r], *high = row + offsets[r + 4];
+      // One load holds the pixels of two steps.
+      for (int pair = 0; pair < pairs; pair += 2, low += 4 * channels, high += 4 * channels) {
+        const __m256i pixels =
+            _mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(high), reinterpret_cast<const __m128i*>(low));
+        const int16_t* weights = lanes + pair * 64 + r * 16;
+        sums[r] = add_products(sums[r], _mm256_shuffle_epi8(pixels, spread), load(weights));
+        if (pair + 1 < pairs) sums[r] = add_products(sums[r], _mm256_shuffle_epi8(pixels, further), load(weights + 64));
       }
     }
+    lanes += pairs * 64;
     const __m256i packed = _mm256_shuffle_epi8(to_bytes(sums), pack);
     _mm_storeu_si128(reinterpret_cast<__m128i*>(out), _mm256_castsi256_si128(packed));
     _mm_storeu_si128(reinterpret_cast<__m128i*>(out + 4 * channels), _mm256_extracti128_si256(packed, 1));

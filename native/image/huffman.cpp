@@ -9,7 +9,8 @@ using std::uint16_t, std::uint8_t;
 
 AcCode::Step step(Word word) { return word.bits() | (word.ends_block() ? AcCode::kEndOfBlock : word.run() + 1) << 8; }
 
-// Whether another word may follow in an index of `width` bits. Runs of 16 zeros are rare, and could overflow an advance.
+// Whether another word may follow in an index of `width` bits. Runs of 16 zeros are rare, and could overflow an
+// advance.
 bool leaves_room(Word word, int width) { return word.size() && word.size() <= AcCode::kMaxSize && word.bits() < width; }
 
 }  // namespace
@@ -48,7 +49,8 @@ void AcCode::fill_pairs() {
   const auto mask = [](Word word) { return static_cast<uint16_t>((1 << word.size()) - 1); };
   fill(pairs, kPairBits, kNone, [&](Word first, Pair* entries, int count) {
     // The first value is stored before the last, so a word that is alone can be both.
-    const Pair alone = allows(first) ? Pair{step(first), static_cast<uint16_t>(first.run() + 1), 0, mask(first)} : kNone;
+    const Pair alone =
+        allows(first) ? Pair{step(first), static_cast<uint16_t>(first.run() + 1), 0, mask(first)} : kNone;
     if (!leaves_room(first, kPairBits)) return void(std::fill_n(entries, count, alone));
     const int rest = kPairBits - first.bits(), each = 1 << rest;
     fill(entries, rest, alone, [&](Word last, Pair* from, int times) {

@@ -32,9 +32,10 @@ class Code {
  public:
   explicit Code(StoredCode stored);
 
-  // The word at the top of `bits`. Its length is 0 if there is none.
-  Word find(std::uint64_t bits) const {
-    const Word word = short_[bits >> (64 - kShort)];
+  // The word at the top of `bits`, of length 0 if there is none. `early` starts with the same 9 bits, and is ready
+  // sooner.
+  Word find(std::uint64_t early, std::uint64_t bits) const {
+    const Word word = short_[early >> (64 - kShort)];
     if (word.length) [[likely]] {
       return word;
     }

@@ -32,7 +32,8 @@ J_COLOR_SPACE colour_space(int channels) {
 // below it are not read.
 class Region {
  public:
-  Region(std::string_view data, Box window, int reduction, int channels, Huffman huffman, bool& taken_over) : top_(window.y) {
+  Region(std::string_view data, Box window, int reduction, int channels, Huffman huffman, bool& taken_over)
+      : top_(window.y) {
     if (reduction != 1 && reduction != 2 && reduction != 4 && reduction != 8) {
       throw std::invalid_argument("a JPEG is reduced by 1, 2, 4 or 8");
     }
@@ -59,8 +60,10 @@ class Region {
       line_[0] += kSkew;
     });
     const double bytes = 1.0 * info_.src->bytes_in_buffer * (window.y + window.height) / info_.output_height;
-    if (huffman != Huffman::library && (huffman != Huffman::fastest || bytes >= kWorthTables) && Takeover::suits(info_)) {
-      takeover_.emplace(library_, left, width, huffman == Huffman::portable ? Instructions::portable : best_instructions());
+    if (huffman != Huffman::library && (huffman != Huffman::fastest || bytes >= kWorthTables) &&
+        Takeover::suits(info_)) {
+      takeover_.emplace(library_, left, width,
+                        huffman == Huffman::portable ? Instructions::portable : best_instructions());
       taken_over = true;
     }
     if (top_ > 0) library_.call([&] { jpeg_skip_scanlines(&info_, top_); });
@@ -84,7 +87,8 @@ class Region {
   int top_, offset_ = 0;
 };
 
-// If anything goes wrong after a takeover, libjpeg reads the file alone, so that its pixels or its error are the result.
+// If anything goes wrong after a takeover, libjpeg reads the file alone, so that its pixels or its error are the
+// result.
 template <class Use>
 bool with_region(std::string_view data, Box window, int reduction, int channels, Huffman huffman, Use use) {
   bool taken_over = false;

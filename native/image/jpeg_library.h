@@ -45,7 +45,8 @@ class Library {
   Takeover* takeover = nullptr;  // Where a callback finds it.
 
  private:
-  // Every scan is a pass over the whole image, so a small file of many scans could take minutes. Encoders write about 10.
+  // Every scan is a pass over the whole image, so a small file of many scans could take minutes. Encoders write
+  // about 10.
   static constexpr int kMaxScans = 100;
   // Some cameras pad a scan. Anything longer is data that the decoder missed because it lost step.
   static constexpr int kMaxPadding = 16;

@@ -1,7 +1,6 @@
 #include "scan.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cstring>
 
@@ -12,18 +11,27 @@ using std::int16_t, std::uint64_t, std::uint8_t;
 
 constexpr unsigned kLast = 63;
 
-// Where each coefficient lies in its block. They are stored along the diagonals, up and down by turns.
-constexpr auto kZigzag = [] {
-  std::array<uint8_t, 64> places{};
-  int next = 0;
-  for (int diagonal = 0; diagonal < 15; ++diagonal) {
-    for (int step = 0; step <= diagonal; ++step) {
-      const int row = diagonal % 2 ? step : diagonal - step, column = diagonal - row;
-      if (row < 8 && column < 8) places[next++] = static_cast<uint8_t>(row * 8 + column);
+// These are one object, so that the inner loop needs one register for both.
+struct Constants {
+  // Where each coefficient lies in its block. They are stored along the diagonals, up and down by turns.
+  uint8_t zigzag[64] = {};
+  // The value of `raw` bits under a mask lies at mask + raw.
+  int16_t values[2 << AcCode::kMaxSize] = {};
+
+  constexpr Constants() {
+    int next = 0;
+    for (int diagonal = 0; diagonal < 15; ++diagonal) {
+      for (int step = 0; step <= diagonal; ++step) {
+        const int row = diagonal % 2 ? step : diagonal - step, column = diagonal - row;
+        if (row < 8 && column < 8) zigzag[next++] = static_cast<uint8_t>(row * 8 + column);
+      }
+    }
+    for (int mask = 0; mask < 1 << AcCode::kMaxSize; mask = 2 * mask + 1) {
+      for (int raw = 0; raw <= mask; ++raw) values[mask + raw] = static_cast<int16_t>(signed_value(raw, mask));
     }
   }
-  return places;
-}();
+};
+constexpr Constants kTables;
 
 // Reads bits, the highest first. It checks no bounds: see Unstuffed::prepare.
 class Bits {
@@ -34,10 +42,9 @@ class Bits {
     refill();
   }
 
-  // The next bits, which do not wait for the last refill. That keeps it out of the chain of lookups.
+  // The next 12 bits or more, which do not wait for the last refill. That keeps it out of the chain of lookups.
   uint64_t peek() const { return ahead_; }
-  // All that are held, as a long word needs.
-  uint64_t held() const { return held_; }
+  Word next_word(const Code& code) const { return code.find(ahead_, held_); }
 
   // Moves on by the low byte of `step`, and returns those bits as the lowest of its result.
   unsigned drop(unsigned step) {
@@ -72,15 +79,6 @@ class Bits {
   unsigned count_ = 0;
 };
 
-// The value of `raw` bits under a mask lies at mask + raw.
-constexpr auto kValues = [] {
-  std::array<int16_t, 2 << AcCode::kMaxSize> values{};
-  for (int mask = 0; mask < 1 << AcCode::kMaxSize; mask = 2 * mask + 1) {
-    for (int raw = 0; raw <= mask; ++raw) values[mask + raw] = static_cast<int16_t>(signed_value(raw, mask));
-  }
-  return values;
-}();
-
 // Reads a block's AC coefficients into `block` if kStore, and otherwise steps over them.
 template <bool kStore>
 [[gnu::always_inline]] inline bool read_ac(Bits& bits, const AcCode& code, int16_t* block) {
@@ -96,8 +94,8 @@ template <bool kStore>
     const std::size_t raw = bits.drop(step);
     if constexpr (kStore) {
       const std::size_t mask = pair->last_mask;
-      block[kZigzag[at + pair->first_advance]] = pair->first_value;
-      block[kZigzag[next]] = kValues[mask + (raw & mask)];
+      block[kTables.zigzag[at + pair->first_advance]] = pair->first_value;
+      block[kTables.zigzag[next]] = kTables.values[mask + (raw & mask)];
     }
     at = next;
     return true;
@@ -109,7 +107,7 @@ template <bool kStore>
     while (take_entry() && take_entry()) bits.refill();
     // An entry ends the block only if its other words leave the block unfinished.
     if (step >> 8 >= AcCode::kEndOfBlock && at + (step >> 8) < AcCode::kEndOfBlock + kLast) [[likely]] {
-      if constexpr (kStore) block[kZigzag[at + pair->first_advance]] = pair->first_value;
+      if constexpr (kStore) block[kTables.zigzag[at + pair->first_advance]] = pair->first_value;
       bits.drop(step);
       bits.refill();
       return true;
@@ -117,13 +115,13 @@ template <bool kStore>
     bits.refill();
     // A full block has no word that ends it. Otherwise the next word is long, or its entry reached into the next block.
     if (at == kLast) return true;
-    const Word word = code.find(bits.held());
+    const Word word = bits.next_word(code);
     if (!AcCode::allows(word)) return false;
     const int value = bits.take(word);
     if (word.ends_block()) return true;
     at += word.run() + 1;
     if (at > kLast) return false;
-    if constexpr (kStore) block[kZigzag[at]] = static_cast<int16_t>(value);
+    if constexpr (kStore) block[kTables.zigzag[at]] = static_cast<int16_t>(value);
     if (at == kLast) return true;
   }
 }
@@ -184,15 +182,16 @@ Scan::Scan(std::string_view data, std::span<const Block> blocks, int restart_int
 #endif
 }
 
+template <bool kStore>
 [[gnu::always_inline]] inline bool Scan::read_unit(Coefficients* const* out) {
   Bits bits(input_.bytes(), input_.position);
   for (int i = 0; i < part_count_; ++i) {
     const Part& part = parts_[i];
-    const Word word = part.dc->find(bits.held());
+    const Word word = bits.next_word(*part.dc);
     if (!word.length) return false;
     last_dc_[part.component] += bits.take(word);
-    if (out) (*out[i])[0] = static_cast<int16_t>(last_dc_[part.component]);
-    if (!(out && part.needs_ac ? read_ac<true>(bits, *part.ac, *out[i]) : read_ac<false>(bits, *part.ac, nullptr))) {
+    if constexpr (kStore) (*out[i])[0] = static_cast<int16_t>(last_dc_[part.component]);
+    if (!(kStore && part.needs_ac ? read_ac<true>(bits, *part.ac, *out[i]) : read_ac<false>(bits, *part.ac, nullptr))) {
       return false;
     }
   }
@@ -202,7 +201,10 @@ Scan::Scan(std::string_view data, std::span<const Block> blocks, int restart_int
 
 #ifdef __x86_64__
 // The same code, with shifts that take their count from any register.
-bool Scan::read_unit_bmi2(Coefficients* const* out) { return read_unit(out); }
+template <bool kStore>
+[[gnu::target("bmi,bmi2")]] bool Scan::read_unit_bmi2(Coefficients* const* out) {
+  return read_unit<kStore>(out);
+}
 #endif
 
 bool Scan::next(Coefficients* const* out) {
@@ -213,9 +215,9 @@ bool Scan::next(Coefficients* const* out) {
   }
   input_.prepare();
 #ifdef __x86_64__
-  if (bmi2_) return read_unit_bmi2(out);
+  if (bmi2_) return out ? read_unit_bmi2<true>(out) : read_unit_bmi2<false>(out);
 #endif
-  return read_unit(out);
+  return out ? read_unit<true>(out) : read_unit<false>(out);
 }
 
 }  // namespace feedline::image

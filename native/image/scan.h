@@ -69,8 +69,10 @@ class Scan {
     bool needs_ac;
   };
 
+  template <bool kStore>
   bool read_unit(Coefficients* const* out);
 #ifdef __x86_64__
+  template <bool kStore>
   [[gnu::target("bmi,bmi2")]] bool read_unit_bmi2(Coefficients* const* out);
 #endif
 

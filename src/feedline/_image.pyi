@@ -20,6 +20,7 @@ def resize(
     method: Method,
     antialias: bool,
     portable: bool = False,
+    mirror: bool = False,
 ) -> None:
     """Resamples `box`, measured in an image `reduction` times the size of `source`, to fill `out`."""
 
@@ -27,10 +28,22 @@ def copy(source: NDArray[np.uint8], out: NDArray[np.uint8], mirror: bool, portab
 
 # The names below exist only if HAS_JPEG.
 
+HAS_OWN_HUFFMAN: bool
+
 class JpegError(ValueError): ...
 
+class Huffman(Enum):
+    """Who decodes the Huffman codes. Tests choose, and the result is the same."""
+
+    fastest = 0
+    library = 1
+    own = 2
+    portable = 3
+
 def jpeg_shape(data: bytes, /) -> tuple[int, int, int]: ...
-def decode_jpeg(data: bytes, out: NDArray[np.uint8], y: int, x: int, /) -> None: ...
+def decode_jpeg(data: bytes, out: NDArray[np.uint8], y: int, x: int, huffman: Huffman = ...) -> bool:
+    """Fills `out` from the corner (y, x). Like `resize_jpeg`, it returns whether our own decoder read the codes."""
+
 def resize_jpeg(
     data: bytes,
     out: NDArray[np.uint8],
@@ -38,5 +51,6 @@ def resize_jpeg(
     reduction: int,
     method: Method,
     antialias: bool,
-    /,
-) -> None: ...
+    mirror: bool,
+    huffman: Huffman = ...,
+) -> bool: ...

@@ -54,11 +54,13 @@ def random_resized_crop(
     ratio: tuple[float, float] = (3 / 4, 4 / 3),
     method: str | tuple[str, ...] = "bilinear",
     antialias: bool = True,
+    flip: bool = False,
 ) -> Any:
     """Resizes a random region to `(height, width)`. Pass a JPEG still encoded, and only that region is decoded.
 
     The region's share of the area is uniform in `scale`, and its width over its height is log-uniform in `ratio`.
     If ten draws do not fit, it is the largest central region within `ratio`.
+    `flip` gives what `random_flip` would make of the result, with the same draws and without its copy.
 
     >>> image, mask = np.zeros((40, 60, 3), np.uint8), np.zeros((40, 60), np.int32)
     >>> rng = np.random.default_rng(0)
@@ -73,9 +75,9 @@ def random_resized_crop(
     if len(methods) != len(sources):
         raise ValueError(f"Got {len(methods)} methods for {len(sources)} images. Give one in all, or one for each.")
     box = _draw_box(sources[0].size, scale, ratio, rng)
-    antialias = bool(antialias)
+    antialias, mirror = bool(antialias), bool(flip) and rng.random() < 0.5
     return _like(
-        image, [source.resize(box, size, as_method(name), antialias) for source, name in zip(sources, methods)]
+        image, [source.resize(box, size, as_method(name), antialias, mirror) for source, name in zip(sources, methods)]
     )
 
 

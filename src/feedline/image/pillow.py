@@ -35,9 +35,9 @@ class PillowImage:
     def crop(self, box: Box, channels: int = 3) -> Array:
         return self._decode(channels, 1).crop(box)
 
-    def resize(self, box: Box, size: Size, method: _image.Method, antialias: bool) -> Array:
+    def resize(self, box: Box, size: Size, method: _image.Method, antialias: bool, mirror: bool = False) -> Array:
         reduction = dct_reduction(box, size, method) if self._is_jpeg else 1
-        return self._decode(3, reduction).resize(box, size, method, antialias, reduction)
+        return self._decode(3, reduction).resize(box, size, method, antialias, mirror, reduction)
 
     def orientation(self) -> object:
         with self._errors():

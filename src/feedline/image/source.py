@@ -46,7 +46,7 @@ class Decodable(Protocol):
 
     def crop(self, box: Box) -> Array: ...
 
-    def resize(self, box: Box, size: Size, method: _image.Method, antialias: bool) -> Array: ...
+    def resize(self, box: Box, size: Size, method: _image.Method, antialias: bool, mirror: bool = False) -> Array: ...
 
 
 class Pixels:
@@ -67,14 +67,14 @@ class Pixels:
         _image.copy(_as_bytes(self._array[y : y + height, x : x + width]), _as_bytes(out), mirror)
         return out
 
-    def resize(self, box: Box, size: Size, method: _image.Method, antialias: bool, reduction: int = 1) -> Array:
+    def resize(self, box: Box, size: Size, method: _image.Method, antialias: bool, mirror: bool = False, reduction: int = 1) -> Array:
         if self._array.dtype != np.uint8 and method is not _image.Method.nearest:
             raise TypeError(
                 f"method={method.name!r} resizes uint8 images, not {self._array.dtype}. "
                 "Resize before converting or normalizing, or use method='nearest' for a mask."
             )
         out = self._empty(size)
-        _image.resize(_as_bytes(self._array), _as_bytes(out), box, reduction, method, antialias)
+        _image.resize(_as_bytes(self._array), _as_bytes(out), box, reduction, method, antialias, False, mirror)
         return out
 
     def _empty(self, size: Size) -> Array:
@@ -110,9 +110,9 @@ class TurboJpeg:
         self._call(_image.decode_jpeg, out, box[0], box[1])
         return out
 
-    def resize(self, box: Box, size: Size, method: _image.Method, antialias: bool) -> Array:
+    def resize(self, box: Box, size: Size, method: _image.Method, antialias: bool, mirror: bool = False) -> Array:
         out = np.empty((*size, 3), np.uint8)
-        self._call(_image.resize_jpeg, out, box, dct_reduction(box, size, method), method, antialias)
+        self._call(_image.resize_jpeg, out, box, dct_reduction(box, size, method), method, antialias, mirror)
         return out
 
     def _call(self, kernel: Any, *arguments: Any) -> Any:
