@@ -41,6 +41,7 @@ Code::Code(StoredCode stored) {
 
 AcCode::AcCode(StoredCode stored) : Code(stored) {
   fill_pairs();
+  std::ranges::transform(pairs, pair_steps, &Pair::step);
   fill_strides();
 }
 

@@ -87,6 +87,8 @@ class AcCode : public Code {
   }
 
   Pair pairs[1 << kPairBits];
+  // The same steps again. The next lookup waits for nothing else, and so few bytes stay in the nearest cache.
+  Step pair_steps[1 << kPairBits];
   // Any number of words, for stepping over a block.
   Step strides[1 << kStrideBits];
 

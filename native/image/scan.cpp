@@ -87,8 +87,9 @@ template <bool kStore>
   unsigned step;
   // Takes the next entry, unless it reaches beyond the block.
   const auto take_entry = [&]() __attribute__((always_inline)) {
-    if constexpr (kStore) pair = &code.pairs[bits.peek() >> (64 - AcCode::kPairBits)];
-    step = kStore ? pair->step : code.strides[bits.peek() >> (64 - AcCode::kStrideBits)];
+    const std::size_t index = bits.peek() >> (64 - (kStore ? AcCode::kPairBits : AcCode::kStrideBits));
+    if constexpr (kStore) pair = &code.pairs[index];
+    step = kStore ? code.pair_steps[index] : code.strides[index];
     const std::size_t next = at + (step >> 8);
     if (next > kLast) return false;
     const std::size_t raw = bits.drop(step);
