@@ -9,6 +9,10 @@
 #include "jpeg.h"
 #include "resize.h"
 
+#ifdef FEEDLINE_JPEG
+#include "jpeg_takeover.h"
+#endif
+
 namespace nb = nanobind;
 using namespace nb::literals;
 
@@ -56,7 +60,7 @@ void bind_jpeg(nb::module_& module) {
       .value("library", Huffman::library)
       .value("own", Huffman::own)
       .value("portable", Huffman::portable);
-  module.attr("HAS_OWN_HUFFMAN") = has_own_huffman();
+  module.attr("KNOWN_LIBJPEG") = Takeover::kKnownVersion;
   module.def(
       "decode_jpeg",
       [](const nb::bytes& data, const Target& out, int y, int x, Huffman huffman) {

@@ -28,7 +28,7 @@ def copy(source: NDArray[np.uint8], out: NDArray[np.uint8], mirror: bool, portab
 
 # The names below exist only if HAS_JPEG.
 
-HAS_OWN_HUFFMAN: bool
+KNOWN_LIBJPEG: bool  # Whether it was built with a release whose Huffman decoder it can replace.
 
 class JpegError(ValueError): ...
 

@@ -52,6 +52,18 @@ def test_each_image_may_have_its_own_method():
         image.random_resized_crop(mask, 32, rng, method=("bilinear", "nearest"))
 
 
+@pytest.mark.parametrize("method", ["bilinear", "bicubic", "nearest"])
+@pytest.mark.parametrize("size", [(9, 1), (13, 21), (40, 67)])
+def test_flip_gives_what_random_flip_would(backend, method, size):
+    pixels = noise(60, 80, 3)
+    images = saved(pixels, "JPEG"), saved(pixels, "PNG"), pixels, noise(60, 80, 1), noise(60, 80, 4), noise(60, 80, 5)
+    folded, apart = np.random.default_rng(0), np.random.default_rng(0)
+    for _ in range(8):
+        got = image.random_resized_crop(images, size, folded, method=method, flip=True)
+        expected = image.random_flip(image.random_resized_crop(images, size, apart, method=method), apart)
+        assert all(map(np.array_equal, got, expected))
+
+
 def test_crops_and_flips_are_uniform():
     places, rng = coordinates(4, 5), np.random.default_rng(0)
     corners = Counter(tuple(image.random_crop(places, (3, 3), rng)[0, 0]) for _ in range(1200))
