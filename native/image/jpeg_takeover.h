@@ -11,7 +11,7 @@ namespace feedline::image {
 class Takeover {
  public:
   // The releases of libjpeg-turbo whose insides are known to be as jpeg_takeover.cpp says.
-#if LIBJPEG_TURBO_VERSION_NUMBER >= 2001000 && LIBJPEG_TURBO_VERSION_NUMBER < 3002000
+#if LIBJPEG_TURBO_VERSION_NUMBER >= 2001000 && LIBJPEG_TURBO_VERSION_NUMBER < 3003000
   static constexpr bool kKnownVersion = true;
 #else
   static constexpr bool kKnownVersion = false;
