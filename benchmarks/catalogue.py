@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from benchmarks.timing import Sample
+from benchmarks.workloads import advice
 from benchmarks.workloads.autotune import CASES
 from benchmarks.workloads.partitions import NEW_WORLDS
 from benchmarks.workloads.ranks import FORMATS, WORLDS
@@ -83,7 +84,9 @@ BENCHMARKS = {
     "gzip": [versus_tf_data("gzip", 6)],
     "per-record": [
         versus_tf_data("per-record", 5),
-        versus("per-record, a call for each element", "per-record feedline-by-row", {"per-record tf.data": "tf.data"}, 5),
+        versus(
+            "per-record, a call for each element", "per-record feedline-by-row", {"per-record tf.data": "tf.data"}, 5
+        ),
     ],
     "map": [
         Row(f"map before batch, {name}", f"map {key}", {"arrays feedline": "no map"})
@@ -152,6 +155,10 @@ BENCHMARKS = {
         name: [Row(name, f"{name} feedline", {f"{name} grid": "best fixed setting"}, 0.9)]
         for name in (f"autotune-{case}" for case in CASES)
     },
+    "advice": [
+        Row(f"advice, {name}", f"advice-{name} after", {f"advice-{name} before": "before"}, 1.1)
+        for name in advice.CASES
+    ],
     "wait-share": [limit(f"wait-share, {on}", f"wait-share {on}", 2, "%") for on in ("tabular", "latency")],
     "busy-trainer": [
         limit(f"busy-trainer, {on}, {label}", f"busy-trainer {on}-{label.lower()}", most, "%")
