@@ -18,7 +18,11 @@ from feedline.stages.buckets import Buckets
 from feedline.stages.distribute import Mask, Unmask
 from feedline.stages.interleave import Interleave
 from feedline.stages.keyed_windows import KeyedWindows
-from feedline.stages.packing import Pack, PackSplitting, TokenBatches
+from feedline.stages.packing.best_fit import BestFit
+from feedline.stages.packing.causal import CAUSAL_LM, CausalExamples
+from feedline.stages.packing.rows import Pack
+from feedline.stages.packing.splitting import PackSplitting
+from feedline.stages.packing.token_batches import SortedTokenBatches, TokenBatches, as_length
 from feedline.stages.stacking import Jagged, Padded, Stacked
 from feedline.stages.transform import Transform
 from feedline.stages.unbatch import Unbatch
@@ -202,48 +206,82 @@ class Batching(Recipe):
         return self._collated(groups, Stacked() if no_padding else Padded(padded_shapes, padding_values))
 
     def batch_by_tokens(
-        self, length_fn: Any, max_tokens: int, *, padding_values: Any = None, name: str | None = None
+        self,
+        length_fn: Any,
+        max_tokens: float,
+        *,
+        padding_values: Any = None,
+        sort_window: int | None = None,
+        name: str | None = None,
     ) -> Dataset:
         """Padded batches of consecutive elements, each as large as `max_tokens` allows, padding included.
 
-        `length_fn` is a function of an element, or the key of the leaf to measure.
+        `length_fn` is a function of an element, or the key of a leaf: an array, whose first axis is measured, or a
+        number. Lengths and `max_tokens` may be floats, such as seconds. `padding_values` is as in `padded_batch`.
+        `sort_window` sorts that many elements at a time by length and batches each lot alone, which saves padding.
+        `name` labels the stage in reports and errors.
 
-        >>> ds = fl.Dataset.from_generator(lambda: [[1], [2, 2], [3, 3, 3]])
-        >>> [batch.shape for batch in ds.batch_by_tokens(len, 4)]
+        >>> ds = fl.Dataset.from_generator(lambda: [[1], [3, 3, 3], [2, 2]])
+        >>> [batch.shape for batch in ds.batch_by_tokens(len, 4, sort_window=100)]
         [(2, 2), (1, 3)]
         """
-        most = check.whole("max_tokens", max_tokens, 1)
-        origin = self._call("batch_by_tokens", name, max_tokens=most)
-        return self._collated(
-            TokenBatches(origin, self._stage, self._length(length_fn), most), Padded(None, padding_values)
-        )
+        most, length = as_length(max_tokens, "max_tokens"), self._length(length_fn)
+        if not most:
+            raise ValueError("max_tokens must be above 0.")
+        window = None if sort_window is None else check.whole("sort_window", sort_window, 1)
+        origin = self._call("batch_by_tokens", name, max_tokens=most, sort_window=window)
+        arguments = origin, self._stage, length, most
+        groups = SortedTokenBatches(*arguments, window) if window else TokenBatches(*arguments)
+        return self._collated(groups, Padded(None, padding_values))
 
     def pack(
         self,
         length: int | dict[Any, int],
         *,
         split: bool = False,
+        bins: int = 1,
+        format: str | None = None,
         pad_value: Any = 0,
         drop_remainder: bool = False,
         name: str | None = None,
     ) -> Dataset:
         """Fills rows of `length` from dicts of 1-D arrays, and adds `<key>_segment_ids` and `<key>_positions`.
 
-        Examples stay whole and in order, unless `split=True`, which joins them end to end and cuts where a row ends.
+        Args:
+            length: The length of a row, or a dict with one for each key.
+            split: Joins the examples end to end and cuts where a row ends. Otherwise they stay whole.
+            bins: How many rows are open at once. An example goes to the fullest that has room for it. With 1, the
+                order is kept. It has no effect with `split`, whose rows are all full.
+            format: `"causal_lm"` takes `input_ids` and optional `labels`, and gives `input_ids`, `labels` and
+                `position_ids` as int64. The labels are -100 on padding and on each example's first token. Call a
+                transformers model with `use_cache=False`, or the examples of a row attend to each other.
+            pad_value: One value, or a dict by key. `labels` beside `input_ids` get -100, unless the dict names them
+                or the one value is negative.
+            drop_remainder: Leaves out the last row if it is not full.
+            name: The name of this stage in reports and errors.
 
         >>> row = fl.Dataset.from_generator(lambda: [{"t": [5, 6]}, {"t": [7]}]).pack(4).peek()
         >>> {key: value.tolist() for key, value in row.items()}
         {'t': [5, 6, 7, 0], 't_segment_ids': [1, 1, 2, 0], 't_positions': [0, 1, 0, 0]}
+        >>> chats = fl.Dataset.from_sequence([{"input_ids": [5, 6]}, {"input_ids": [7, 8]}])
+        >>> chats.pack(5, bins=32, format="causal_lm").peek()["labels"].tolist()
+        [-100, 6, -100, 8, -100]
         """
-        if isinstance(length, dict):
+        if format not in (None, CAUSAL_LM):
+            raise ValueError(f"format must be None or {CAUSAL_LM!r}, not {format!r}.")
+        if isinstance(length, dict) and not format:
             length = {key: check.whole("length", value, 1) for key, value in length.items()}
             if split and len(set(length.values())) != 1:
                 raise ValueError("With split=True every key must have the same length, to be cut at one place.")
         else:
             length = check.whole("length", length, 1)
-        origin = self._call("pack", name, length=length, split=bool(split), drop_remainder=bool(drop_remainder))
-        kind = PackSplitting if split else Pack
+        best_fit, drop = check.whole("bins", bins, 1) > 1 and not split, bool(drop_remainder)
+        origin = self._call(
+            "pack", name, length=length, split=bool(split), bins=best_fit and bins, format=format, drop_remainder=drop
+        )
         masks = [dealing.mask_key for _, dealing in self._stage.dealings() if dealing.remainder == "pad"]
         input = Transform.of(self._stage, Unmask(origin, masks[-1])) if masks else self._stage
-        packed = kind(origin, input, length, pad_value, bool(drop_remainder))
+        input = Transform.of(input, CausalExamples(origin)) if format else input
+        arguments = origin, input, length, pad_value, drop, format
+        packed = BestFit(*arguments, int(bins)) if best_fit else (PackSplitting if split else Pack)(*arguments)
         return self._wrap(Mask(origin, packed, masks[-1], has_fillers=False) if masks else packed)

@@ -15,6 +15,7 @@ from feedline.elements.ragged import Array, Ragged, VarLenArray, padding, splits
 from feedline.elements.scalars import stack_scalar_dicts, stack_scalars
 from feedline.elements.spec import OBJECT, ArraySpec, as_array, lists_dicts, object_array, rough_array
 from feedline.elements.structure import is_branch, located, map_across, map_leaves, mismatch
+from feedline.stages.labels import as_labels, label_paths, with_signed_labels
 
 
 def _arrays(values: Sequence[Any], path: str) -> tuple[list[Array], np.dtype[Any]]:
@@ -147,7 +148,7 @@ class Jagged(Stacked):
         return map_leaves(loosen, spec)
 
 
-@tagged("padded")
+@tagged("padded", 2)
 @dataclass(frozen=True)
 class Padded(Stacked):
     """`shapes` and `values` have the elements' structure, and one value may stand for a whole branch."""
@@ -164,7 +165,11 @@ class Padded(Stacked):
             _by_path(trees[0], self.values, "padding_values"),
         )
 
+        labels = label_paths(trees[0], self.values)
+
         def pad(found: Sequence[Any], path: str) -> Array:
+            if path in labels:
+                found, values[path] = as_labels(found, values[path], batched=isinstance(chunk, Columns))
             column = found[0] if isinstance(chunk, Columns) else None
             if column is not None and not isinstance(getattr(column, "values", None), Ragged):
                 return self._pad_column(column, shapes[path], values[path], width, path)
@@ -197,12 +202,12 @@ class Padded(Stacked):
     def _pad_column(self, column: Any, shape: Any, value: Any, width: int | None, path: str) -> Array:
         if isinstance(column, Ragged):
             target = self._target((int(column.row_lengths().max()), *column.shape[2:]), shape, width, path)  # type: ignore[arg-type]
-            column = column.to_dense(_fill(value, column.dtype, path), target[0])
+            column = column.to_dense(checked_fill(value, column.dtype, path), target[0])
         else:
             target = self._target(column.shape[1:], shape, width, path)
         if column.shape[1:] == target:
             return column  # type: ignore[no-any-return]
-        padded = padding((len(column), *target), column, _fill(value, column.dtype, path))
+        padded = padding((len(column), *target), column, checked_fill(value, column.dtype, path))
         padded[tuple(map(slice, column.shape))] = column
         return padded
 
@@ -215,7 +220,7 @@ class Padded(Stacked):
             )
         target = self._target(np.max([array.shape for array in arrays], axis=0).tolist(), shape, width, path)
         like = max(arrays, key=np.size).astype(dtype, copy=False)
-        padded = padding((len(arrays), *target), like, _fill(value, dtype, path))
+        padded = padding((len(arrays), *target), like, checked_fill(value, dtype, path))
         for row, array in zip(padded, arrays):
             row[tuple(map(slice, array.shape))] = array
         return padded
@@ -229,14 +234,14 @@ class Padded(Stacked):
                 return ArraySpec(_sizes(shapes[path]), leaf.dtype)
             return ArraySpec(leaf.shape and [None] * len(leaf.shape), leaf.dtype)
 
-        return map_across(padded, [spec])
+        return map_across(padded, [with_signed_labels(spec, self.values)])
 
 
 def _sizes(shape: Any) -> list[int | None]:
     return list(ArraySpec([int(shape)] if isinstance(shape, (int, np.integer)) else shape).shape or ())
 
 
-def _fill(value: Any, dtype: np.dtype[Any], path: str) -> Any:
+def checked_fill(value: Any, dtype: np.dtype[Any], path: str) -> Any:
     if value is None:
         return None
     given = rough_array(value)
@@ -246,6 +251,8 @@ def _fill(value: Any, dtype: np.dtype[Any], path: str) -> Any:
             cast(value, dtype)
         except LossError:
             fits = False
+    elif fits and dtype.kind == "f":
+        fits = given.dtype.kind != "c" and not (np.isfinite(given) & (abs(given) > float(np.finfo(dtype).max))).any()
     if not fits:
         raise TypeError(f"The padding value {value!r}{located(path)} does not fit {dtype}. Give a value for each leaf.")
     return given[()] if dtype == OBJECT else value

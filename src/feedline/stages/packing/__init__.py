@@ -1,0 +1,1 @@
+"""Filling batches and rows up to a number of tokens."""
