@@ -16,6 +16,7 @@ from feedline.dataset.readers import (
     TextLineDataset,
     TFRecordDataset,
 )
+from feedline.dataset.tokens import TokenDataset, cu_seqlens
 from feedline.elements.ragged import Ragged
 from feedline.elements.spec import ArraySpec
 from feedline.engine.options import AUTOTUNE, Options
@@ -57,7 +58,9 @@ __all__ = [
     "TFRecordDataset",
     "TarDataset",
     "TextLineDataset",
+    "TokenDataset",
     "WorkerError",
+    "cu_seqlens",
     "image",
     "io",
     "merge_states",

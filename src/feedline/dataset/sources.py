@@ -171,7 +171,7 @@ class Sources(Recipe):
         """The items of anything with `__len__` and `__getitem__`, such as a torch or Hugging Face dataset.
 
         `seed` is for what `obj` draws: from the global generators, and from any that it keeps. If `obj` has
-        `__getitems__` and draws nothing, many items are read in one call, unless it has a Hugging Face format.
+        `__getitems__` and draws nothing, many items are read in one call.
 
         >>> list(fl.Dataset.from_sequence(["a", "b", "c"], fl.AUTOTUNE).skip(1))
         ['b', 'c']

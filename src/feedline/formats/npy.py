@@ -125,7 +125,7 @@ class _Stored:
     def __init__(self, source: IO[bytes], magic: bytes, file: File, name: str) -> None:
         self._source, self._offset = source, 0
         try:
-            self.shape, self.is_fortran, self.dtype = _read_header(source, magic)
+            self.shape, self.is_fortran, self.dtype = read_header(source, magic)
         except ValueError as error:
             raise DataLossError(f"the header of {name!r} is damaged: {error}", file.path, 0, 0) from None
         if self.dtype.hasobject or not self.shape:
@@ -180,7 +180,7 @@ class _Table:
         return max(1, size // max(1, sum(array.row_bytes for array in self.arrays.values())))
 
 
-def _read_header(source: IO[bytes], magic: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+def read_header(source: IO[bytes], magic: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
     version = npy.read_magic(io.BytesIO(magic))
     if version == (1, 0):
         return npy.read_array_header_1_0(source)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,16 +14,14 @@ from feedline.elements.ragged import Indices
 from feedline.elements.structure import leaves
 from feedline.engine.origin import State
 from feedline.engine.randomness import Draws
+from feedline.stages import arrow_rows
 from feedline.stages.arrays import rows_per_read
 from feedline.stages.map import Map
 from feedline.stages.table import Table
 from feedline.workers.task import Limit, Progress, call_user
 
-if TYPE_CHECKING:
-    pass
-
-
 _READERS = ("__getitem__", "__getitems__")
+_UNCHANGING = {str, bytes, int, float, bool, type(None)}
 
 
 @tagged("item")
@@ -43,7 +40,7 @@ class Item(Map):
         """Draws are seeded for each element, so a sequence that makes any is read one at a time."""
         if not _has_getitems(type(self.function.target)) or self.origin.state(_Bulk).is_refused:
             return False
-        if _formats_whole_batches(self.function.target):
+        if not arrow_rows.format_of(self.function.target) and _formats_whole_batches(self.function.target):
             return False
         caller = self.function.caller
         return not (caller.draws or caller.analysis.generators or self.function.findings.is_random)
@@ -53,7 +50,7 @@ class Item(Map):
         from feedline.functions.instance import through
 
         def read(method: Any) -> Callable[[list[int]], Any]:
-            return lambda wanted: _if_separate(method.__self__.__getitems__(wanted), wanted)
+            return lambda wanted: _items_of(method.__self__, wanted)
 
         results, error = call_user(
             self.function,
@@ -88,6 +85,15 @@ def _plain(item: Any) -> Any:
     return dict(item) if isinstance(item, dict) and type(item) is not dict else item
 
 
+def _items_of(sequence: Any, indices: list[int]) -> list[Any] | None:
+    if not (format := arrow_rows.format_of(sequence)):
+        return _if_separate(sequence.__getitems__(indices), indices)
+    rows = arrow_rows.read_rows(sequence, indices)
+    if format["type"] == "custom" and not {type(value) for row in rows for value in row.values()} <= _UNCHANGING:
+        return _if_separate(rows, indices)
+    return rows
+
+
 def _if_separate(items: Any, indices: list[int]) -> list[Any] | None:
     """Some `__getitems__` return a collated batch, and some only loop over a `__getitem__` that reuses its buffer."""
     if not isinstance(items, list) or len(items) != len(indices):
@@ -112,13 +118,8 @@ def _has_getitems(kind: type) -> bool:
 
 
 def _formats_whole_batches(sequence: Any) -> bool:
-    """Whether it is or wraps a Hugging Face dataset with a format or a transform.
-
-    Those see all the rows of a call together. One null then turns its neighbours' integers into rounded floats, and a
-    tokenizer pads to the longest row.
-    """
-    kind: Any = getattr(sys.modules.get("datasets"), "Dataset", None)
-    if not hasattr(kind, "with_format"):
+    """Whether it is or wraps a Hugging Face dataset with a format or a transform, which sees a call's rows together."""
+    if not (kind := arrow_rows.dataset_class()):
         return False
     pending, seen = [sequence], set()
     while pending:

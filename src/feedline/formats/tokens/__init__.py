@@ -1,0 +1,1 @@
+"""Flat files of tokens, as nanoGPT, llm.c and Megatron write them."""
