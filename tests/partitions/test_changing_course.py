@@ -107,6 +107,8 @@ AFTER_MIXING = {
     "nothing": lambda ds: ds.map(lambda row: row["t"]),
     "shuffle": lambda ds: ds.shuffle(40, seed=0).map(lambda row: row["t"]),
     "pack": lambda ds: ds.filter(lambda row: len(row["t"])).pack(7, split=True).map(lambda row: row["t"]),
+    "best fit": lambda ds: ds.pack(7, bins=4).map(lambda row: row["t"]),
+    "sorted": lambda ds: ds.batch_by_tokens("t", 7, sort_window=30).map(lambda batch: batch["t"].ravel()),
     "partitions": lambda ds: ds.shuffle(20, seed=0).pack(7, split=True).map(lambda row: row["t"]).partition(3),
     "processes": lambda ds: ds.pack(7, split=True).map(lambda row: row["t"]).partition(2, executor="process"),
 }

@@ -186,3 +186,48 @@ def test_a_hugging_face_item_does_not_depend_on_its_neighbours():
         assert [int(value) if n % 10 else None for n, value in enumerate(read)] == ids
     counted = plain.with_transform(lambda batch: {"rows": [len(batch["id"])] * len(batch["id"])})
     assert {row["a"]["rows"] for row in Dataset.from_sequence(data.StackDataset(a=counted))} == {1}
+
+
+def described(value):
+    if isinstance(value, (dict, list)):
+        return [(key, described(value[key])) for key in (value if isinstance(value, dict) else range(len(value)))]
+    return type(value), getattr(value, "dtype", None), getattr(value, "shape", None), repr(value)
+
+
+@pytest.mark.interop
+@pytest.mark.parametrize("kind", [None, "numpy", "torch", "transform"])
+def test_hugging_face_rows_are_read_together_and_come_out_as_if_alone(kind, monkeypatch):
+    datasets, data = pytest.importorskip("datasets"), pytest.importorskip("torch.utils.data")
+    numbers = range(40)
+    table = datasets.Dataset.from_dict(
+        {
+            "id": np.arange(40, dtype=np.int32),
+            "score": [n / 3 if n % 7 else None for n in numbers],
+            "flag": [n % 2 == 0 for n in numbers],
+            "text": ["ab" * n if n % 9 else None for n in numbers],
+            "ids": [list(range(n % 4)) if n % 11 else None for n in numbers],
+            "gaps": [[n, None if n == 30 else 1] for n in numbers],
+            "boxes": [[[0.1, n]] * (n % 3 + 1) for n in numbers],
+            "uneven": [[[1] * (n % 2), [2]] for n in numbers],
+            "grid": [[[n, 1], [2, 3]] for n in numbers],
+            "words": [["a"] * (n % 3) for n in numbers],
+            "meta": [{"n": n} for n in numbers],
+        }
+    ).cast_column("grid", datasets.Array2D((2, 2), "uint8"))
+
+    def formatted(rows, **options):
+        if kind == "transform":
+            return rows.with_transform(lambda batch: {"n": [len(batch["id"])], "all": [batch["id"]]}, **options)
+        return rows.with_format(kind, **options)
+
+    for rows in (
+        formatted(table),
+        formatted(table.shuffle(seed=0), columns=["ids", "id"]),
+        data.Subset(formatted(table, columns=["id", "boxes"], output_all_columns=True), [-1, *range(30)]),
+    ):
+        expected = [described(rows[index]) for index in range(len(rows))]
+        order = [int(index) for index in Dataset.range(len(rows)).shuffle(seed=1)]
+        with monkeypatch.context() as patch:
+            patch.setattr(datasets.Dataset, "_getitem", None)
+            assert list(map(described, Dataset.from_sequence(rows))) == expected
+            assert list(map(described, Dataset.from_sequence(rows).shuffle(seed=1))) == [expected[n] for n in order]

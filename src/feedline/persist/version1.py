@@ -14,6 +14,7 @@ from feedline.persist import anatomy
 from feedline.persist.anatomy import Parts, unnamed
 from feedline.persist.cache_key import files_part
 from feedline.persist.fingerprint import Rules, fingerprint
+from feedline.persist.old_padding import may_hold_padded_labels
 from feedline.storage.files import stat_all
 
 # By tag: the class's name, and its fields in order.
@@ -200,4 +201,6 @@ def checkpoint_lines(root: Stage) -> list[str]:
 
 
 def entry_of(root: str, slot: str, input: Stage, version: Any, lenient: bool) -> str:
-    return os.path.join(root, f"{slot}-{fingerprint(parts_of(input, version, lenient)).digest[:16]}")
+    """Empty if what that version stored is no longer right."""
+    entry = os.path.join(root, f"{slot}-{fingerprint(parts_of(input, version, lenient)).digest[:16]}")
+    return "" if may_hold_padded_labels(input, entry) else entry

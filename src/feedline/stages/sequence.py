@@ -52,6 +52,7 @@ class Item(Map):
         def read(method: Any) -> Callable[[list[int]], Any]:
             return lambda wanted: _items_of(method.__self__, wanted)
 
+        format = arrow_rows.format_of(self.function.target)
         results, error = call_user(
             self.function,
             [indices],
@@ -59,7 +60,7 @@ class Item(Map):
             draws,
             None,
             random=self.random,
-            own=True,
+            own=not format or format["type"] == "custom",  # Other rows of Arrow are copies already.
             adapt=lambda ready: through(ready, read),
         )
         if not error and results[0] is None and len(set(indices)) == len(indices):

@@ -15,7 +15,7 @@ from feedline.elements.spec import ArraySpec
 from feedline.elements.structure import is_branch
 from feedline.engine.randomness import Draws
 from feedline.engine.stage import Probe, Stage
-from feedline.stages.labels import IGNORED, INPUT_IDS, LABELS
+from feedline.elements.labels import IGNORED, INPUT_IDS, LABELS
 from feedline.stages.packing.rows import sequences_of
 from feedline.workers.task import Limit, Progress, Step, apply_at_once
 

@@ -16,7 +16,7 @@ from feedline.engine.cursor import Context
 from feedline.engine.position import Position
 from feedline.engine.stage import Output, Probe
 from feedline.failures import unskippable
-from feedline.stages.labels import IGNORED, INPUT_IDS, LABELS, POSITION_IDS, as_labels, label_paths, with_signed_labels
+from feedline.elements.labels import IGNORED, INPUT_IDS, LABELS, POSITION_IDS, as_labels, label_paths, with_signed_labels
 from feedline.stages.packing.greedy import Greedy
 from feedline.stages.sequential import Judge
 from feedline.stages.stacking import as_ragged, checked_fill, ragged_leaf
