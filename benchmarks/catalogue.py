@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from benchmarks.timing import Sample
 from benchmarks.workloads.autotune import CASES
+from benchmarks.workloads.language import HF_FORMATS
 from benchmarks.workloads.partitions import NEW_WORLDS
 from benchmarks.workloads.ranks import FORMATS, WORLDS
 
@@ -15,6 +16,11 @@ def ratio(ours, theirs):
 
 def memory_ratio(ours, theirs):
     return ours.peak_megabytes / theirs.peak_megabytes
+
+
+def cpu_ratio(ours, theirs):
+    """Above 1 where ours takes less CPU time."""
+    return theirs.cpu_seconds / ours.cpu_seconds
 
 
 def difference(ours, theirs):
@@ -128,6 +134,18 @@ BENCHMARKS = {
             2,
         )
         for world in NEW_WORLDS
+    ],
+    "tokens": [versus("tokens", "tokens feedline", {"tokens memmap": "slices of a memmap, stacked"}, 1)],
+    "hf-dataset": [
+        Row(
+            f"hf-dataset, {format}, by CPU time",
+            f"hf-dataset feedline-{format}",
+            {f"hf-dataset dataloader-{format}": "DataLoader"},
+            1,
+            figure=cpu_ratio,
+            rival=True,
+        )
+        for format in HF_FORMATS
     ],
     "import": [Row("import, extra time", "import feedline", {"import numpy": "NumPy"}, None, 60, difference, " ms")],
     "tenfold": [

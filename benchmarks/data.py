@@ -17,6 +17,8 @@ IMAGE_ROWS = 2048
 TAR_ROWS = 20_000
 DOCUMENT_ROWS = 40_000
 TOKENIZER = "openai-community/gpt2"
+WINDOW, WINDOW_ROWS = 1024, 64_000
+EXAMPLE_ROWS = 20_000
 FLOATS = [f"f{number}" for number in range(13)]
 INTEGERS = ["id", *(f"c{number}" for number in range(26))]
 

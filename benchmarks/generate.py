@@ -103,6 +103,21 @@ def jsonl(folder):
         (folder / f"{shard}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in islice(rows, each)))
 
 
+def tokens(folder):
+    windows = np.random.default_rng(0).integers(0, 50_257, (data.WINDOW_ROWS, data.WINDOW), np.uint16)
+    windows[:, 0] = np.arange(data.WINDOW_ROWS)
+    windows.tofile(folder / "train.bin")
+
+
+def tokenized_examples(folder):
+    import datasets
+
+    rng, rows = np.random.default_rng(0), data.EXAMPLE_ROWS
+    ids = rng.integers(0, 30_522, (rows, 128), np.int32)
+    columns = {"input_ids": ids, "attention_mask": np.ones_like(ids, np.int8), "label": rng.integers(0, 2, rows)}
+    datasets.Dataset.from_dict({"id": np.arange(rows), **columns}).save_to_disk(folder)
+
+
 WRITERS = {
     "tabular": tabular,
     "gzip": partial(tabular, compression="GZIP"),
@@ -115,6 +130,8 @@ WRITERS = {
     "csv": csv,
     "tar": tar,
     "jsonl": jsonl,
+    "tokens": tokens,
+    "examples": tokenized_examples,
     "pretrain": corpus.pretrain,
     "pretrain-states": partitions.write_states,
     "rank-shards": corpus.rank_shards,

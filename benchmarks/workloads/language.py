@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks import data
 from benchmarks.timing import Race, contestant, epochs_of, race_feedline
 
-FORMATS = ("python", "numpy", "torch", "transform")
+HF_FORMATS = ("python", "numpy", "torch", "transform")
 
 
 def whole(batch):
@@ -65,6 +65,6 @@ def examples_torch(format):
     return Race(data.EXAMPLE_ROWS, itemgetter("id"), {"": epochs_of(lambda: loader)})
 
 
-for each in FORMATS:
+for each in HF_FORMATS:
     contestant("hf-dataset", f"feedline-{each}", format=each)(examples_feedline)
     contestant("hf-dataset", f"dataloader-{each}", format=each)(examples_torch)

@@ -7,7 +7,7 @@ a tokenizer pads to the longest row.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
 from typing import Any
 
@@ -16,8 +16,9 @@ import numpy as np
 from feedline.elements.ragged import Array
 
 _FORMATS = (None, "custom", "numpy", "torch")
+_DECODED_AT_ONCE = 128
 _OWN_METHODS = ("__getitem__", "_getitem")
-# By format and Arrow type, a value as the library gave it. Its versions differ in the classes and dtypes that they give.
+# By format and Arrow type, a value as the library gave it. Its versions differ in the classes and dtypes they give.
 _samples: dict[tuple[str, str], Any] = {}
 
 
@@ -54,24 +55,30 @@ def read_rows(dataset: Any, indices: list[int]) -> list[Any]:
     chosen = [name for name in table.column_names if name in format["columns"]]
     others = [name for name in table.column_names if name not in chosen and format["output_all_columns"]]
     plain = get_formatter(None, features=features).format_batch
-    if kind in (None, "custom"):
-        columns = plain(table.select(chosen))
+    if kind == "custom":
+        rows = _transformed(table.select(chosen), plain, format["format_kwargs"]["transform"])
+    elif kind is None:
+        rows = list(_dicts(plain(table.select(chosen)), count))
     else:
         formatter = get_formatter(kind, features=features)
-        columns = {name: _formatted(table.select([name]), kind, formatter) for name in chosen}
-    if kind == "custom":
-        transform = format["format_kwargs"]["transform"]
-        batches = _dicts({name: [[value] for value in values] for name, values in columns.items()}, count)
-        rows = [{name: values[0] for name, values in transform(batch).items()} for batch in batches]
-    else:
-        rows = _dicts(columns, count)
+        rows = list(_dicts({name: _formatted(table.select([name]), kind, formatter) for name in chosen}, count))
     for row, more in zip(rows, _dicts(plain(table.select(others)), count) if others else ()):
         row.update(more)
     return rows
 
 
-def _dicts(columns: dict[str, list[Any]], count: int) -> list[dict[str, Any]]:
-    return list(map(dict, map(zip, repeat(columns), zip(*columns.values()) if columns else repeat((), count))))
+def _dicts(columns: dict[str, Iterable[Any]], count: int) -> Iterator[dict[str, Any]]:
+    return map(dict, map(zip, repeat(columns), zip(*columns.values()) if columns else repeat((), count)))
+
+
+def _transformed(table: Any, plain: Callable[[Any], Any], transform: Callable[[Any], Any]) -> list[dict[str, Any]]:
+    """The function gets batches of one row. Few are alive at a time, which spares the garbage collector."""
+    rows: list[dict[str, Any]] = []
+    for start in range(0, len(table), _DECODED_AT_ONCE):
+        part = table.slice(start, _DECODED_AT_ONCE)
+        batches = _dicts({name: ([value] for value in values) for name, values in plain(part).items()}, len(part))
+        rows += [{name: values[0] for name, values in result.items()} for result in map(transform, batches)]
+    return rows
 
 
 def _gathered(dataset: Any, indices: Array) -> Any:

@@ -24,7 +24,7 @@ from feedline.stages.sequential import judged
 
 # A row is closed once this many rows for each bin have been opened after it. So no example waits for ever, and what a
 # resume reads again is bounded.
-_PATIENCE = 4
+_PATIENCE = 8
 
 
 @dataclass(slots=True)
