@@ -147,6 +147,9 @@ STAGES = {
     "bucket of ragged": lambda ds, k: parsed(ds).bucket_by_sequence_length("t", [2, 9], [3, 2, 2], None, 0, True),
     "batch_by_tokens": lambda ds, k: ds.map(tokens).batch_by_tokens(len, 7),
     "pack": lambda ds, k: pairs(ds).pack({"a": 6, "b": 5}),
+    "batch_by_tokens sorting": lambda ds, k: ds.map(tokens).batch_by_tokens(lambda t: len(t) / 4, 1.8, sort_window=5),
+    "pack best fit": lambda ds, k: pairs(ds).pack({"a": 6, "b": 5}, bins=3, drop_remainder=True),
+    "pack causal_lm": lambda ds, k: ds.map(tokens, **k.run).pack(6, bins=2, format="causal_lm"),
     "pack splitting": lambda ds, k: pairs(ds).pack(3, split=True),
     "zip": lambda ds, k: Dataset.zip(ds, {"a": ds.map(abs, **k.run).skip(1), "b": Dataset.counter()}),
     "concatenate": lambda ds, k: ds.concatenate(Dataset.range(2)).concatenate(ds),
@@ -245,6 +248,10 @@ SOURCES = {
     "ParquetDataset": lambda n, k: fl.ParquetDataset(_files(k, n, _parquet)),
     "JsonDataset": lambda n, k: fl.JsonDataset(_files(k, n, lambda ns: b"".join(b'{"x": %d}\n' % x for x in ns))),
     "FileDataset": lambda n, k: fl.FileDataset(_files(k, n, lambda ns: b"".join(b">%d\nA\n" % x for x in ns)), Fasta()),
+    "TokenDataset": lambda n, k: fl.TokenDataset(_files(k, n, _lines), 2, dtype="uint16"),
+    "TokenDataset shuffled": lambda n, k: fl.TokenDataset(_files(k, n, _lines), 3, dtype="u1", stride=2).shuffle(
+        seed=0
+    ),
     "TarDataset": lambda n, k: fl.TarDataset(_files(k, n, _tar)),
 }
 
