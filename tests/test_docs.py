@@ -16,7 +16,7 @@ import feedline as fl
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-FRAMEWORK = re.compile(r"(import |from |\.to_)(torch|jax|keras|tensorflow|ray|lightning)\b")
+FRAMEWORK = re.compile(r"(import |from |\.to_)(torch|jax|keras|tensorflow|ray|lightning|transformers)\b")
 
 
 def case(value, code, name):

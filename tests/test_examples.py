@@ -30,3 +30,16 @@ def test_two_torch_ranks_resume_to_the_same_weights(tmp_path):
 
 def test_jax_learns_packed_text(tmp_path):
     assert float(results("jax_packed_text.py", tmp_path)["accuracy"]) > 0.4
+
+
+def test_pretraining_killed_on_two_ranks_resumes_on_one(tmp_path):
+    found = results("pretrain_lm.py", tmp_path)
+    assert found["resuming from"] == "checkpoint-20"
+    assert float(found["largest difference of weights"]) < 1e-3
+    assert float(found["loss of the killed run"]) < 3.3  # Even odds for all bytes give 5.5.
+
+
+def test_distilgpt2_learns_packed_chats(tmp_path):
+    found = results("finetune_chat.py", tmp_path)
+    assert float(found["packed loss"]) == pytest.approx(float(found["unpacked loss"]), abs=1e-3)
+    assert float(found["loss after training"]) < float(found["packed loss"]) / 2

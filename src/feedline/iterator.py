@@ -34,6 +34,7 @@ from feedline.plan import plan
 from feedline.plan.evenness import warn_if_uneven
 from feedline.plan.lockstep import Lockstep, is_dealt
 from feedline.plan.ranks import with_rank
+from feedline.plan.redealing import refuse_second_dealing
 from feedline.provenance import is_installed_file
 from feedline.stages.settings import WithOptions
 from feedline.workers import budget
@@ -245,7 +246,8 @@ class Iterator:
             logging.getLogger("feedline").warning(self._notice)
         if not self.steps_by_hand:
             warn_if_uneven(self._root)
-        dealt = is_dealt(self._root)
+        if dealt := is_dealt(self._root):
+            refuse_second_dealing(self._root)
         draws = self._draws or (passes.upcoming if dealt else passes.take)(self._root)
         counted, self._draws = self._draws is not None, with_rank(draws, self._root)
         self._pass.ctx.draws = self._draws

@@ -28,6 +28,7 @@ from feedline.iterator import Iterator, Pass
 from feedline.persist import checkpoint
 from feedline.plan.explain import chain
 from feedline.plan.ranks import with_rank
+from feedline.plan.redealing import refuse_second_dealing
 
 
 def _call_site() -> tuple[int, int]:
@@ -93,6 +94,7 @@ class Dataset(Sources, Transforming, Ordering, Batching, Combining, Performance,
         """The number of elements. For files this builds their index, which is kept for later runs."""
         # `list(ds)` asks for a length right after it calls `iter`, as a hint. That is not worth reading every file for.
         hinted, self._iterated_at = self._iterated_at == _call_site(), None
+        refuse_second_dealing(self._stage)  # A sampler asks for the length before it deals the indices.
         size = self._stage.size(count_files=not hinted)
         if size == INFINITE:
             raise TypeError("The dataset has no end, so it has no length. Add take(n).")

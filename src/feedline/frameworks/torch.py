@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from feedline.engine.origin import Origin
+from feedline.frameworks.accelerate import AcceleratedLoader
 from feedline.frameworks.leaves import as_numbers, map_parts
 from feedline.frameworks.loader import Loader, Route, calling_frame
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 _AHEAD = 2
 
 
-class TorchLoader(Loader, IterableDataset):  # type: ignore[misc]
+class TorchLoader(AcceleratedLoader, IterableDataset):  # type: ignore[misc]
     """What `Dataset.to_torch` returns. It takes the place of a DataLoader."""
 
     def __init__(self, dataset: Dataset, origin: Origin, device: Any, pin_memory: bool) -> None:

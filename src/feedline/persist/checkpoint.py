@@ -239,8 +239,9 @@ def _for_this_rank(root: Stage, content: dict[str, Any], contents: list[dict[str
     picky, dealings = _picky(root), [dealing for _, dealing in root.dealings()]
     of_partitions = any(dealing.of_partitions for dealing in dealings)
     if [size for _, size in saved] != [size for _, size in current]:
-        # Ranks that deal partitions may be in different repetitions.
-        steady = (stage for stage in picky if stage.takes is None and (of_partitions or stage.repetitions is None))
+        # Ranks that deal partitions or uneven rounds may be in different repetitions.
+        adrift = of_partitions or any(dealing.remainder == "uneven" for dealing in dealings)
+        steady = (stage for stage in picky if stage.takes is None and (adrift or stage.repetitions is None))
         if obstacle := next(steady, None):
             raise CheckpointError(
                 f"This state is of {saved[0][1]} ranks, and there are now {current[0][1]}. That can carry on only if "

@@ -1,0 +1,82 @@
+"""Giving each of a Trainer's ranks its own batches, with none dropped and none repeated."""
+
+from __future__ import annotations
+
+import hashlib
+import pickle
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from accelerate.utils import gather_object
+
+from feedline.dataset import Dataset
+from feedline.engine import keys
+from feedline.engine.settling import settled
+from feedline.engine.stage import INFINITE, Stage, Unary
+from feedline.stages.batch import Group
+from feedline.stages.prefetch import Prefetch
+from feedline.stages.settings import WithOptions
+from feedline.stages.transform import Transform
+
+
+def dealt(dataset: Dataset, rank: tuple[int, int], seed: int, whole_batches: bool) -> Dataset:
+    """This rank's part. Ranks may differ in length, which `Steps` settles.
+
+    A dataset that is not divided yet is dealt even to one rank, so that its state fits a job of any size.
+    """
+    root = settled(dataset._stage, rank).rewritten(_lossless_for(dataset._stage))
+    if _is_divided(Dataset(root), rank[1]):
+        return Dataset(root)
+    for number, source in enumerate(root.all_randomness()):
+        if source.fresh and not source.seeded:
+            source.seed, source.agreed = keys.mix(seed % 2**32, number) >> 16, True
+    later: list[Unary] = []
+    while not whole_batches and isinstance(root, Unary) and _may_follow_dealing(root):
+        later.append(root)
+        root = root.input
+    root = Dataset(root).distribute(*rank, remainder="uneven")._stage
+    for stage in reversed(later):
+        root = stage.with_inputs((root,))
+    return Dataset(root)
+
+
+def batch_size_of(dataset: Dataset) -> int | None:
+    """How many dealt elements make a batch, if the stages tell."""
+    sizes = [stage.inputs_per_output for stage in dataset._stage.walk() if stage.inputs_per_output > 1]
+    return sizes[-1] if sizes else None
+
+
+def deals_rows(dataset: Dataset) -> bool:
+    """Whether examples are dealt before they are batched, so that the ranks' rows alternate in the dataset's order."""
+    return any(stage.inputs_per_output > 1 and stage.dealings() for stage in dataset._stage.walk())
+
+
+def _lossless_for(root: Stage) -> Callable[[Stage], Stage]:
+    # Before an endless repeat, even rounds are what lets one position hold for any number of ranks.
+    endless = any(stage.dealings() and stage.size() == INFINITE for stage in root.walk() if stage.repetitions)
+
+    def lossless(stage: Stage) -> Stage:
+        keeps = not stage.dealing or (endless and stage.dealing.remainder != "pad")
+        return stage if keeps else replace(stage, remainder="uneven")  # type: ignore[call-arg]
+
+    return lossless
+
+
+def _is_divided(dataset: Dataset, world_size: int) -> bool:
+    root = dataset._stage
+    if any(dealing.ranks.resolve()[1] == world_size for _, dealing in root.dealings()):
+        return True
+    if not root.shares() or world_size == 1:
+        return bool(root.dealings())
+    # `shard` may only be a sample, and `distribute(0, 1)` may mean files of its own or all of them. The data tells.
+    with dataset.take(1).iterate(epoch=0) as batches:
+        first = hashlib.sha256(pickle.dumps(list(islice(batches, 1)))).digest()
+    return len(set(gather_object([(tuple(root.shares()), first)]))) > 1
+
+
+def _may_follow_dealing(stage: Stage) -> bool:
+    """Whether it does the same for a rank's own elements. One that was built to draw alike on all ranks does not."""
+    plain = isinstance(stage, Transform | Group | Prefetch | WithOptions) and stage.carries_position
+    return plain and all(source.incidental for source in stage.randomness)

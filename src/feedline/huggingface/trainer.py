@@ -1,0 +1,237 @@
+"""The places where transformers' `Trainer` touches its data, for datasets that deal, batch and resume themselves."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
+
+from feedline.dataset import Dataset
+from feedline.frameworks.loader import Loader
+from feedline.huggingface.dealing import batch_size_of, dealt
+from feedline.huggingface.epochs import Epochs
+from feedline.huggingface.evaluation import Evaluation
+from feedline.huggingface.steps import Batch, Filler, as_inputs
+
+# Models take these through `**kwargs`, so their signatures do not name them.
+_UNNAMED = "shift_labels", "cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "seq_idx"
+_ABSENT = object()
+
+
+@contextmanager
+def _setting(owner: Any, **values: Any) -> Generator[None, None, None]:
+    """Sets attributes for a while. Unlike an override, that holds whatever a user's subclass overrides."""
+    before = {name: vars(owner).get(name, _ABSENT) for name in values}
+    vars(owner).update(values)
+    try:
+        yield
+    finally:
+        vars(owner).update(before)
+        for name in (name for name, value in before.items() if value is _ABSENT):
+            delattr(owner, name)
+
+
+def _is_ours(dataset: Any) -> bool:
+    return isinstance(dataset, Dataset | Loader)
+
+
+class Trainer(transformers.Trainer):  # type: ignore[misc]
+    """transformers' `Trainer`, with the same arguments, that also takes feedline datasets of batches.
+
+    `train_dataset`, `eval_dataset` and the dataset of `predict` each give dicts of a model's arguments, one rank's batch
+    at a time. So the batch sizes and `dataloader_` settings in `args` are not used, and there is no `data_collator`.
+    A dataset with no `distribute` is dealt to the ranks. Each example counts once, and a checkpoint resumes exactly.
+
+    >>> import transformers
+    >>> from feedline.huggingface import Trainer
+    >>> model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=8, n_embd=8, n_layer=1, n_head=1))
+    >>> tokens = np.arange(24).reshape(6, 4) % 8
+    >>> batches = fl.Dataset.from_tensor_slices({"input_ids": tokens, "labels": tokens}).batch(4)
+    >>> Trainer(model, transformers.TrainingArguments("run", disable_tqdm=True)).predict(batches).predictions.shape
+    (6, 4, 8)
+    """
+
+    _epochs: Epochs | None = None  # While it trains on a feedline dataset.
+    _resumed_from: str | None = None
+
+    # The datasets.
+
+    def _validate_args(self) -> None:
+        # It would refuse a dataset with no length, and read every file to find one.
+        with _setting(self, train_dataset=None if _is_ours(self.train_dataset) else self.train_dataset):
+            super()._validate_args()
+
+    def _parts(self, given: Dataset | Loader, training: bool) -> tuple[Dataset, Callable[[Any], Batch], Any]:
+        """This rank's dataset, what turns its batches into the model's inputs, and accelerate's state."""
+        self._refuse_what_would_be_ignored()
+        state, seed = self.accelerator.state, self.args.seed if self.args.data_seed is None else self.args.data_seed
+        dataset = given._dataset if isinstance(given, Loader) else given
+        masks = [dealing.mask_key for _, dealing in dataset._stage.dealings() if dealing.remainder == "pad"]
+        self._set_signature_columns_if_needed()
+        wanted = {*self._signature_columns, *(_UNNAMED if self.model_accepts_loss_kwargs else ())}
+        doubles = any(parameter.dtype == torch.double for parameter in self.model.parameters())
+        convert = partial(
+            as_inputs, wanted=wanted if self.args.remove_unused_columns else None, masks=masks, doubles=doubles
+        )
+        # Whole batches are the very ones that one rank would evaluate. Training deals early, to share the work.
+        return dealt(dataset, (state.process_index, state.num_processes), seed, not training), convert, state
+
+    def _refuse_what_would_be_ignored(self) -> None:
+        if self.get_tp_size() * self.get_cp_size() * self.get_sp_size() > 1:
+            raise ValueError(
+                "This Trainer gives each process other batches, so it cannot run with tensor, context or sequence "
+                "parallelism. Use DDP, FSDP or ZeRO, or a loop of your own with distribute(rank, world_size)."
+            )
+        evaluated = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset]
+        others = any(each is not None and not _is_ours(each) for each in (self.train_dataset, *evaluated))
+        collator = self.data_collator
+        default = collator is transformers.default_data_collator or type(collator) is transformers.DataCollatorWithPadding
+        if not (default or others):
+            raise ValueError(
+                "A feedline dataset makes its own batches, so data_collator would not be called. Pass it to "
+                "batch(size, collate_fn=...) instead."
+            )
+
+    def get_train_dataloader(self) -> Any:
+        if not _is_ours(self.train_dataset):
+            return super().get_train_dataloader()
+        return Epochs(*self._parts(self.train_dataset, training=True))
+
+    def _get_dataloader(self, dataset: Any, *arguments: Any, **keywords: Any) -> Any:
+        if not _is_ours(dataset):
+            return super()._get_dataloader(dataset, *arguments, **keywords)
+        return Evaluation(*self._parts(dataset, training=False))
+
+    # The plan of a run.
+
+    def _inner_training_loop(self, *arguments: Any, resume_from_checkpoint: str | None = None, **keywords: Any) -> Any:
+        with _setting(self, _epochs=None, _resumed_from=resume_from_checkpoint):
+            return super()._inner_training_loop(*arguments, resume_from_checkpoint=resume_from_checkpoint, **keywords)
+
+    def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
+        if not isinstance(dataloader, Epochs):
+            return super().set_initial_training_values(args, dataloader)
+        epochs = self._epochs = dataloader
+        if args.save_strategy != "no":
+            epochs.source.iterate(epoch=0).state_dict()  # If it cannot be saved, say so before the training is done.
+        if self._resumed_from and not args.ignore_data_skip:
+            epochs.load(Path(self._resumed_from))
+        epochs.measure(None if args.max_steps > 0 else args.num_train_epochs)
+        accumulated, max_steps = args.gradient_accumulation_steps, args.max_steps
+        rows = (batch_size_of(epochs.source) or 1) * args.world_size
+
+        def steps_in(epoch: int) -> int:
+            return math.ceil(epochs.length_of(epoch) / accumulated) if epochs.lengths else max_steps
+
+        count = math.ceil(max_steps / steps_in(0)) if max_steps > 0 else math.ceil(args.num_train_epochs)
+        if max_steps <= 0:
+            # What is left, since the steps so far may have been of another size.
+            shares = (min(args.num_train_epochs - epoch, 1) * steps_in(epoch) for epoch in range(epochs.epoch, count))
+            max_steps = epochs.global_step + max(math.ceil(sum(shares)) - epochs.batches // accumulated, 0)
+        elif not epochs.lengths or epochs.global_step:
+            count = epochs.epoch + 1 + count if epochs.lengths else sys.maxsize
+        batches = len(epochs) if epochs.lengths else max_steps * accumulated
+        samples = max_steps * accumulated * rows
+        return count, max(steps_in(0), 1), batches * rows, samples, rows * accumulated, batches, max_steps
+
+    def _init_training_state(self, max_steps: int, steps_per_epoch: int, count: int, *arguments: Any) -> Any:
+        found = super()._init_training_state(max_steps, steps_per_epoch, count, *arguments)
+        if not self._epochs or self.args.ignore_data_skip:
+            return found
+        return count if self.state.global_step >= max_steps else self._epochs.epoch, 0
+
+    # Training.
+
+    def _run_epoch(self, **keywords: Any) -> None:
+        if not (epochs := self._epochs):
+            return super()._run_epoch(**keywords)  # type: ignore[no-any-return]
+        epochs.begin(keywords["epoch"])
+        accumulated = self.args.gradient_accumulation_steps
+        # The loop only counts these batches. It takes an epoch in which it has counted none for an empty dataset.
+        done = (epochs.batches + (0 if epochs.lengths else accumulated - 1)) // accumulated * accumulated
+        length = max(len(epochs), 1) if epochs.lengths else keywords["steps_in_epoch"]
+        keywords |= {
+            "steps_in_epoch": length + (-length % accumulated if epochs.relaid else 0),
+            "steps_trained_in_current_epoch": done,
+            "num_update_steps_per_epoch": sys.maxsize,  # The data ends an epoch, and no count does.
+        }
+        try:
+            super()._run_epoch(**keywords)
+        finally:
+            epochs.close()
+            epochs.relaid = False
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        return dataloader if self._epochs else super().get_resumed_dataloader(dataloader, num_batches)
+
+    def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: Any) -> Any:
+        if not self._epochs:
+            return super().get_batch_samples(epoch_iterator, num_batches, device)
+        batches, rows = self._epochs.take(num_batches, self.state.global_step)
+        self._batches_per_rank = sum(map(len, rows)) / len(rows)
+        self.control.should_epoch_stop |= not batches
+        counted = [_without_labels(batch) if isinstance(batch, Filler) else batch for batch in batches]
+        return batches, self._get_num_items_in_batch(counted, device)
+
+    def training_step(self, model: Any, inputs: Batch, num_items_in_batch: Any = None) -> Any:
+        if isinstance(inputs, Filler):
+            items = num_items_in_batch.clamp(min=1) if torch.is_tensor(num_items_in_batch) else num_items_in_batch
+            # The loss is divided by this, so the rank adds zeros to the others' gradients.
+            with _setting(self, loss_is_scaled_for_ga=False, current_gradient_accumulation_steps=math.inf):
+                return torch.zeros_like(super().training_step(model, dict(inputs), items))
+        if self._epochs:
+            self.current_gradient_accumulation_steps = self._batches_per_rank
+        return super().training_step(model, inputs, num_items_in_batch)
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        if self._epochs:
+            step = self.state.global_step
+            folder = Path(self._get_output_dir(trial=trial), f"{PREFIX_CHECKPOINT_DIR}-{step}")
+            self._epochs.save(folder, step, ended=self.control.should_epoch_stop)
+            # So a checkpoint that has its weights has every rank's place. On a signal, ranks may not all come here.
+            if not self.args.enable_jit_checkpoint:
+                self.accelerator.wait_for_everyone()
+        super()._save_checkpoint(model, trial)
+
+    # Evaluation.
+
+    def evaluation_loop(
+        self,
+        dataloader: Any,
+        description: str,
+        prediction_loss_only: bool | None = None,
+        ignore_keys: list[str] | None = None,
+        metric_key_prefix: str = "eval",
+    ) -> Any:
+        arguments = dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix
+        if not isinstance(dataloader, Evaluation):
+            return super().evaluation_loop(*arguments)
+        predict = self.prediction_step
+
+        def counting(model: Any, inputs: Batch, *arguments: Any, **keywords: Any) -> Any:
+            items = self._get_num_items_in_batch([inputs], self.args.device)
+            loss, *outputs = predict(model, dict(inputs), *arguments, **keywords)
+            if loss is not None:
+                dataloader.count(loss, items)
+            return loss, *outputs
+
+        with (
+            _setting(self, prediction_step=counting, gather_function=dataloader.gather),
+            _setting(self.args, average_tokens_across_devices=self.args.world_size == 1),
+        ):
+            output = super().evaluation_loop(*arguments)
+        if (loss := dataloader.mean_loss()) is not None:
+            output.metrics[f"{metric_key_prefix}_loss"] = loss
+        return output._replace(num_samples=dataloader.examples)
+
+
+def _without_labels(batch: Batch) -> Batch:
+    return {key: value[:0] if key in ("labels", "shift_labels") else value for key, value in batch.items()}
