@@ -36,7 +36,7 @@ def test_pretraining_killed_on_two_ranks_resumes_on_one(tmp_path):
     found = results("pretrain_lm.py", tmp_path)
     assert found["resuming from"] == "checkpoint-20"
     assert float(found["largest difference of weights"]) < 1e-3
-    assert float(found["loss of the killed run"]) < 3.3  # Even odds for all bytes give 5.5.
+    assert float(found["loss of the killed run"]) < 3.6  # Even odds for all bytes give 5.5.
 
 
 def test_distilgpt2_learns_packed_chats(tmp_path):

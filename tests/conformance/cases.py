@@ -246,7 +246,9 @@ SOURCES = {
     "JsonDataset": lambda n, k: fl.JsonDataset(_files(k, n, lambda ns: b"".join(b'{"x": %d}\n' % x for x in ns))),
     "FileDataset": lambda n, k: fl.FileDataset(_files(k, n, lambda ns: b"".join(b">%d\nA\n" % x for x in ns)), Fasta()),
     "TokenDataset": lambda n, k: fl.TokenDataset(_files(k, n, _lines), 2, dtype="uint16"),
-    "TokenDataset shuffled": lambda n, k: fl.TokenDataset(_files(k, n, _lines), 3, dtype="u1", stride=2).shuffle(seed=0),
+    "TokenDataset shuffled": lambda n, k: fl.TokenDataset(_files(k, n, _lines), 3, dtype="u1", stride=2).shuffle(
+        seed=0
+    ),
     "TarDataset": lambda n, k: fl.TarDataset(_files(k, n, _tar)),
 }
 

@@ -3,6 +3,7 @@
 Run as a script, it pickles what each rank of each job returned.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -52,7 +53,15 @@ class Classifier(torch.nn.Module):
 
 def language_model():
     torch.manual_seed(0)
-    sizes = {"vocab_size": 16, "n_positions": 16, "n_embd": 8, "n_layer": 1, "n_head": 1, "bos_token_id": 0, "eos_token_id": 0}
+    sizes = {
+        "vocab_size": 16,
+        "n_positions": 16,
+        "n_embd": 8,
+        "n_layer": 1,
+        "n_head": 1,
+        "bos_token_id": 0,
+        "eos_token_id": 0,
+    }
     config = transformers.GPT2Config(resid_pdrop=0, embd_pdrop=0, attn_pdrop=0, **sizes)
     return transformers.GPT2LMHeadModel(config)
 
@@ -108,7 +117,7 @@ def evaluate(folder):
 
     trainer = Trainer(Classifier(), arguments(folder, include_for_metrics=["loss"]), compute_metrics=metrics)
     results = {name: trainer.predict(build()) for name, build in TRAINING.items()}
-    trainer = Trainer(language_model(), arguments(folder))
+    trainer = Trainer(language_model(), arguments(folder, use_cache=True))
     results["texts"] = trainer.predict(texts().distribute().padded_batch(3))
     packed = texts().pack(16, format="causal_lm").partition(3).distribute().batch(2)
     results["packed"] = trainer.evaluate({"packed": packed})
@@ -218,6 +227,7 @@ def launch(job, folder, world):
 if __name__ == "__main__":
     os.environ["MASTER_ADDR"] = "127.0.0.1"
     language_model()  # So that the ranks inherit its modules.
+    gc.freeze()  # Each run collects garbage, which would otherwise take most of the time.
     for job in killed, dispatched:
         with suppress(torch.multiprocessing.ProcessExitedException, torch.multiprocessing.ProcessRaisedException):
             launch(job, Path(sys.argv[1]), 2)

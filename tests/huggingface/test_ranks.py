@@ -60,7 +60,7 @@ def test_evaluation_equals_that_of_one_rank(found):
 
 
 def test_predictions_keep_the_order_of_the_dataset(found):
-    for name in found.two[0]["trained"].keys() - {"partitions", "shards"}:
+    for name in found.two[0]["trained"].keys() - {"partitions"}:
         two, one = found.two[1]["evaluated"][name], found.one["evaluated"][name]
         np.testing.assert_allclose(two.predictions[0], one.predictions[0], atol=1e-6, err_msg=name)
 

@@ -1,5 +1,7 @@
 """The Trainer and accelerate in one process."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -13,7 +15,9 @@ SAVING = {"save_strategy": "steps", "save_steps": 1}
 def jobs():
     from tests.huggingface import jobs
 
-    return jobs
+    gc.freeze()  # Each run collects garbage, which would otherwise take most of the time.
+    yield jobs
+    gc.unfreeze()
 
 
 def test_a_resume_reads_no_batch_before_its_place(jobs, tmp_path):
@@ -57,8 +61,19 @@ def test_a_checkpoint_within_a_step_leaves_its_batches_to_the_resume(jobs, tmp_p
     args = jobs.arguments(tmp_path, gradient_accumulation_steps=2)
     trainer = jobs.Watched(jobs.Classifier(), args, train_dataset=jobs.rows().batch(4), callbacks=[Preempted()])
     straight = trainer.train()
-    resumed = jobs.train(jobs.rows().batch(4), tmp_path, resume=tmp_path / "checkpoint-2", gradient_accumulation_steps=2)
+    resumed = jobs.train(
+        jobs.rows().batch(4), tmp_path, resume=tmp_path / "checkpoint-2", gradient_accumulation_steps=2
+    )
     assert np.array_equal(resumed["weights"], straight["weights"])
+
+
+def test_a_callback_that_looks_at_the_loader_takes_no_batch(jobs, tmp_path):
+    class Looks(jobs.transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, train_dataloader, **keywords):
+            assert next(iter(train_dataloader))["number"].tolist() == [0, 1, 2, 3]
+
+    found = jobs.train(jobs.rows().batch(4), tmp_path, callbacks=[Looks()], num_train_epochs=1)
+    assert [n for _, _, n in found["seen"]] == list(range(25))
 
 
 def test_a_checkpoint_that_does_not_fit_is_refused(jobs, tmp_path):
@@ -87,7 +102,11 @@ def test_it_trains_and_evaluates_as_the_stock_trainer_does(jobs, tmp_path):
     sizes = {"per_device_train_batch_size": 4, "per_device_eval_batch_size": 4, "gradient_accumulation_steps": 2}
     args = jobs.arguments(tmp_path, train_sampling_strategy="sequential", eval_strategy="steps", eval_steps=3, **sizes)
     histories = []
-    for kind, data in (jobs.transformers.Trainer, examples), (jobs.Trainer, examples), (jobs.Trainer, jobs.rows().batch(4)):
+    for kind, data in (
+        (jobs.transformers.Trainer, examples),
+        (jobs.Trainer, examples),
+        (jobs.Trainer, jobs.rows().batch(4)),
+    ):
         trainer = kind(jobs.Classifier(), args, train_dataset=data, eval_dataset=data)
         trainer.train()
         logs = trainer.state.log_history
@@ -102,7 +121,9 @@ def test_metrics_by_batch_are_told_which_is_the_last(jobs, tmp_path):
         calls.append((len(found.label_ids), compute_result))
         return {"calls": len(calls)}
 
-    trainer = jobs.Trainer(jobs.Classifier(), jobs.arguments(tmp_path, batch_eval_metrics=True), compute_metrics=metrics)
+    trainer = jobs.Trainer(
+        jobs.Classifier(), jobs.arguments(tmp_path, batch_eval_metrics=True), compute_metrics=metrics
+    )
     assert trainer.evaluate(jobs.rows().filter(jobs.anything).batch(10))["eval_calls"] == 3
     assert calls == [(10, False), (10, False), (5, True)]
 
@@ -144,7 +165,13 @@ def test_skip_first_batches_gives_the_rest_as_it_is(jobs):
 def test_the_stock_trainer_resumes_a_loader_in_the_right_epoch(jobs, tmp_path):
     class Own(jobs.transformers.Trainer):
         def get_train_dataloader(self):
-            return jobs.texts().shuffle(seed=0).map(lambda row: {key: np.int64(row[key]) for key in row}).padded_batch(5).to_torch()
+            return (
+                jobs.texts()
+                .shuffle(seed=0)
+                .map(lambda row: {key: np.int64(row[key]) for key in row})
+                .padded_batch(5)
+                .to_torch()
+            )
 
     losses = []
     for resume in None, str(tmp_path / "checkpoint-7"):

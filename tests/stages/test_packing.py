@@ -204,10 +204,14 @@ def test_the_packed_loss_is_that_of_the_examples(family, attention):
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval()
     rng = np.random.default_rng(0)
     tokens = [rng.integers(0, 50, length) for length in rng.integers(3, 20, 12)]
-    chats = of(*({"input_ids": ids, "labels": np.where(np.arange(len(ids)) < len(ids) % 3, -100, ids)} for ids in tokens))
+    chats = of(
+        *({"input_ids": ids, "labels": np.where(np.arange(len(ids)) < len(ids) % 3, -100, ids)} for ids in tokens)
+    )
 
     def mean_loss(batches):
-        losses = [(model(**batch, use_cache=False).loss.item(), (batch["labels"][:, 1:] != -100).sum()) for batch in batches]
+        losses = [
+            (model(**batch, use_cache=False).loss.item(), (batch["labels"][:, 1:] != -100).sum()) for batch in batches
+        ]
         return np.average([loss for loss, _ in losses], weights=[int(count) for _, count in losses])
 
     packed = list(chats.pack(32, bins=3, format="causal_lm").batch(2).to_torch())

@@ -12,7 +12,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 from feedline.engine.origin import Origin
 from feedline.frameworks.accelerate import AcceleratedLoader
 from feedline.frameworks.leaves import as_numbers, map_parts
-from feedline.frameworks.loader import Loader, Route, calling_frame
+from feedline.frameworks.loader import Route, calling_frame
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset

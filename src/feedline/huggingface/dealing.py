@@ -7,7 +7,6 @@ import pickle
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 from accelerate.utils import gather_object
 
@@ -43,14 +42,15 @@ def dealt(dataset: Dataset, rank: tuple[int, int], seed: int, whole_batches: boo
 
 
 def batch_size_of(dataset: Dataset) -> int | None:
-    """How many dealt elements make a batch, if the stages tell."""
+    """How many elements make a batch, if the stages tell."""
     sizes = [stage.inputs_per_output for stage in dataset._stage.walk() if stage.inputs_per_output > 1]
     return sizes[-1] if sizes else None
 
 
 def deals_rows(dataset: Dataset) -> bool:
     """Whether examples are dealt before they are batched, so that the ranks' rows alternate in the dataset's order."""
-    return any(stage.inputs_per_output > 1 and stage.dealings() for stage in dataset._stage.walk())
+    batches = (stage for stage in dataset._stage.walk() if stage.inputs_per_output > 1)
+    return any(stage.keeps_one_in > 1 for batch in batches for stage in batch.walk())
 
 
 def _lossless_for(root: Stage) -> Callable[[Stage], Stage]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -75,6 +75,12 @@ class Epochs:
     def length_of(self, epoch: int) -> int:
         return self.lengths[min(epoch, len(self.lengths) - 1)]
 
+    def steps_done(self, accumulated: int) -> int:
+        """Of this epoch. They are counted back from its end, since the steps so far may have been of another size."""
+        if not self.lengths:
+            return math.ceil(self.batches / accumulated)
+        return math.ceil(len(self) / accumulated) - math.ceil((len(self) - self.batches) / accumulated)
+
     def measure(self, epochs: float | None) -> None:
         """With a number of `epochs`, the schedule needs their lengths, so those are counted if need be."""
         saved, layout = self._saved, (self._state.num_processes, checkpoint.describe(self.source._stage))
@@ -82,7 +88,7 @@ class Epochs:
         if (size := self.source.cardinality()) == INFINITE and epochs is not None:
             raise ValueError("The dataset has no end, so num_train_epochs cannot end the run. Set max_steps.")
         known = saved.lengths if saved and not self.relaid else []
-        if size < 0 and epochs is not None and not known:
+        if size < 0 and epochs is not None:
             with suppress(TypeError):
                 size = len(self.source)
         self.lengths = self._longest([size])
@@ -107,19 +113,10 @@ class Epochs:
         iterator = resumed or self.source.iterate(epoch=epoch)
         self._steps = Steps(self.source, iterator, self._convert, self._state)
 
-    def __iter__(self) -> Epochs:
-        if self._steps is None:
-            self.begin(self.epoch)
-        return self
-
-    def __next__(self) -> Batch:
-        """For code that looks at `get_train_dataloader()`. It gives this rank's own batches."""
-        assert self._steps
-        try:
-            return self._convert(next(self._steps.iterator))
-        except StopIteration:
-            self._steps = None
-            raise
+    def __iter__(self) -> Generator[Batch, None, None]:
+        """For code that looks at the loader, such as a callback. It takes nothing from the training."""
+        with self.source.iterate(epoch=self.epoch) as batches:
+            yield from map(self._convert, batches)
 
     def take(self, most: int, global_step: int) -> Step:
         assert self._steps
@@ -137,7 +134,6 @@ class Epochs:
         batches, mark = self.batches, iterator.mark()
         if self._before and self._before[0] == global_step:  # These batches were fetched, but have changed no weight.
             _, batches, mark = self._before
-        ended = ended or (bool(self.lengths) and not self.relaid and batches >= len(self))
         pipeline, state = checkpoint.describe(self.source._stage), iterator.state_at(mark.position(0))
         saved = Saved(self._state.num_processes, global_step, self.epoch, batches, ended, self.lengths, pipeline, state)
         folder.mkdir(parents=True, exist_ok=True)

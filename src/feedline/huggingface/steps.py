@@ -68,7 +68,6 @@ class Steps:
         """`state` is accelerate's, which has the rank and the device."""
         self.iterator, self._convert, self._state = iterator, convert, state
         self._endless = dataset.cardinality() == INFINITE
-        self._filler: Batch | None = None
 
     def take(self, most: int) -> Step:
         """Up to `most` batches, and none once all ranks have ended."""
@@ -80,7 +79,7 @@ class Steps:
         rows = [[count for count in counts if count >= 0] for counts in told]
         lengths = list(map(len, rows))
         if min(lengths) < max(lengths):
-            if self._filler is None:  # It is borrowed, since a rank may have no batch at all.
-                self._filler = broadcast_object_list(batches[-1:] or [None], lengths.index(max(lengths)))[0]
-            batches += [Filler(self._filler) for _ in range(max(lengths) - len(batches))]
+            # A rank may have no batch at all. It borrows anew each time, so that a resumed run has the same one.
+            borrowed = broadcast_object_list(batches[-1:] or [None], lengths.index(max(lengths)))[0]
+            batches += [Filler(borrowed) for _ in range(max(lengths) - len(batches))]
         return Step(batches, rows)

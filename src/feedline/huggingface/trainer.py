@@ -6,7 +6,6 @@ import math
 import sys
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +22,7 @@ from feedline.huggingface.steps import Batch, Filler, as_inputs
 
 # Models take these through `**kwargs`, so their signatures do not name them.
 _UNNAMED = "shift_labels", "cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "seq_idx"
+_SHIFTING = "GPT2LMHeadModel", "OpenAIGPTLMHeadModel", "CTRLLMHeadModel", "BertLMHeadModel"
 _ABSENT = object()
 
 
@@ -78,9 +78,13 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         self._set_signature_columns_if_needed()
         wanted = {*self._signature_columns, *(_UNNAMED if self.model_accepts_loss_kwargs else ())}
         doubles = any(parameter.dtype == torch.double for parameter in self.model.parameters())
-        convert = partial(
-            as_inputs, wanted=wanted if self.args.remove_unused_columns else None, masks=masks, doubles=doubles
-        )
+        kept = wanted if self.args.remove_unused_columns else None
+
+        def convert(batch: Any) -> Batch:
+            inputs = as_inputs(batch, kept, masks, doubles)
+            # With a cache, transformers lets the examples of a packed row attend to each other.
+            return {**inputs, "use_cache": False} if "position_ids" in inputs and "use_cache" in wanted else inputs
+
         # Whole batches are the very ones that one rank would evaluate. Training deals early, to share the work.
         return dealt(dataset, (state.process_index, state.num_processes), seed, not training), convert, state
 
@@ -93,7 +97,9 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         evaluated = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset]
         others = any(each is not None and not _is_ours(each) for each in (self.train_dataset, *evaluated))
         collator = self.data_collator
-        default = collator is transformers.default_data_collator or type(collator) is transformers.DataCollatorWithPadding
+        default = (
+            collator is transformers.default_data_collator or type(collator) is transformers.DataCollatorWithPadding
+        )
         if not (default or others):
             raise ValueError(
                 "A feedline dataset makes its own batches, so data_collator would not be called. Pass it to "
@@ -133,9 +139,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
         count = math.ceil(max_steps / steps_in(0)) if max_steps > 0 else math.ceil(args.num_train_epochs)
         if max_steps <= 0:
-            # What is left, since the steps so far may have been of another size.
             shares = (min(args.num_train_epochs - epoch, 1) * steps_in(epoch) for epoch in range(epochs.epoch, count))
-            max_steps = epochs.global_step + max(math.ceil(sum(shares)) - epochs.batches // accumulated, 0)
+            max_steps = epochs.global_step + max(math.ceil(sum(shares)) - epochs.steps_done(accumulated), 0)
         elif not epochs.lengths or epochs.global_step:
             count = epochs.epoch + 1 + count if epochs.lengths else sys.maxsize
         batches = len(epochs) if epochs.lengths else max_steps * accumulated
@@ -155,12 +160,12 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             return super()._run_epoch(**keywords)  # type: ignore[no-any-return]
         epochs.begin(keywords["epoch"])
         accumulated = self.args.gradient_accumulation_steps
-        # The loop only counts these batches. It takes an epoch in which it has counted none for an empty dataset.
-        done = (epochs.batches + (0 if epochs.lengths else accumulated - 1)) // accumulated * accumulated
         length = max(len(epochs), 1) if epochs.lengths else keywords["steps_in_epoch"]
+        if epochs.relaid or epochs.batches % accumulated:
+            length += -length % accumulated  # The loop would end a step at this count, which is no longer the end.
         keywords |= {
-            "steps_in_epoch": length + (-length % accumulated if epochs.relaid else 0),
-            "steps_trained_in_current_epoch": done,
+            "steps_in_epoch": length,
+            "steps_trained_in_current_epoch": epochs.steps_done(accumulated) * accumulated,
             "num_update_steps_per_epoch": sys.maxsize,  # The data ends an epoch, and no count does.
         }
         try:
@@ -215,16 +220,19 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         if not isinstance(dataloader, Evaluation):
             return super().evaluation_loop(*arguments)
         predict = self.prediction_step
+        # transformers misses that some models, such as GPT-2, never predict a row's first label, and would count it.
+        shifts = self._loss_shifts_labels or any(type(part).__name__ in _SHIFTING for part in self.model.modules())
 
         def counting(model: Any, inputs: Batch, *arguments: Any, **keywords: Any) -> Any:
-            items = self._get_num_items_in_batch([inputs], self.args.device)
+            with _setting(self, model_accepts_loss_kwargs=True):  # Or it would not count the labels.
+                items = self._get_num_items_in_batch([inputs], self.args.device)
             loss, *outputs = predict(model, dict(inputs), *arguments, **keywords)
             if loss is not None:
                 dataloader.count(loss, items)
             return loss, *outputs
 
         with (
-            _setting(self, prediction_step=counting, gather_function=dataloader.gather),
+            _setting(self, prediction_step=counting, gather_function=dataloader.gather, _loss_shifts_labels=shifts),
             _setting(self.args, average_tokens_across_devices=self.args.world_size == 1),
         ):
             output = super().evaluation_loop(*arguments)

@@ -19,7 +19,12 @@ def may_hold_padded_labels(input: Stage, entry: str) -> bool:
     stages = list(input.walk())
     analyses = [Analysis(function.current()) for stage in stages for function in stage.functions]
     both = dict.fromkeys((INPUT_IDS, LABELS))
-    pads = any(label_paths(both, given) for stage in stages if stage.origin.kind in _METHODS for given in _padding_values(stage))
+    pads = any(
+        label_paths(both, given)
+        for stage in stages
+        if stage.origin.kind in _METHODS
+        for given in _padding_values(stage)
+    )
     if not (pads or any(_METHODS.intersection(analysis.reach.names) for analysis in analyses)):
         return False
     named = {text for analysis in analyses for text in strings_in(analysis) if isinstance(text, str)}

@@ -11,12 +11,12 @@ import numpy as np
 from feedline.description import tagged
 from feedline.elements.chunk import Chunk, Columns
 from feedline.elements.exact import LossError, cast, common_dtype, is_python
+from feedline.elements.labels import as_labels, label_paths, with_signed_labels
 from feedline.elements.ragged import Array, Ragged, VarLenArray, padding, splits_of
 from feedline.elements.scalars import stack_scalar_dicts, stack_scalars
 from feedline.elements.sequences import Sequences
 from feedline.elements.spec import OBJECT, ArraySpec, as_array, lists_dicts, object_array, rough_array
 from feedline.elements.structure import is_branch, located, map_across, map_leaves, mismatch
-from feedline.elements.labels import as_labels, label_paths, with_signed_labels
 
 
 def _arrays(values: Sequence[Any], path: str) -> tuple[list[Array], np.dtype[Any]]:

@@ -10,12 +10,12 @@ import numpy as np
 
 from feedline.description import tagged
 from feedline.elements.chunk import Chunk, Columns, Rows, concatenate
+from feedline.elements.labels import IGNORED, INPUT_IDS, LABELS
 from feedline.elements.ragged import Indices, Ragged, splits_of
 from feedline.elements.spec import ArraySpec
 from feedline.elements.structure import is_branch
 from feedline.engine.randomness import Draws
 from feedline.engine.stage import Probe, Stage
-from feedline.elements.labels import IGNORED, INPUT_IDS, LABELS
 from feedline.stages.packing.rows import sequences_of
 from feedline.workers.task import Limit, Progress, Step, apply_at_once
 

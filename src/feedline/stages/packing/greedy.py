@@ -52,5 +52,3 @@ class Greedy(Unary):
 
 def _at_each(marks: list[Mark]) -> Detail:
     return lambda k: marks[k].position(0)
-
-

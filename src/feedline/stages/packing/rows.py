@@ -9,6 +9,15 @@ import numpy as np
 
 from feedline.description import tagged
 from feedline.elements.chunk import Chunk, Columns
+from feedline.elements.labels import (
+    IGNORED,
+    INPUT_IDS,
+    LABELS,
+    POSITION_IDS,
+    as_labels,
+    label_paths,
+    with_signed_labels,
+)
 from feedline.elements.ragged import Array, Indices, Ragged, expand_ranges, splits_of
 from feedline.elements.spec import ArraySpec, rough_array
 from feedline.elements.structure import map_across
@@ -16,7 +25,6 @@ from feedline.engine.cursor import Context
 from feedline.engine.position import Position
 from feedline.engine.stage import Output, Probe
 from feedline.failures import unskippable
-from feedline.elements.labels import IGNORED, INPUT_IDS, LABELS, POSITION_IDS, as_labels, label_paths, with_signed_labels
 from feedline.stages.packing.greedy import Greedy
 from feedline.stages.sequential import Judge
 from feedline.stages.stacking import as_ragged, checked_fill, ragged_leaf
