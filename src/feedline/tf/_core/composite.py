@@ -1,0 +1,235 @@
+"""`RaggedTensor` and `SparseTensor`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from feedline.elements.ragged import Ragged, splits_of
+from feedline.tf._core.dtypes import DType, as_dtype
+from feedline.tf._core.shape import TensorShape
+from feedline.tf._core.tensor import Array, Tensor, array, tensor_of
+
+
+def _rows(value: Any) -> Any:
+    return RaggedTensor(value) if isinstance(value, Ragged) else tensor_of(value)
+
+
+def _operators(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    def forward(self: RaggedTensor, other: Any) -> Any:
+        return self.with_flat_values(function(self.flat_values, self._operand(other)))
+
+    def backward(self: RaggedTensor, other: Any) -> Any:
+        return self.with_flat_values(function(self._operand(other), self.flat_values))
+
+    return forward, backward
+
+
+class RaggedTensor:
+    """Rows that differ in length. `ragged` is the `fl.Ragged` that holds them."""
+
+    __slots__ = ("ragged",)
+    __array_priority__ = 200
+
+    def __init__(self, ragged: Ragged) -> None:
+        self.ragged = ragged
+
+    @classmethod
+    def from_row_splits(cls, values: Any, row_splits: Any, name: Any = None, validate: bool = True) -> RaggedTensor:
+        return cls(Ragged(values.ragged if isinstance(values, RaggedTensor) else array(values), array(row_splits)))
+
+    @classmethod
+    def from_row_lengths(cls, values: Any, row_lengths: Any, name: Any = None, validate: bool = True) -> RaggedTensor:
+        return cls.from_row_splits(values, splits_of(array(row_lengths)))
+
+    @property
+    def dtype(self) -> DType:
+        return as_dtype(self.ragged.dtype)
+
+    @property
+    def shape(self) -> TensorShape:
+        return TensorShape.of(self.ragged.shape)
+
+    @property
+    def values(self) -> Any:
+        return _rows(self.ragged.values)
+
+    @property
+    def flat_values(self) -> Tensor:
+        values: Tensor = getattr(self.values, "flat_values", self.values)
+        return values
+
+    @property
+    def ragged_rank(self) -> int:
+        return 1 + getattr(self.values, "ragged_rank", 0)
+
+    @property
+    def row_splits(self) -> Tensor:
+        return Tensor(self.ragged.row_splits)
+
+    def row_lengths(self) -> Tensor:
+        return Tensor(self.ragged.row_lengths())
+
+    def nrows(self) -> Tensor:
+        return tensor_of(np.int64(len(self.ragged)))
+
+    def with_values(self, new_values: Any) -> RaggedTensor:
+        return RaggedTensor.from_row_splits(new_values, self.ragged.row_splits)
+
+    def with_flat_values(self, new_values: Any) -> RaggedTensor:
+        return self.with_values(self.values.with_flat_values(new_values) if self.ragged_rank > 1 else new_values)
+
+    def to_list(self) -> list[Any]:
+        return self.ragged.to_list()
+
+    def to_tensor(self, default_value: Any = None, name: Any = None, shape: Any = None) -> Tensor:
+        """The rows padded to the longest or, on each axis that `shape` gives, padded or cut to that length."""
+        fill = None if default_value is None else array(default_value, self.dtype)[()]
+        dense = self.ragged.to_dense(fill)
+        if shape is None:
+            return Tensor(dense)
+        lengths = [have if n is None or n < 0 else int(n) for n, have in zip(shape, dense.shape, strict=True)]
+        fitted = np.full(lengths, zero_of(dense) if fill is None else np.array(fill, dense.dtype), dense.dtype)
+        shared = tuple(map(slice, np.minimum(lengths, dense.shape)))
+        fitted[shared] = dense[shared]
+        return Tensor(fitted)
+
+    def to_sparse(self, name: Any = None) -> SparseTensor:
+        return sparse_of(self.ragged)
+
+    def _operand(self, other: Any) -> Any:
+        if isinstance(other, RaggedTensor):
+            if not np.array_equal(self.ragged.row_splits, other.ragged.row_splits):
+                raise ValueError("Ragged tensors whose rows differ in length cannot be combined.")
+            return other.flat_values
+        if array(other).ndim >= self.flat_values.ndim:
+            raise ValueError("A ragged tensor combines only with its like or with one value. Use to_tensor() first.")
+        return other
+
+    def __getitem__(self, key: Any) -> Any:
+        first, *rest = key if isinstance(key, tuple) else (key,)
+        if not isinstance(first, slice):
+            row = _rows(self.ragged[operator.index(first)])
+            return row[tuple(rest)] if rest else row
+        rows = self.ragged[first]
+        if not rest:
+            return RaggedTensor(rows)
+        if len(rest) > 1 or not isinstance(rest[0], slice) or rest[0].step not in (None, 1):
+            raise ValueError("A ragged axis takes only a plain slice, as in rows[:, :n]. Use to_tensor() first.")
+        lengths = rows.row_lengths()
+        start, stop = _bound(rest[0].start, 0, lengths), _bound(rest[0].stop, lengths, lengths)
+        return RaggedTensor(Ragged.from_runs(rows.values, rows.row_splits[:-1] + start, np.maximum(stop - start, 0)))
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(_rows, self.ragged)
+
+    __add__, __radd__ = _operators(operator.add)
+    __sub__, __rsub__ = _operators(operator.sub)
+    __mul__, __rmul__ = _operators(operator.mul)
+    __truediv__, __rtruediv__ = _operators(operator.truediv)
+    __floordiv__, __rfloordiv__ = _operators(operator.floordiv)
+    __mod__, __rmod__ = _operators(operator.mod)
+    __lt__, __gt__ = _operators(operator.lt)
+    __le__, __ge__ = _operators(operator.le)
+    __eq__, __ne__ = _operators(operator.eq)[0], _operators(operator.ne)[0]
+    __hash__ = None  # type: ignore[assignment]
+
+    def __reduce__(self) -> Any:
+        return RaggedTensor, (self.ragged,)
+
+    def __feedline_fingerprint__(self) -> Ragged:
+        return self.ragged
+
+    def __repr__(self) -> str:
+        return f"<tf.RaggedTensor {self.to_list()}>"
+
+
+def _bound(index: Any, default: Any, lengths: Array) -> Any:
+    if index is None:
+        return default
+    index = operator.index(index)
+    return np.maximum(lengths + index, 0) if index < 0 else np.minimum(index, lengths)
+
+
+def zero_of(values: Array) -> Array:
+    """What fills the gaps among such values by default."""
+    return np.array(b"" if values.dtype == object else 0, values.dtype)
+
+
+class SparseTensor:
+    """`values` at `indices` of an array of `dense_shape`.
+
+    One that a parser made keeps its `rows`, a 1-D array or a `fl.Ragged`, and works out its indices only if asked.
+    """
+
+    __slots__ = ("_parts", "rows")
+
+    def __init__(self, indices: Any, values: Any, dense_shape: Any) -> None:
+        self.rows: Any = None
+        self._parts: tuple[Array, Array, Array] | None
+        where, held, shape = self._parts = array(indices, np.int64), array(values), array(dense_shape, np.int64)
+        if held.ndim != 1 or shape.ndim != 1 or where.shape != (len(held), len(shape)):
+            raise ValueError(
+                f"Indices of shape {where.shape} do not fit values of {held.shape} in an array of {shape}."
+            )
+
+    def parts(self) -> tuple[Array, Array, Array]:
+        if self._parts is None:
+            self._parts = _coordinates(self.rows)
+        return self._parts
+
+    @property
+    def indices(self) -> Tensor:
+        return Tensor(self.parts()[0])
+
+    @property
+    def values(self) -> Tensor:
+        return Tensor(self.rows if type(self.rows) is np.ndarray and self.rows.ndim == 1 else self.parts()[1])
+
+    @property
+    def dense_shape(self) -> Tensor:
+        return Tensor(self.parts()[2])
+
+    @property
+    def dtype(self) -> DType:
+        return as_dtype((self.parts()[1] if self.rows is None else self.rows).dtype)
+
+    @property
+    def shape(self) -> TensorShape:
+        return TensorShape(self.parts()[2])
+
+    def get_shape(self) -> TensorShape:
+        return self.shape
+
+    def with_values(self, new_values: Any) -> SparseTensor:
+        return SparseTensor(self.indices, new_values, self.dense_shape)
+
+    def __reduce__(self) -> Any:
+        return (SparseTensor, self.parts()) if self.rows is None else (sparse_of, (self.rows,))
+
+    def __feedline_fingerprint__(self) -> Any:
+        return self.parts()
+
+    def __repr__(self) -> str:
+        return f"SparseTensor(indices={self.indices}, values={self.values}, dense_shape={self.dense_shape})"
+
+
+def sparse_of(rows: Any) -> SparseTensor:
+    """The sparse tensor that has a value wherever this array or `fl.Ragged` has one."""
+    sparse = SparseTensor.__new__(SparseTensor)
+    sparse.rows, sparse._parts = rows, None
+    return sparse
+
+
+def _coordinates(rows: Any) -> tuple[Array, Array, Array]:
+    if not isinstance(rows, Ragged):
+        indices = np.indices(rows.shape).reshape(rows.ndim, rows.size).T
+        return indices, rows.ravel(), np.array(rows.shape, np.int64)
+    inner, values, shape = _coordinates(rows.values)
+    lengths = rows.row_lengths()
+    row = np.repeat(np.arange(len(rows)), lengths)[inner[:, 0]]
+    indices = np.column_stack([row, inner[:, 0] - rows.row_splits[row], inner[:, 1:]])
+    return indices, values, np.array([len(rows), lengths.max(initial=0), *shape[1:]], np.int64)
