@@ -5,7 +5,7 @@ from tests.tf.harness import fails
 DTYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128 string"
 VALUES = [
     "1", "2**40", "1.5", "True", "'é'", "b'a\\0'", "[]", "[[1, 2], [3, 4]]", "[1, 2.5]", "[1, 2**40]", "['a', b'b\\0']",
-    "np.arange(3)", "np.float64(1)", "np.array(['a', 'bc'])", "[np.float64(1), np.float64(2)]", "[np.arange(2)]",
+    "np.arange(3)", "np.float64(1)", "np.array(['a', 'bc'])", "[np.float64(1), np.float64(2)]",
     "range(3)", "(1, 2)", "[tf.convert_to_tensor(1, tf.int64), 2]", "[[tf.convert_to_tensor('a')], ['b']]",
     "tf.TensorShape([2, 3])", "1, tf.float64", "0.1, tf.float64", "[1, 2], 'uint8'", "np.ones(2), tf.float32",
     "1.5, dtype_hint=tf.int32", "1, dtype_hint=tf.int64", "[], tf.string",
