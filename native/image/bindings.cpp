@@ -7,6 +7,7 @@
 
 #include "copy.h"
 #include "jpeg.h"
+#include "resample.h"
 #include "resize.h"
 
 namespace nb = nanobind;
@@ -65,7 +66,32 @@ void bind_jpeg(nb::module_& module) {
 }
 #endif
 
+template <class Value>
+void bind_resample(nb::module_& module) {
+  module.def(
+      "resample",
+      [](const Array<const Value>& source, const Array<float>& out, Kernel kernel, bool antialias) {
+        nb::gil_scoped_release released;
+        resample(view(source), view(out), kernel, antialias);
+      },
+      "source"_a.noconvert(), "out"_a.noconvert(), "kernel"_a, "antialias"_a);
+}
+
+void bind_floats(nb::module_& module) {
+  nb::enum_<Kernel>(module, "Kernel")
+      .value("bilinear", Kernel::bilinear)
+      .value("bicubic", Kernel::bicubic)
+      .value("area", Kernel::area)
+      .value("lanczos3", Kernel::lanczos3)
+      .value("lanczos5", Kernel::lanczos5)
+      .value("gaussian", Kernel::gaussian)
+      .value("mitchellcubic", Kernel::mitchellcubic);
+  bind_resample<std::uint8_t>(module);
+  bind_resample<float>(module);
+}
+
 void bind(nb::module_& module) {
+  bind_floats(module);
   nb::enum_<Method>(module, "Method")
       .value("nearest", Method::nearest)
       .value("bilinear", Method::bilinear)

@@ -23,6 +23,20 @@ def resize(
 ) -> None:
     """Resamples `box`, measured in an image `reduction` times the size of `source`, to fill `out`."""
 
+class Kernel(Enum):
+    bilinear = 0
+    bicubic = 1
+    area = 2
+    lanczos3 = 3
+    lanczos5 = 4
+    gaussian = 5
+    mitchellcubic = 6
+
+def resample(
+    source: NDArray[np.uint8] | NDArray[np.float32], out: NDArray[np.float32], kernel: Kernel, antialias: bool
+) -> None:
+    """Resizes `source` to fill `out`, as TensorFlow does."""
+
 def copy(source: NDArray[np.uint8], out: NDArray[np.uint8], mirror: bool, portable: bool = False) -> None: ...
 
 # The names below exist only if HAS_JPEG.

@@ -15,7 +15,7 @@ from time import perf_counter
 from typing import Any
 
 from feedline.elements.ownership import copy_arrays
-from feedline.functions import turns
+from feedline.functions import keyed, turns
 from feedline.functions.analysis import Analysis, changes
 from feedline.functions.copies import CannotCopy, Copier
 from feedline.functions.generators import global_generators
@@ -54,6 +54,10 @@ class Caller:
     @property
     def draws(self) -> bool:
         return self._findings.draws or self._original.analysis.reach.draws
+
+    @property
+    def is_keyed(self) -> bool:
+        return self._findings.keyed or self._original.analysis.reach.keyed
 
     @property
     def on_trial(self) -> bool:
@@ -104,7 +108,7 @@ class Caller:
             results, change = self._run_copy(self._original, each, rows, seeds)
             self._findings.changes = changes(change.node) if change else self._findings.changes
             return results
-        if not (self._needs_care or self._trial or self._findings.draws):
+        if not (self._needs_care or self._trial or self._findings.draws or self.is_keyed):
             return each(self._original.analysis.function, rows)
         if borrowed := self._borrow():
             spares, copy = borrowed
@@ -234,7 +238,8 @@ class Caller:
         unseeded = [] if kept or findings.is_random else analysis.generators
         with Turn(resources, borrowed) as turn:
             before, seeded = digests(unseeded), None
-            chosen = seeds() if shared or kept else None
+            chosen = seeds() if shared or kept or self.is_keyed else None
+            keys_given = keyed.thread.given
             # With no seeds, any draw makes the results worthless, so each must be noticed.
             blind = [*shared, *kept] if chosen is None else []
             states = digests(blind), turns.thread.nested_passes
@@ -242,11 +247,13 @@ class Caller:
                 checks = 0 if findings.is_random and not self._trial else max(_CALLS_CHECKED_FOR_DRAWS - self._calls, 1)
                 seeded = Seeded(analysis.function, chosen, shared, kept, turn, checks)
             results = each(seeded or analysis.function, rows)
-            if blind and states != (digests(blind), turns.thread.nested_passes):
+            drew_keys = keyed.thread.given != keys_given
+            if (drew_keys and chosen is None) or (blind and states != (digests(blind), turns.thread.nested_passes)):
                 findings.draws = True
             drew = before != digests(unseeded) or bool(seeded and (seeded.drew_shared or seeded.drew_kept))
         findings.draws |= bool(seeded and seeded.drew_shared)
-        findings.is_random |= drew and _SEEDING.isdisjoint(analysis.reach.names)
+        findings.keyed |= drew_keys
+        findings.is_random |= drew_keys or (drew and _SEEDING.isdisjoint(analysis.reach.names))
         count = len(results[0]) + (results[1] is not None)
         self._calls, self._trial = self._calls + count, max(self._trial - count, 0)
         return results

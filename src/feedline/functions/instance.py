@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from feedline.engine.keys import mix
-from feedline.functions import turns
+from feedline.functions import keyed, turns
 from feedline.functions.analysis import Analysis
 from feedline.functions.generators import Generator
 from feedline.functions.kinds import Kind, attributes_of, buffer_bytes, is_plain, kind_of, mapping_of
@@ -116,11 +116,12 @@ class Seeded:
             generator.seed(mix(seed, number))
         self._checks -= 1
         before = (digests(self._shared), digests(self._kept)) if self._checks >= 0 else None
+        element, keyed.thread.element = keyed.thread.element, [seed, 0]
         turns.thread.seed = seed
         try:
             return self._function(*arguments)
         finally:
-            turns.thread.seed = outer
+            turns.thread.seed, keyed.thread.element = outer, element
             if before:
                 self.drew_shared |= before[0] != digests(self._shared)
                 self.drew_kept |= before[1] != digests(self._kept)

@@ -8,6 +8,7 @@ import types
 from collections import deque
 from typing import Any, NamedTuple
 
+from feedline.functions import keyed
 from feedline.functions.generators import QUIET_PACKAGES, names_in, uses_globals
 from feedline.functions.kinds import package_of
 
@@ -18,6 +19,7 @@ _UNREAD = QUIET_PACKAGES | {"tensorflow", "jax", "keras", "pandas"}
 
 class Scan(NamedTuple):
     draws: bool
+    keyed: bool
     names: frozenset[str]
 
 
@@ -36,7 +38,7 @@ def functions_in(attribute: Any) -> list[types.FunctionType]:
 def scan(function: types.FunctionType, owner: type | None = None) -> Scan:
     """Follows the function, the methods of `owner` that it names, and the functions of its package, nearest first."""
     pending, seen, names = deque([function]), {function}, set[str]()
-    found = False
+    found, is_keyed = False, keyed.is_offered(function)
     for _ in range(_MOST_FUNCTIONS):
         if not pending:
             break
@@ -48,12 +50,13 @@ def scan(function: types.FunctionType, owner: type | None = None) -> Scan:
         # torch's modules and datasets are read only for the names of the methods that they call.
         if package not in _UNREAD and package != "torch":
             found = found or uses_globals(current, {})
+            is_keyed = is_keyed or any(keyed.is_offered(current.__globals__.get(name), used) for name in used)
             values += _named_in_package(current, sorted(used), package)
         if package not in _UNREAD:
             fresh = dict.fromkeys(part for value in values for part in functions_in(value) if part not in seen)
             seen.update(fresh)
             pending += fresh
-    return Scan(found, frozenset(names))
+    return Scan(found, is_keyed, frozenset(names))
 
 
 def _named_in_package(function: types.FunctionType, names: list[str], package: str) -> list[Any]:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.functions import generators, libraries
+from feedline.functions import generators, keyed, libraries
 from feedline.functions.bytecode import summarize
 from feedline.functions.kinds import (
     ATOMS,
@@ -74,6 +74,7 @@ class Reach:
         self.calls: list[tuple[types.FunctionType, Bindings]] = []
         self.imports: list[str] = []  # The user's modules that are imported as the code runs.
         self.draws = False  # It names a way to draw from a global generator.
+        self.keyed = False  # It names a function that draws from the element's seed.
         self.may_draw = False  # It runs a library's code, which only a call can tell about.
         self.whole = True
         self.library_names: set[str] = set()
@@ -156,6 +157,7 @@ class Reach:
         self._library(package_of(function))
         found = libraries.scan(function, owner)
         self.draws |= found.draws
+        self.keyed |= found.keyed
         self.library_names |= found.names
 
     def _container(self, node: Node, items: list[Any]) -> None:
@@ -299,6 +301,7 @@ class Reach:
         members = vars(node.value)
         installed = is_installed_module(node.value)
         if installed and node.value.__name__.partition(".")[0] in generators.QUIET_PACKAGES:
+            self.keyed |= keyed.is_offered(node.value, None if self.looks_up else self.names)
             return
         everything = not installed and self.looks_up
         for name in sorted((members.keys() if everything else members.keys() & self.names) - followed):

@@ -44,5 +44,6 @@ class Findings:
     """What calls have shown, which holds for later passes too."""
 
     draws: bool = False  # From the global generators.
+    keyed: bool = False  # It draws from the element's seed.
     is_random: bool = False  # Some result came of a draw.
     changes: str | None = None

@@ -59,7 +59,7 @@ class UserFunction(Argument):
     def may_draw(self) -> bool:
         """Whether it is known to use a random generator, from its code or from its calls so far."""
         caller = self.caller
-        return caller.draws or self.findings.is_random or bool(caller.analysis.generators)
+        return caller.draws or caller.is_keyed or self.findings.is_random or bool(caller.analysis.generators)
 
     def seems_to_draw(self) -> bool:
         """`may_draw` for a pass that has not begun."""
@@ -68,7 +68,7 @@ class UserFunction(Argument):
         if self.findings.draws or self.findings.is_random:
             return True
         analysis = Analysis(self.current())
-        return analysis.reach.draws or bool(analysis.generators)
+        return analysis.reach.draws or analysis.reach.keyed or bool(analysis.generators)
 
     def current(self) -> Callable[..., Any]:
         """The function, with the values that it keeps from its making."""
@@ -103,7 +103,7 @@ class UserFunction(Argument):
         caller, code = self._caller, self._code()
         if not nested:
             self._caller = None
-        elif code and caller and not caller.draws and not caller.on_trial:
+        elif code and caller and not (caller.draws or caller.is_keyed or caller.on_trial):
             _tried.add(code)
 
     def run(self, each: Each, rows: Sequence[Any], seeds: Seeds) -> Results:

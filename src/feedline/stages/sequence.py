@@ -45,8 +45,7 @@ class Item(Map):
             return False
         if _formats_whole_batches(self.function.target):
             return False
-        caller = self.function.caller
-        return not (caller.draws or caller.analysis.generators or self.function.findings.is_random)
+        return not self.function.may_draw
 
     def _read_at_once(self, indices: list[int], numbers: Indices, draws: Draws) -> list[Any] | None:
         """With `None`, reading one at a time finds the item that fails."""

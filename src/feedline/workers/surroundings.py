@@ -31,6 +31,7 @@ _SETTINGS: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {
         lambda torch, name: torch.set_default_dtype(getattr(torch, name.removeprefix("torch."))),
     ),
     "torchvision": (lambda vision: vision.get_image_backend(), lambda vision, name: vision.set_image_backend(name)),
+    "feedline.functions.keyed": (lambda keyed: keyed.get_seed(), lambda keyed, seed: keyed.set_seed(seed)),
     "csv": (lambda csv: csv.field_size_limit(), lambda csv, limit: csv.field_size_limit(limit)),
     "socket": (lambda socket: socket.getdefaulttimeout(), lambda socket, seconds: socket.setdefaulttimeout(seconds)),
     "sys": (lambda _: sys.getrecursionlimit(), lambda _, limit: sys.setrecursionlimit(limit)),

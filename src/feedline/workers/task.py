@@ -215,6 +215,7 @@ class Task:
         """Takes over what a worker has seen of the functions' draws."""
         for function, found in zip(self.functions, outcome.findings):
             function.findings.draws |= found.draws
+            function.findings.keyed |= found.keyed
             function.findings.is_random |= found.is_random
 
     def run(self, job: Job, scope: Scope | None = None) -> Outcome:
