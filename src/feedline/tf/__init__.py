@@ -1,18 +1,15 @@
-"""TensorFlow's spellings and results for input functions, on NumPy: `import feedline.tf as tf`."""
+"""TensorFlow's spellings and results for input functions, on NumPy: `import feedline.tf as tf`.
 
-from feedline.tf import _ops, dtypes
-from feedline.tf._core import RaggedTensor, SparseTensor, Tensor, TensorShape, convert_to_tensor, missing
-from feedline.tf._ops import *  # noqa: F403
-from feedline.tf.dtypes import *  # noqa: F403
+>>> import feedline.tf as tf
+>>> ds = tf.data.Dataset.from_tensor_slices(["a", "b"]).map(lambda name: tf.cast(name == "b", tf.int32)).batch(2)
+>>> next(iter(ds)).numpy()
+array([0, 1], dtype=int32)
+"""
 
-__all__ = [
-    "RaggedTensor",
-    "SparseTensor",
-    "Tensor",
-    "TensorShape",
-    "convert_to_tensor",
-    "dtypes",
-]
-__all__ += _ops.__all__
-__all__ += dtypes.__all__
-__getattr__ = missing(__name__, "NumPy on the tensor's array", _ops.WAYS)
+from feedline.tf import _names, compat
+from feedline.tf._core import missing
+from feedline.tf._names import *  # noqa: F403
+
+__all__ = ["compat"]
+__all__ += _names.__all__
+__getattr__ = missing(__name__, _names.OTHERWISE, _names.WAYS)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline.elements.ragged import Ragged, splits_of
+from feedline.elements.spec import object_array
 from feedline.tf._core.dtypes import DType, as_dtype
 from feedline.tf._core.shape import TensorShape
 from feedline.tf._core.tensor import Array, Tensor, array, tensor_of
@@ -84,6 +85,11 @@ class RaggedTensor:
 
     def to_list(self) -> list[Any]:
         return self.ragged.to_list()
+
+    def numpy(self) -> Array:
+        """One array if the rows are alike, and otherwise an object array of them."""
+        rows = [row.numpy() for row in self]
+        return np.array(rows) if len({row.shape for row in rows}) == 1 else object_array(rows)
 
     def to_tensor(self, default_value: Any = None, name: Any = None, shape: Any = None) -> Tensor:
         """The rows padded to the longest or, on each axis that `shape` gives, padded or cut to that length."""

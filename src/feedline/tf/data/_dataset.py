@@ -17,14 +17,14 @@ from feedline.dataset import arguments as check
 from feedline.elements.structure import is_branch, map_leaves
 from feedline.engine.origin import State
 from feedline.engine.randomness import Randomness, building
-from feedline.engine.stage import Stage
+from feedline.engine.stage import Stage, declared_spec
 from feedline.formats.example.parsing import ExampleParser
 from feedline.functions import keyed
 from feedline.functions.reach import Reach
 from feedline.functions.use import IN_ORDER, Use
 from feedline.functions.user import UserFunction
 from feedline.functions.variables import is_users_function
-from feedline.stages.batch import declared_spec
+
 from feedline.storage.patterns import as_patterns, expand
 from feedline.tf._core import RaggedTensor, SparseTensor, Tensor, array
 from feedline.tf._core.composite import sparse_of

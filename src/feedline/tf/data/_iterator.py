@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import feedline as fl
 from feedline.elements.structure import map_leaves
-from feedline.tf._core import RaggedTensor, Tensor, wrap
+from feedline.tf._core import RaggedTensor, Tensor
 from feedline.tf._core.elements import stored, tensors
 from feedline.tf.errors import OutOfRangeError
 

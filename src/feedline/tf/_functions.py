@@ -3,27 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from feedline.elements.structure import rebuild
 from feedline.tf._core.composite import RaggedTensor, SparseTensor
 from feedline.tf._core.elements import stored, tensors
 from feedline.tf._core.specs import TensorSpec
 from feedline.tf._core.tensor import Tensor, array
 from feedline.tf._core.wrapping import convert_to_tensor
-
-
-def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
-    """Here a list is a branch, as it is for `tf.nest`."""
-    if isinstance(value, Mapping):
-        return {key: _mapped(change, item) for key, item in value.items()}
-    if not isinstance(value, (list, tuple)):
-        return change(value)
-    items = [_mapped(change, item) for item in value]
-    return items if isinstance(value, list) else rebuild(value, items)
+from feedline.tf.nest import map_structure
 
 
 def _argument(value: Any) -> Any:
@@ -44,10 +34,10 @@ def function(func: Any = None, input_signature: Any = None, *options: Any, **mor
     def converting(*arguments: Any, **keywords: Any) -> Any:
         # The signature leaves out a method's `self`.
         first = int(bool(dtypes and arguments) and hasattr(type(arguments[0]), getattr(func, "__name__", "")))
-        given = [value if type(value) is Tensor else _mapped(_argument, value) for value in arguments]
+        given = [value if type(value) is Tensor else map_structure(_argument, value) for value in arguments]
         for place, dtype in zip(range(first, len(given)), dtypes):
             given[place] = given[place] if dtype is None else convert_to_tensor(arguments[place], dtype)
-        return _mapped(_result, func(*given, **{key: _mapped(_argument, value) for key, value in keywords.items()}))
+        return map_structure(_result, func(*given, **{key: map_structure(_argument, value) for key, value in keywords.items()}))
 
     return converting
 
