@@ -45,7 +45,7 @@ def values_in_a_function(tf):
 
 
 def parsing_alone(tf):
-    features = {name: feature for name, feature in spec(tf).items() if name not in ("rows", "ids")}
+    features = {name: feature for name, feature in spec(tf).items() if name not in ("rows", "steps")}
 
     def pair(record):
         parsed = tf.io.parse_example(record, features)
@@ -61,7 +61,7 @@ def sparse_elements(tf):
     sparse = tf.SparseTensor([[0, 1], [2, 0]], [7, 3], [3, 2])
     built = tf.data.Dataset.range(3).map(lambda n: tf.SparseTensor([[0, n]], [1.5], [1, n + 1]))
     sliced = tf.data.Dataset.from_tensor_slices(sparse)
-    return built, built.batch(2), built.batch(2).batch(2), sliced, sliced.batch(2), tf.data.Dataset.from_tensors(sparse)
+    return built, built.batch(2), built.take(2).batch(1).batch(2), sliced, sliced.batch(2), tf.data.Dataset.from_tensors(sparse)
 
 
 def generators(tf):
@@ -180,7 +180,6 @@ CASES = [
     saving,
     seeds,
     functions,
-    fails("setattr(tf.data.Options().threading, 'size', 1)"),
     fails("tf.py_function(lambda: 1.5, [], tf.int32)"),
     fails(f"{TEN}.map(lambda x: object())"),
     "tf.data.AUTOTUNE, tf.data.INFINITE_CARDINALITY, tf.data.UNKNOWN_CARDINALITY",

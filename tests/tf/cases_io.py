@@ -6,7 +6,7 @@ import feedline as fl
 from tests.tf.harness import fails
 
 RECORDS = [
-    fl.io.encode_example({"id": 1, "name": "ada", "ids": [3, 4], "w": [0.5, 1.5], "tags": ["a", "b"]}),
+    fl.io.encode_example({"id": 1, "name": "ada", "ids": [3, 4], "steps": [1], "w": [0.5, 1.5], "tags": ["a", "b"]}),
     fl.io.encode_example({"id": 2, "ids": [5], "w": [2.5, 3.5]}),
     fl.io.encode_example({"id": 3, "name": b"\0", "w": [0.0, 1.0], "tags": ["c"]}),
 ]
@@ -25,7 +25,7 @@ def spec(tf):
         "id": tf.io.FixedLenFeature([], tf.int64, -1),
         "absent": tf.io.FixedLenFeature([2], tf.int64, default_value=np.array([1, 2])),
         "tags": tf.io.VarLenFeature(tf.string),
-        "ids": tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True),
+        "steps": tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True),
         "rows": tf.io.RaggedFeature(tf.int64, value_key="ids"),
     }
 
@@ -41,7 +41,7 @@ def features(tf):
     return [
         tf.io.parse_example(RECORDS[:1], {"ids": feature})
         for feature in (
-            tf.io.FixedLenFeature([2, 1], tf.int64, tf.convert_to_tensor([0, 0], tf.int64)),
+            tf.io.FixedLenFeature([2, 1], tf.int64, tf.convert_to_tensor([[0], [0]], tf.int64)),
             tf.io.FixedLenFeature([1, 2], tf.int64, [[0, 0]]),
             tf.io.FixedLenSequenceFeature([2], tf.int64, True),
             tf.io.VarLenFeature(tf.int64),

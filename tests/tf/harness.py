@@ -29,8 +29,12 @@ class Case(NamedTuple):
         return self.code if isinstance(self.code, str) else self.code.__name__
 
     def spelled(self):
-        source = self.code if isinstance(self.code, str) else inspect.getsource(self.code)
-        return re.findall(r"\btf(?:\.\w+)+", source)
+        """The names in its source, and in that of the functions that it gives `tf` to."""
+        sources = [self.code if isinstance(self.code, str) else inspect.getsource(self.code)]
+        for source in sources:
+            called = (vars(self.module).get(name) for name in re.findall(r"(\w+)\(tf\b", source))
+            sources += {inspect.getsource(each) for each in called if inspect.isfunction(each)} - set(sources)
+        return re.findall(r"\btf(?:\.\w+)+", "\n".join(sources))
 
     def run(self, tf):
         if isinstance(self.code, str):
@@ -90,14 +94,14 @@ def assert_same(ours, theirs, case=Case(None), path="result"):  # noqa: B008
             assert_same(*pair, case, f"{path}[{number}]")
     elif isinstance(ours, (np.ndarray, np.generic, float)):
         ours, theirs = np.asarray(ours), np.asarray(theirs)
-        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), path
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), f"{path} is {ours!r}, not {theirs!r}"
         if ours.dtype.kind in "fc" or (ours.dtype.kind in "iu" and case.atol >= 1):
             wide = np.result_type(ours, float)
             np.testing.assert_allclose(ours.astype(wide), theirs.astype(wide), case.rtol, case.atol, err_msg=path)
         else:
-            assert ours.tolist() == theirs.tolist(), path
+            assert ours.tolist() == theirs.tolist(), f"{path} is {ours!r}, and TensorFlow's is {theirs!r}"
     else:
-        assert ours == theirs, path
+        assert ours == theirs, f"{path} is {ours!r}, and TensorFlow's is {theirs!r}"
 
 
 def public_names(namespace, path="tf"):

@@ -51,7 +51,7 @@ def _decorator(caller: Callable[..., Any], func: Any, Tout: Any) -> Any:
 def _declared(results: Any, Tout: Any) -> Any:
     many = isinstance(Tout, (list, tuple))
     wanted = list(Tout) if many else [Tout]
-    if not isinstance(results, (list, tuple)) or not many:
+    if not isinstance(results, (list, tuple)) or not (many or len(results) == 1):
         results = [] if results is None else [results]
     if len(results) != len(wanted):
         raise ValueError(f"The function returned {len(results)} values, but Tout declares {len(wanted)}.")

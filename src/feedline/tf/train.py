@@ -117,7 +117,8 @@ class _List(_Message):
     def _feature(self) -> bytes:
         if not self.value:
             return message_field(self._NUMBER, b"")
-        return kernels.encode_features((b"", self._checked(self.value), None), 1)[0]
+        values = self._checked(self.value)
+        return kernels.encode_features((b"", values.tolist() if values.dtype == object else values, None), 1)[0]
 
     def SerializeToString(self, deterministic: bool = True) -> bytes:
         return messages_in(self._feature(), self._NUMBER)[0]

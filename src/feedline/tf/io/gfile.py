@@ -39,7 +39,7 @@ def _system(path: str) -> Any:
 
 
 class GFile:
-    """An open file. It reads `str`, or `bytes` if `mode` has a "b", and writes either. Line ends stay as they are."""
+    """It reads `str`, or `bytes` if `mode` has a "b", and writes either. Lines lose any carriage return."""
 
     def __init__(self, name: Any, mode: str = "r") -> None:
         kind = mode.replace("b", "")
@@ -57,7 +57,7 @@ class GFile:
         return self._given(self._file.read(n))
 
     def readline(self) -> Any:
-        return self._given(self._file.readline())
+        return self._given(self._file.readline().replace(b"\r", b""))
 
     def readlines(self) -> list[Any]:
         return list(self)
