@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline import _image
+from feedline.image.floats import resample
 
 Array = NDArray[Any]
 Encoded = bytes | bytearray | memoryview
@@ -68,10 +69,14 @@ class Pixels:
         return out
 
     def resize(self, box: Box, size: Size, method: _image.Method, antialias: bool, reduction: int = 1) -> Array:
+        if self._array.dtype.kind == "f" and method is not _image.Method.nearest:
+            y, x, height, width = box
+            blended = resample(np.atleast_3d(self._array)[y : y + height, x : x + width], size, method.name, antialias)
+            return blended.astype(self._array.dtype, copy=False).reshape(size + self._array.shape[2:])
         if self._array.dtype != np.uint8 and method is not _image.Method.nearest:
             raise TypeError(
-                f"method={method.name!r} resizes uint8 images, not {self._array.dtype}. "
-                "Resize before converting or normalizing, or use method='nearest' for a mask."
+                f"method={method.name!r} resizes uint8 and float images, not {self._array.dtype}. "
+                "Convert it to float32, or use method='nearest' for a mask."
             )
         out = self._empty(size)
         _image.resize(_as_bytes(self._array), _as_bytes(out), box, reduction, method, antialias)

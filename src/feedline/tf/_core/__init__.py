@@ -1,10 +1,9 @@
-"""What every namespace builds on: dtypes, shapes, tensors, random draws and the error for a missing name.
+"""What every namespace builds on: dtypes, shapes, tensors and the error for a missing name.
 
 An operation is a NumPy function under `@op`, which reads its arguments with `array`.
 """
 
 from feedline.tf._core.composite import RaggedTensor, SparseTensor
-from feedline.tf._core.draws import generator
 from feedline.tf._core.dtypes import DType, as_dtype
 from feedline.tf._core.missing import missing
 from feedline.tf._core.shape import TensorShape
@@ -22,7 +21,6 @@ __all__ = [
     "arrays",
     "as_dtype",
     "convert_to_tensor",
-    "generator",
     "missing",
     "op",
     "wrap",
