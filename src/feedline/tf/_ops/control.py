@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import contextlib
-import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -13,24 +12,14 @@ import numpy as np
 
 from feedline.elements.structure import rebuild
 from feedline.tf._core import RaggedTensor, SparseTensor, Tensor, array, as_dtype, op
+from feedline.tf.nest import flatten, map_structure
 
 __all__ = [
-    "case", "cond", "control_dependencies", "device", "function", "map_fn", "name_scope", "numpy_function", "print",
-    "py_function", "switch_case", "vectorized_map", "while_loop",
+    "case", "cond", "control_dependencies", "device", "map_fn", "name_scope", "print",
+    "switch_case", "vectorized_map", "while_loop",
 ]  # fmt: skip
 
 Function = Callable[..., Any]
-
-
-def _on_leaves(function: Function, *structures: Any) -> Any:
-    """Unlike in an element, a list is a structure here."""
-    first = structures[0]
-    if isinstance(first, Mapping):
-        return {key: _on_leaves(function, *(each[key] for each in structures)) for key in first}
-    if not isinstance(first, (list, tuple)):
-        return function(*structures)
-    children = [_on_leaves(function, *parts) for parts in zip(*structures, strict=True)]
-    return children if isinstance(first, list) else rebuild(first, children)
 
 
 def _tensor(value: Any) -> Any:
@@ -39,7 +28,7 @@ def _tensor(value: Any) -> Any:
 
 def _tensors(structure: Any) -> Any:
     """In a dataset's function TensorFlow runs a graph, where every result of a branch is a tensor."""
-    return _on_leaves(_tensor, structure)
+    return map_structure(_tensor, structure)
 
 
 @op
@@ -93,14 +82,13 @@ def map_fn(
     fn_output_signature: Any = None,
 ) -> Any:
     columns, signature = _tensors(elems), fn_output_signature or dtype
-    lengths: set[int] = set()
-    _on_leaves(lambda column: lengths.add(column.shape[0]), columns)
+    lengths = {column.shape[0] for column in flatten(columns)}
     if len(lengths) != 1:
         raise ValueError(f"The tensors of tf.map_fn need one length, not {sorted(lengths)}.")
-    results = [fn(_on_leaves(lambda column: column[row], columns)) for row in range(lengths.pop())]  # noqa: B023
+    results = [fn(map_structure(lambda column: column[row], columns)) for row in range(lengths.pop())]  # noqa: B023
     if not results:
-        return _on_leaves(_no_rows, signature or columns)
-    return _on_leaves(lambda *rows: np.stack(list(map(array, rows))), *results)
+        return map_structure(_no_rows, signature or columns)
+    return map_structure(lambda *rows: np.stack(list(map(array, rows))), *results)
 
 
 def _no_rows(like: Any) -> Any:
@@ -110,48 +98,6 @@ def _no_rows(like: Any) -> Any:
 
 def vectorized_map(fn: Function, elems: Any, fallback_to_while_loop: bool = True, warn: bool = True) -> Any:
     return map_fn(fn, elems)
-
-
-def _declared(results: Any, types: Any) -> Any:
-    if not isinstance(types, (list, tuple)):
-        alone = isinstance(results, (list, tuple)) and len(results) == 1
-        return _declared([results[0] if alone else results], [types])[0]
-    if not types:
-        return []
-    given = results if isinstance(results, (list, tuple)) else [results]
-    if len(given) != len(types):
-        raise ValueError(f"The function returned {len(given)} values, but Tout has {len(types)}.")
-    return [
-        result if isinstance(result, (RaggedTensor, SparseTensor)) else array(result, as_dtype(kind.dtype))
-        for result, kind in zip(given, types)
-    ]
-
-
-def _as_decorator(run: Function, func: Function | None, Tout: Any) -> Function:
-    if func is None:
-        return functools.partial(_as_decorator, run, Tout=Tout)
-    return functools.wraps(func)(lambda *arguments: run(func, arguments, Tout))
-
-
-@op
-def py_function(func: Function | None = None, inp: Any = None, Tout: Any = None) -> Any:
-    """Calls `func` on tensors."""
-    if func is None or inp is None:
-        return _as_decorator(py_function, func, Tout)
-    return _declared(func(*map(_tensor, inp)), Tout)
-
-
-@op
-def numpy_function(func: Function | None = None, inp: Any = None, Tout: Any = None, stateful: bool = True) -> Any:
-    """Calls `func` on arrays, which are its own."""
-    if func is None or inp is None:
-        return _as_decorator(numpy_function, func, Tout)
-    return _declared(func(*(_tensor(value).numpy() for value in inp)), Tout)
-
-
-def function(func: Function | None = None, *arguments: Any, **options: Any) -> Function:
-    """Returns `func` as it is, since nothing is traced."""
-    return function if func is None else func
 
 
 @contextlib.contextmanager

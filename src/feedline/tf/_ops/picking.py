@@ -35,7 +35,7 @@ class TopKV2(NamedTuple):
 def _within(indices: Array, lengths: Any) -> Array:
     """NumPy would count a negative index from the end."""
     if (outside := (indices < 0) | (indices >= lengths)).any():
-        raise IndexError(f"The index {indices[outside].flat[0]} is outside the tensor, whose length is {lengths}.")
+        raise ValueError(f"The index {indices[outside].flat[0]} is outside the tensor, whose length is {lengths}.")
     return indices
 
 

@@ -13,9 +13,11 @@ from feedline.tf._core.composite import zero_of
 from feedline.tf._ops.common import indices_of, ints
 
 __all__ = [
-    "broadcast_to", "concat", "ensure_shape", "expand_dims", "pad", "rank", "repeat", "reshape", "reverse", "roll",
+    "broadcast_to", "concat", "ensure_shape", "expand_dims", "newaxis", "pad", "rank", "repeat", "reshape", "reverse", "roll",
     "shape", "size", "slice", "split", "squeeze", "stack", "tile", "transpose", "unstack",
 ]  # fmt: skip
+
+newaxis = None
 
 
 @op

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -24,7 +24,6 @@ from feedline.functions.reach import Reach
 from feedline.functions.use import IN_ORDER, Use
 from feedline.functions.user import UserFunction
 from feedline.functions.variables import is_users_function
-
 from feedline.storage.patterns import as_patterns, expand
 from feedline.tf._core import RaggedTensor, SparseTensor, Tensor, array
 from feedline.tf._core.composite import sparse_of

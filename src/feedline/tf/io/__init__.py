@@ -2,6 +2,18 @@
 
 from feedline.formats.tfrecord.shard import TFRecordOptions
 from feedline.tf._core import missing
+from feedline.tf.image import (
+    decode_and_crop_jpeg,
+    decode_bmp,
+    decode_gif,
+    decode_image,
+    decode_jpeg,
+    decode_png,
+    encode_jpeg,
+    encode_png,
+    extract_jpeg_shape,
+    is_jpeg,
+)
 from feedline.tf.io import gfile
 from feedline.tf.io._bytes import (
     TFRecordWriter,
@@ -31,6 +43,8 @@ __all__ = [
     "decode_base64", "decode_csv", "decode_raw", "encode_base64", "gfile", "matching_files", "parse_example",
     "parse_sequence_example", "parse_single_example", "parse_single_sequence_example", "parse_tensor", "read_file",
     "serialize_tensor", "write_file",
+    "decode_and_crop_jpeg", "decode_bmp", "decode_gif", "decode_image", "decode_jpeg", "decode_png",
+    "encode_jpeg", "encode_png", "extract_jpeg_shape", "is_jpeg",
 ]  # fmt: skip
 __getattr__ = missing(
     __name__,

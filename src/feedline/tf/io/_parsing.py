@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from feedline.elements.ragged import Ragged
 from feedline.formats.example import features as ours
 from feedline.formats.example import parsing
-from feedline.tf._core import RaggedTensor, Tensor, array
+from feedline.tf._core import Tensor, array
 from feedline.tf._core.composite import sparse_of
 from feedline.tf._core.elements import tensors
 

@@ -10,10 +10,9 @@ import numpy as np
 from feedline.engine.keys import mix
 from feedline.functions import keyed
 from feedline.functions.keyed import drawing
-from feedline.tf._core import Array, array, as_dtype, missing, op
+from feedline.tf._core import Array, array, as_dtype, op
 from feedline.tf._ops.common import floats_of, ints
 from feedline.tf._ops.draws import below, fraction, fresh_key, generator, stateless_key
-
 
 
 def set_seed(seed: int | None) -> None:

@@ -2,16 +2,32 @@
 
 from feedline.tf._core import missing
 from feedline.tf.strings._hashing import (
-    to_hash_bucket, to_hash_bucket_fast,
+    to_hash_bucket,
+    to_hash_bucket_fast,
 )  # fmt: skip
 from feedline.tf.strings._patterns import (
-    regex_full_match, regex_replace,
+    regex_full_match,
+    regex_replace,
 )  # fmt: skip
 from feedline.tf.strings._splitting import (
-    bytes_split, join, ngrams, reduce_join, split, unicode_decode, unicode_encode, unicode_split,
+    bytes_split,
+    join,
+    ngrams,
+    reduce_join,
+    split,
+    unicode_decode,
+    unicode_encode,
+    unicode_split,
 )  # fmt: skip
 from feedline.tf.strings._values import (
-    as_string, format, length, lower, strip, substr, to_number, upper,
+    as_string,
+    format,
+    length,
+    lower,
+    strip,
+    substr,
+    to_number,
+    upper,
 )  # fmt: skip
 
 __all__ = [

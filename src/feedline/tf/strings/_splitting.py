@@ -11,7 +11,7 @@ import numpy as np
 
 from feedline.elements.ragged import splits_of
 from feedline.tf._core import RaggedTensor, array, op
-from feedline.tf._ops.common import each, ints, strings_of
+from feedline.tf._ops.common import ints, strings_of
 
 
 def _into_rows(function: Callable[[bytes], Sequence[Any]], input: Any, dtype: Any = object) -> Any:
