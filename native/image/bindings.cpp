@@ -70,11 +70,11 @@ template <class Value>
 void bind_resample(nb::module_& module) {
   module.def(
       "resample",
-      [](const Array<const Value>& source, const Array<float>& out, Kernel kernel, bool antialias) {
+      [](const Array<const Value>& source, const Array<float>& out, Kernel kernel, bool antialias, Grid grid) {
         nb::gil_scoped_release released;
-        resample(view(source), view(out), kernel, antialias);
+        resample(view(source), view(out), {kernel, antialias, grid});
       },
-      "source"_a.noconvert(), "out"_a.noconvert(), "kernel"_a, "antialias"_a);
+      "source"_a.noconvert(), "out"_a.noconvert(), "kernel"_a, "antialias"_a, "grid"_a);
 }
 
 void bind_floats(nb::module_& module) {
@@ -86,6 +86,7 @@ void bind_floats(nb::module_& module) {
       .value("lanczos5", Kernel::lanczos5)
       .value("gaussian", Kernel::gaussian)
       .value("mitchellcubic", Kernel::mitchellcubic);
+  nb::enum_<Grid>(module, "Grid").value("edges", Grid::edges).value("origin", Grid::origin).value("corners", Grid::corners);
   bind_resample<std::uint8_t>(module);
   bind_resample<float>(module);
 }

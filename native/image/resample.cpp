@@ -14,8 +14,8 @@ using Row = std::vector<float>;
 [[gnu::always_inline]] inline Lanes& lanes(float* at) { return *reinterpret_cast<Lanes*>(at); }
 
 template <class Value>
-[[gnu::always_inline]] inline void interpolate(View<const Value> source, View<float> out, int channels) {
-  const auto rows = neighbours(source.height, out.height), columns = neighbours(source.width, out.width);
+[[gnu::always_inline]] inline void interpolate(View<const Value> source, View<float> out, Grid grid, int channels) {
+  const auto rows = neighbours(source.height, out.height, grid), columns = neighbours(source.width, out.width, grid);
   const int inputs = source.width * channels, outputs = out.width * channels;
   Row given(inputs + kLanes), upper(outputs + kLanes), lower(outputs + kLanes);
   int upper_y = -1, lower_y = -1;
@@ -42,8 +42,8 @@ template <class Value>
 }
 
 template <class Value>
-[[gnu::always_inline]] inline void convolve(View<const Value> source, View<float> out, Kernel kernel, bool antialias) {
-  const Spans rows(source.height, out.height, kernel, antialias), columns(source.width, out.width, kernel, antialias);
+[[gnu::always_inline]] inline void convolve(View<const Value> source, View<float> out, Sampling sampling) {
+  const Spans rows(source.height, out.height, sampling), columns(source.width, out.width, sampling);
   const int channels = out.channels, inputs = source.width * channels, outputs = out.width * channels;
   Row blended(inputs + kLanes), done(outputs + kLanes);
   float* const sums = blended.data();
@@ -70,35 +70,35 @@ template <class Value>
 }
 
 template <class Value>
-[[gnu::always_inline]] inline void run(View<const Value> source, View<float> out, Kernel kernel, bool antialias) {
-  if (kernel != Kernel::bilinear || antialias) {
-    convolve(source, out, kernel, antialias);
+[[gnu::always_inline]] inline void run(View<const Value> source, View<float> out, Sampling sampling) {
+  if (sampling.kernel != Kernel::bilinear || sampling.antialias) {
+    convolve(source, out, sampling);
   } else if (out.channels == 3) {  // A constant lets the compiler drop the loop over channels.
-    interpolate(source, out, 3);
+    interpolate(source, out, sampling.grid, 3);
   } else {
-    interpolate(source, out, out.channels);
+    interpolate(source, out, sampling.grid, out.channels);
   }
 }
 
 #ifdef __x86_64__
 template <class Value>
-[[gnu::target("avx2")]] void run_avx2(View<const Value> source, View<float> out, Kernel kernel, bool antialias) {
-  run(source, out, kernel, antialias);
+[[gnu::target("avx2")]] void run_avx2(View<const Value> source, View<float> out, Sampling sampling) {
+  run(source, out, sampling);
 }
 #endif
 
 }  // namespace
 
 template <class Value>
-void resample(View<const Value> source, View<float> out, Kernel kernel, bool antialias) {
+void resample(View<const Value> source, View<float> out, Sampling sampling) {
   if (source.channels != out.channels) throw std::invalid_argument("the arrays differ in their channels");
 #ifdef __x86_64__
-  if (best_instructions() == Instructions::avx2) return run_avx2(source, out, kernel, antialias);
+  if (best_instructions() == Instructions::avx2) return run_avx2(source, out, sampling);
 #endif
-  run(source, out, kernel, antialias);
+  run(source, out, sampling);
 }
 
-template void resample(View<const std::uint8_t>, View<float>, Kernel, bool);
-template void resample(View<const float>, View<float>, Kernel, bool);
+template void resample(View<const std::uint8_t>, View<float>, Sampling);
+template void resample(View<const float>, View<float>, Sampling);
 
 }  // namespace feedline::image

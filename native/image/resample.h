@@ -8,6 +8,6 @@ namespace feedline::image {
 
 // Strides count values, not bytes. `Value` is std::uint8_t or float.
 template <class Value>
-void resample(View<const Value> source, View<float> out, Kernel kernel, bool antialias);
+void resample(View<const Value> source, View<float> out, Sampling sampling);
 
 }  // namespace feedline::image

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <stdexcept>
 
 namespace feedline::image {
 namespace {
@@ -45,17 +46,47 @@ float weight_at(Kernel kernel, float x) {
   }
 }
 
+// In pixels from the centre of the first input.
+float place_of(int output, int inputs, int outputs, Grid grid) {
+  const int less = grid == Grid::corners && outputs > 1;
+  const float step = static_cast<float>(inputs - less) / (outputs - less);
+  return grid == Grid::edges ? (output + 0.5f) * step - 0.5f : output * step;
+}
+
+float tabled_place(float place) { return std::rint(place * kCubicSteps) / kCubicSteps; }
+
+// TensorFlow 1's bicubic has Keys' a = -0.75, and repeats the pixels at the edge.
+void add_older_cubic(Spans& spans, float place, int inputs) {
+  const int below = static_cast<int>(place), low = std::clamp(below - 1, 0, inputs - 1);
+  const std::size_t start = spans.weights.size();
+  spans.weights.resize(start + std::min(below + 2, inputs - 1) - low + 1);
+  for (int i = below - 1; i <= below + 2; ++i) {
+    const float x = std::abs(i - place);
+    spans.weights[start + std::clamp(i, 0, inputs - 1) - low] +=
+        x < 1 ? (1.25f * x - 2.25f) * x * x + 1 : ((3.75f - 0.75f * x) * x - 6) * x + 3;
+  }
+  spans.first.push_back(low);
+  spans.splits.push_back(spans.weights.size());
+}
+
 }  // namespace
 
-Spans::Spans(int inputs, int outputs, Kernel kernel, bool antialias) {
+Spans::Spans(int inputs, int outputs, Sampling sampling) {
+  const auto [kernel, antialias, grid] = sampling;
+  if (grid != Grid::edges) {
+    if (kernel != Kernel::bicubic || antialias) throw std::invalid_argument("this kernel lines up only the edges");
+    for (int output = 0; output < outputs; ++output) {
+      add_older_cubic(*this, tabled_place(place_of(output, inputs, outputs, grid)), inputs);
+    }
+    return;
+  }
   const bool tabled = kernel == Kernel::bicubic && !antialias, area = kernel == Kernel::area;
   const float step = tabled || area ? static_cast<float>(inputs) / outputs : 1 / (static_cast<float>(outputs) / inputs);
   const float stretch = antialias ? std::max(step, 1.f) : 1, reach = radius_of(kernel) * stretch;
   const auto clamped = [&](float place) { return static_cast<int>(std::clamp<double>(place, 0, inputs - 1)); };
   for (int output = 0; output < outputs; ++output) {
     const float begin = output * step, end = (output + 1) * step;
-    float centre = (output + 0.5f) * step;
-    if (tabled) centre = std::rint((centre - 0.5f) * kCubicSteps) / kCubicSteps + 0.5f;
+    const float centre = tabled ? tabled_place(place_of(output, inputs, outputs, grid)) + 0.5f : (output + 0.5f) * step;
     const int low = clamped(area ? begin : std::ceil(centre - reach - 0.5f));
     const int high = std::max(low, clamped(area ? std::ceil(end) - 1 : centre + reach - 0.5f));
     float total = 0;
@@ -70,11 +101,10 @@ Spans::Spans(int inputs, int outputs, Kernel kernel, bool antialias) {
   }
 }
 
-std::vector<Between> neighbours(int inputs, int outputs) {
-  const float step = static_cast<float>(inputs) / outputs;
+std::vector<Between> neighbours(int inputs, int outputs, Grid grid) {
   std::vector<Between> found(outputs);
   for (int output = 0; output < outputs; ++output) {
-    const float place = (output + 0.5f) * step - 0.5f, below = std::floor(place);
+    const float place = place_of(output, inputs, outputs, grid), below = std::floor(place);
     found[output] = {std::clamp(static_cast<int>(below), 0, inputs - 1),
                      std::clamp(static_cast<int>(std::ceil(place)), 0, inputs - 1), place - below};
   }

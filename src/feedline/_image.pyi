@@ -32,8 +32,13 @@ class Kernel(Enum):
     gaussian = 5
     mitchellcubic = 6
 
+class Grid(Enum):
+    edges = 0
+    origin = 1
+    corners = 2
+
 def resample(
-    source: NDArray[np.uint8] | NDArray[np.float32], out: NDArray[np.float32], kernel: Kernel, antialias: bool
+    source: NDArray[np.uint8] | NDArray[np.float32], out: NDArray[np.float32], kernel: Kernel, antialias: bool, grid: Grid
 ) -> None:
     """Resizes `source` to fill `out`, as TensorFlow does."""
 

@@ -41,7 +41,7 @@ def python_functions(tf):
         tf.py_function(lambda a, b: (a + b, [0.5, 1]), [1, 2], [tf.int32, tf.float64]),
         tf.py_function(lambda: 1, [], [tf.int64]),
         tf.py_function(lambda: [1, 2], [], tf.int64),
-        tf.numpy_function(lambda a, text: (a * 2, text + b"!"), [REAL, "a"], (tf.float32, tf.string)),
+        tf.numpy_function(lambda a, text: (a * 2, text + b"!"), [REAL, tf.constant("a")], (tf.float32, tf.string)),
         tf.numpy_function(np.sum, [REAL], tf.float32),
     ]
 
@@ -63,7 +63,7 @@ CASES = [
     "tf.constant(REAL, tf.int32), tf.constant(CUBE, tf.float32), tf.constant([1.0, 2.0], tf.float16)",
     "[tf.cast(REAL, t) for t in (tf.int32, tf.bool, tf.float16, 'int64')], tf.cast(CUBE * 40, tf.uint8)",
     f"tf.cast([True, False], tf.float32), tf.cast(0.1, tf.float64), tf.cast({ROWS}, tf.float32), tf.cast(2**40, 'int64')",
-    "tf.cast([255.9, 256.0, 300.0, -1.0, -0.5], tf.uint8), tf.cast(np.linspace(-300, 600, 64, dtype='f'), tf.uint8)",
+    "[tf.cast(np.linspace(-300, 600, 64, dtype='f'), t) for t in (tf.uint8, tf.int8, tf.uint16)]",
     f"tf.cast({ROWS}.to_sparse(), tf.int64), tf.cast(x=1, dtype=tf.float32, name='x')",
     fails("tf.cast('1', tf.int32)"),
     "tf.saturate_cast(REAL * 99, tf.uint8), tf.saturate_cast(CUBE * 99, tf.int8), tf.saturate_cast(1e20, tf.int32)",

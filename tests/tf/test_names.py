@@ -43,7 +43,7 @@ def test_every_name_is_tensorflows(tf):
     found = {
         path: functools.reduce(lambda at, name: getattr(at, name, None), path.split(".")[1:], tf) for path in NAMES
     }
-    assert [path for path, value in found.items() if value is None] == []
+    assert [path for path, value in found.items() if value is None and NAMES[path] is not None] == []
 
 
 @pytest.mark.parametrize("path", NAMESPACES)

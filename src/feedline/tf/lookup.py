@@ -60,9 +60,7 @@ class TextFileInitializer(KeyValueTensorInitializer):
                 if short := next((number for number, row in enumerate(rows, 1) if len(row) <= index), None):
                     raise ValueError(f"Line {short} of {path!r} has no column {index}.")
                 fields = [row[index] for row in rows]
-            if as_dtype(dtype).is_integer:
-                return to_number(fields, dtype) + value_index_offset
-            return to_number(fields, dtype) if as_dtype(dtype).is_floating else strings_of(fields)
+            return to_number(fields, dtype) if as_dtype(dtype).is_numeric else strings_of(fields)
 
         super().__init__(column(key_index, key_dtype), column(value_index, value_dtype), key_dtype, value_dtype)
 

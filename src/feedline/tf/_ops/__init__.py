@@ -8,7 +8,9 @@ from feedline.tf._ops.picking import *  # noqa: F403
 from feedline.tf._ops.reductions import *  # noqa: F403
 from feedline.tf._ops.shaping import *  # noqa: F403
 
-__all__: list[str] = []
+newaxis = None
+
+__all__ = ["newaxis"]
 __all__ += arithmetic.__all__
 __all__ += control.__all__
 __all__ += making.__all__

@@ -18,7 +18,8 @@ __all__ = [
 
 @op
 def constant(value: Any, dtype: Any = None, shape: Any = None) -> Array:
-    found = array(value, dtype).copy()
+    is_numbers = isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biuf" and dtype is not None
+    found = np.array(value, as_dtype(dtype).dtype) if is_numbers else array(value, dtype).copy()
     if shape is None:
         return found
     return np.full(ints(shape), found.reshape(()), found.dtype) if found.size == 1 else found.reshape(ints(shape))
@@ -36,14 +37,20 @@ stop_gradient = identity
 
 @elementwise
 def cast(x: Any, dtype: Any) -> Array:
-    """Floats are cut towards zero, and integers wrap."""
     values, target = array(x), as_dtype(dtype).dtype
     if values.dtype.hasobject != target.hasobject:
         raise TypeError("tf.cast does not convert strings. Use tf.strings.to_number or tf.strings.as_string.")
     if values.dtype.kind == "c" and target.kind != "c":
         values = values.real
+    return recast(values, target) if values.dtype != target or type(x) is Tensor else values.copy()
+
+
+def recast(values: Array, target: np.dtype[Any]) -> Array:
+    """Floats are cut towards zero, and held to the range of 8 or 16 bits as TensorFlow's vector code does."""
     with np.errstate(invalid="ignore", over="ignore"):
-        return values.astype(target, copy=type(x) is not Tensor)
+        if values.dtype.kind == "f" and target.kind in "iu" and target.itemsize <= 2:
+            return saturated(values, target)
+        return values.astype(target, copy=False)
 
 
 def saturated(values: Array, target: np.dtype[Any]) -> Array:
@@ -108,10 +115,10 @@ def eye(num_rows: Any, num_columns: Any = None, batch_shape: Any = None, dtype: 
 
 @op
 def range(start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None) -> Array:
-    parts = [array(part) for part in ((0, start, delta) if limit is None else (start, limit, delta))]
-    widest = max((part.dtype for part in parts), key=lambda each: (each.kind == "f", each.itemsize))
+    parts = (0, start, delta) if limit is None else (start, limit, delta)
+    widest = max((array(part).dtype for part in parts), key=lambda each: (each.kind == "f", each.itemsize))
     target = widest if dtype is None else as_dtype(dtype).dtype
-    first, last, step = (np.asarray(part).astype(target) for part in ((0, start, delta) if limit is None else (start, limit, delta)))
+    first, last, step = (np.asarray(part).astype(target) for part in parts)
     if not step or (first > last if step > 0 else first < last):
         raise ValueError(f"A range cannot go from {first} to {last} in steps of {step}.")
     if target.kind != "f":

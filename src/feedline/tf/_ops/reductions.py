@@ -26,6 +26,8 @@ def _reduction(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         if not isinstance(input_tensor, RaggedTensor):
             return function(array(input_tensor), axis=_axes(axis), keepdims=bool(keepdims))
         values = array(input_tensor.flat_values)
+        if function is _mean and values.dtype.kind != "f":  # Only a dense mean keeps its integers.
+            return operation(input_tensor.with_flat_values(values.astype(np.float64)), axis, keepdims)
         if axis is None and not keepdims:
             return function(values, axis=None, keepdims=False)
         if values.ndim > 1 or input_tensor.ragged_rank > 1 or _axes(axis) not in ((1,), (-1,)):

@@ -13,11 +13,9 @@ from feedline.tf._core.composite import zero_of
 from feedline.tf._ops.common import indices_of, ints
 
 __all__ = [
-    "broadcast_to", "concat", "ensure_shape", "expand_dims", "newaxis", "pad", "rank", "repeat", "reshape", "reverse", "roll",
+    "broadcast_to", "concat", "ensure_shape", "expand_dims", "pad", "rank", "repeat", "reshape", "reverse", "roll",
     "shape", "size", "slice", "split", "squeeze", "stack", "tile", "transpose", "unstack",
 ]  # fmt: skip
-
-newaxis = None
 
 
 @op
@@ -91,6 +89,8 @@ def _as_ragged(dense: Array) -> Ragged:
 
 @op
 def stack(values: Any, axis: Any = 0) -> Array:
+    if axis == 0:
+        return array(list(values)) if isinstance(values, (list, tuple)) else array(values)
     return np.stack(arrays(*values), int(axis))
 
 

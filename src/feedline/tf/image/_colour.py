@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline.tf._core import Array, array, as_dtype, op
 from feedline.tf._ops.common import floats_of
-from feedline.tf._ops.making import saturated
+from feedline.tf._ops.making import recast, saturated
 
 _F32 = np.dtype(np.float32)
 _LUMA = np.array([0.2989, 0.5870, 0.1140], np.float32)
@@ -30,8 +30,7 @@ def converted(image: Array, target: np.dtype[Any], saturate: bool = False) -> Ar
         image = image * image.dtype.type(theirs.max + 0.5)
     elif ours.max > theirs.max:
         image = image // image.dtype.type((ours.max + 1) // (theirs.max + 1))
-    with np.errstate(invalid="ignore"):
-        out = saturated(image, target) if saturate else image.astype(target)
+    out = saturated(image, target) if saturate else recast(image, target)
     if ours.is_integer and ours.max < theirs.max:
         out *= target.type((theirs.max + 1) // (ours.max + 1))
     return out
@@ -42,9 +41,9 @@ def convert_image_dtype(image: Any, dtype: Any, saturate: bool = False) -> Array
     return converted(array(image), as_dtype(dtype).dtype, saturate)
 
 
-def _in_floats(image: Any, change: Callable[[Array], Array], saturate: bool = True) -> Array:
+def _in_floats(image: Any, change: Callable[[Array], Array]) -> Array:
     given = array(image)
-    return converted(change(converted(given, _F32)), given.dtype, saturate)
+    return converted(change(converted(given, _F32)), given.dtype, saturate=True)
 
 
 def _with_channels(image: Array, count: int) -> Array:
@@ -64,7 +63,7 @@ def rgb_to_grayscale(images: Any) -> Array:
         red, green, blue = np.moveaxis(_with_channels(image, 3), -1, 0)
         return np.asarray(red * _LUMA[0] + green * _LUMA[1] + blue * _LUMA[2])[..., None]
 
-    return _in_floats(images, weigh, saturate=False)
+    return _in_floats(images, weigh)
 
 
 @op
@@ -136,7 +135,7 @@ def adjust_saturation(image: Any, saturation_factor: Any) -> Array:
         factor = _ratio(high, high - planes.min(0)).clip(0, max(float(saturation_factor), 0))
         return np.stack([high - (high - plane) * factor for plane in planes], -1)
 
-    return _in_floats(image, saturate, saturate=False)
+    return _in_floats(image, saturate)
 
 
 @op
@@ -145,7 +144,7 @@ def adjust_hue(image: Any, delta: Any) -> Array:
         sixths, high, spread = _hue(_planes(values))
         return _rgb(sixths + 6 * float(delta), high, spread)
 
-    return _in_floats(image, turn, saturate=False)
+    return _in_floats(image, turn)
 
 
 @op

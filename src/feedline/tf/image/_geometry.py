@@ -32,17 +32,18 @@ def images_of(value: Any) -> Array:
     return found
 
 
-def _nearest(inputs: int, outputs: int) -> Array:
-    places = (np.arange(outputs, dtype=_F32) + _F32(0.5)) * (_F32(inputs) / _F32(outputs))
-    return np.minimum(places.astype(np.intp), inputs - 1)
+def _nearest(inputs: int, outputs: int, grid: str) -> Array:
+    less = grid == "corners" and outputs > 1
+    places = (np.arange(outputs, dtype=_F32) + _F32(0.5 * (grid == "edges"))) * (_F32(inputs - less) / _F32(outputs - less))
+    return np.minimum((places + _F32(0.5 * less)).astype(np.intp), inputs - 1)
 
 
-def _resized(images: Array, size: Size, method: str, antialias: bool) -> Array:
+def resized(images: Array, size: Size, method: str, antialias: bool, grid: str = "edges") -> Array:
     if method == "nearest":
-        return images.take(_nearest(images.shape[-3], size[0]), -3).take(_nearest(images.shape[-2], size[1]), -2)
+        return images.take(_nearest(images.shape[-3], size[0], grid), -3).take(_nearest(images.shape[-2], size[1], grid), -2)
     if method not in KERNELS:
         raise ValueError(f"method is 'nearest' or one of {list(KERNELS)}, not {method!r}.")
-    return resample(images, size, method, bool(antialias))
+    return resample(images, size, method, bool(antialias), grid)
 
 
 @op
@@ -50,11 +51,16 @@ def resize(
     images: Any, size: Any, method: str = "bilinear", preserve_aspect_ratio: bool = False, antialias: bool = False
 ) -> Array:
     """The result is float32, but "nearest" keeps the dtype."""
-    given, target = images_of(images), as_size(ints(size))  # type: ignore[arg-type]
-    if preserve_aspect_ratio:
-        sides = np.array(given.shape[-3:-1], _F32)
-        target = as_size(np.rint(sides * (np.array(target, _F32) / sides).min()).astype(int).tolist())
-    return _resized(given, target, method, antialias)
+    given = images_of(images)
+    return resized(given, size_for(given, size, preserve_aspect_ratio), method, antialias)
+
+
+def size_for(images: Array, size: Any, preserve_aspect_ratio: bool = False) -> Size:
+    target = as_size(ints(size))  # type: ignore[arg-type]
+    if not preserve_aspect_ratio:
+        return target
+    sides = np.array(images.shape[-3:-1], _F32)
+    return as_size(np.rint(sides * (np.array(target, _F32) / sides).min()).astype(int).tolist())
 
 
 def _framed(images: Array, top: int, left: int, height: int, width: int) -> Array:
@@ -98,7 +104,7 @@ def resize_with_pad(
     sides, target = np.array(images.shape[-3:-1], _F32), np.array(size, _F32)
     fitted = sides / (sides / target).max()
     top, left = np.maximum((target - fitted) // 2, 0).astype(int).tolist()
-    return _framed(_resized(images, as_size(fitted.astype(int).tolist()), method, antialias), top, left, *size)
+    return _framed(resized(images, as_size(fitted.astype(int).tolist()), method, antialias), top, left, *size)
 
 
 @op
@@ -128,7 +134,7 @@ def crop_and_resize(
         raise ValueError("crop_and_resize takes a batch of images, boxes of n x 4, and the numbers of n images.")
     if method not in ("bilinear", "nearest"):
         raise ValueError(f"method is 'bilinear' or 'nearest', not {method!r}.")
-    size = as_size(ints(crop_size))  # type: ignore[arg-type]
+    size = size_for(images, crop_size)
     out = np.empty((len(numbers), *size, images.shape[3]), _F32)
     for into, box, number in zip(out, corners, numbers):
         values, outside = images[number], []

@@ -42,7 +42,9 @@ def _from_rows(function: Callable[[list[Any]], bytes], input: Any) -> Any:
 @op
 def split(input: Any, sep: Any = None, maxsplit: int = -1) -> Any:
     separator = None if sep is None else strings_of(sep).item() or None
-    return _into_rows(lambda data: data.split(separator, maxsplit or -1), input)
+    if not maxsplit:
+        return _into_rows(lambda data: [data], input)
+    return _into_rows(lambda data: data.split(separator, maxsplit), input)
 
 
 @op

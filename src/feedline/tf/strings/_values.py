@@ -89,7 +89,7 @@ def _shown(values: Array, summarize: int, depth: int = 0) -> str:
     if not values.ndim:
         value = values.item()
         if isinstance(value, bytes):
-            return f'"{value.decode(errors="replace")}"' if depth else value.decode(errors="replace")
+            return f'"{value.decode(errors="replace")}"'
         return f"{value:g}" if isinstance(value, float) else f"{value:d}"
     rows: list[int | None] = list(range(len(values)))
     if 0 <= 2 * summarize < len(rows):
