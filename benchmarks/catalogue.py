@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from benchmarks.timing import Sample
 from benchmarks.workloads.autotune import CASES
 from benchmarks.workloads.partitions import NEW_WORLDS
+from benchmarks.workloads.ports import PORTS
 from benchmarks.workloads.ranks import FORMATS, WORLDS
 
 
@@ -108,6 +109,7 @@ BENCHMARKS = {
         limit("disk-cache, size over payload", "disk-cache size", 1.05, "x"),
     ],
     "csv": [versus_tf_data("csv", 5)],
+    "ports": [versus_tf_data(f"port-{name}", 1) for name in PORTS],
     "tar": [versus("tar", "tar feedline", {"tar webdataset": "webdataset"}, 2)],
     "jsonl": [versus("jsonl", "jsonl feedline", {"jsonl datasets": "Hugging Face datasets"}, 1.5)],
     "pretrain": [

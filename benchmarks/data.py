@@ -16,6 +16,8 @@ ARRAY_ROWS = 60_000
 IMAGE_ROWS = 2048
 TAR_ROWS = 20_000
 DOCUMENT_ROWS = 40_000
+BERT_ROWS = REVIEW_ROWS = 20_000
+RATING_ROWS = 200_000
 TOKENIZER = "openai-community/gpt2"
 FLOATS = [f"f{number}" for number in range(13)]
 INTEGERS = ["id", *(f"c{number}" for number in range(26))]

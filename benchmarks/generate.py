@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from benchmarks import BUILD, corpus, data, examples
+from benchmarks import BUILD, corpus, data, examples, ports
 from benchmarks.workloads import partitions
 
 PHOTOGRAPHS = {
@@ -113,6 +113,9 @@ WRITERS = {
     "jpegs": jpegs,
     "images": images,
     "csv": csv,
+    "bert": partial(ports.write_bert, tf, rows=data.BERT_ROWS, shards=data.SHARDS),
+    "reviews": partial(ports.write_reviews, rows=data.REVIEW_ROWS, shards=data.SHARDS),
+    "ratings": partial(ports.write_ratings, rows=data.RATING_ROWS, shards=data.SHARDS),
     "tar": tar,
     "jsonl": jsonl,
     "pretrain": corpus.pretrain,

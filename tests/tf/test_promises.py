@@ -1,0 +1,185 @@
+"""feedline's own promises hold for pipelines that are written with `tf`."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import feedline as fl
+import feedline.tf as tf
+from feedline.functions.analysis import Analysis
+
+SPEC = {"x": tf.io.FixedLenFeature([], tf.int64), "ids": tf.io.VarLenFeature(tf.int64)}
+RECORDS = tf.data.Dataset.from_tensor_slices([fl.io.encode_example({"x": n, "ids": [n] * n}) for n in range(6)])
+
+
+@pytest.fixture(autouse=True)
+def no_global_seed():
+    tf.random.set_seed(None)
+    yield
+    tf.random.set_seed(None)
+
+
+def values(ds):
+    return [np.asarray(element).tolist() for element in ds]
+
+
+def noise(_):
+    return tf.random.uniform([])
+
+
+def test_it_needs_neither_tensorflow_nor_protobuf():
+    code = (
+        "import sys, feedline.tf.compat.v1 as tf; from feedline.tf.io import gfile; tf.train.Example().SerializeToString();"
+        "assert not {'tensorflow', 'google.protobuf', 'pyarrow', 'fsspec', 'PIL'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_function_that_only_parses_is_not_called_for_each_record(batched):
+    calls = []
+
+    def parse(records):
+        calls.append(1)
+        parsed = tf.io.parse_example(records, SPEC)
+        return parsed["ids"], parsed["x"]
+
+    ds = RECORDS.batch(3).map(parse) if batched else RECORDS.map(parse).batch(3)
+    assert values(ds.map(lambda ids, x: tf.sparse.to_dense(ids)[:, -1] + x)) == [[0, 1, 4], [3, 4, 10]]
+    assert len(calls) == 1
+
+
+def test_a_function_that_looks_at_a_value_is_called_on_each():
+    def parse(record):
+        x = tf.io.parse_single_example(record, SPEC)["x"]
+        try:
+            return x if x > 3 else -x
+        except Exception:
+            return x
+
+    assert values(RECORDS.map(parse)) == [0, -1, -2, -3, 4, 5]
+
+
+def test_a_bad_record_is_named_and_can_be_skipped():
+    ds = RECORDS.concatenate(tf.data.Dataset.from_tensors(b"")).map(lambda r: tf.io.parse_single_example(r, SPEC)["x"])
+    with pytest.raises(tf.errors.InvalidArgumentError) as caught:
+        list(ds)
+    assert "in map (added at " + __file__ in caught.value.__notes__[-1]
+    assert values(ds.ignore_errors()) == list(range(6))
+
+
+def test_functions_with_tensors_and_tables_are_shared_by_threads():
+    table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a"], [1]), 0)
+    offset, shape = tf.constant([1.0]), tf.TensorShape([1])
+
+    @tf.function
+    def function(record):
+        return tf.io.parse_single_example(record, SPEC), table.lookup("a"), tf.random.uniform(shape) + offset
+
+    (held,) = RECORDS.map(function, tf.data.AUTOTUNE)._stage.functions
+    analysis = Analysis(held.current())
+    assert not analysis.unsafe and not analysis.reach.draws and analysis.reach.keyed
+
+
+def test_speed_settings_and_pickling_change_nothing():
+    offset = tf.constant(2.0)
+
+    @tf.function
+    def function(record):
+        ids = tf.io.parse_single_example(record, SPEC)["ids"]
+        return ids, tf.compat.v1.random.uniform([]) + offset
+
+    def build(**options):
+        ds = RECORDS.map(function, **options).batch(2)
+        return ds.map(lambda ids, x: tf.cast(tf.sparse.to_dense(ids)[:, 0], tf.float32) + x)
+
+    tf.random.set_seed(1)
+    expected = values(build())
+    assert values(build(num_parallel_calls=3)) == expected
+    assert values(build(num_parallel_calls=2, executor="process")) == expected
+    assert values(pickle.loads(pickle.dumps(tf.data.Dataset.range(3).map(tf.square)))) == [0, 1, 4]
+
+
+def test_draws_repeat_only_with_a_seed():
+    def twice(function):
+        return [values(tf.data.Dataset.range(4).map(function)) for _ in range(2)]
+
+    first, second = twice(noise)
+    assert len({*first, *second}) == 8
+    first, second = twice(lambda _: tf.random.uniform([], seed=1))
+    assert first == second
+
+
+def test_the_global_seed_decides_unseeded_orders():
+    def orders():
+        tf.random.set_seed(3)
+        return [values(tf.data.Dataset.range(20).shuffle(20).distribute(0, 2)) for _ in range(2)]
+
+    first, second = orders()
+    assert first != second and orders() == [first, second]
+
+
+def test_unseeded_draws_resume_on_another_number_of_ranks():
+    def build(rank, ranks):
+        return tf.data.Dataset.range(12).map(lambda n: (n, noise(n))).partition(2).distribute(rank, ranks)
+
+    iterators = [iter(build(rank, 2)) for rank in range(2)]
+    assert [int(next(iterator)[0]) for iterator in iterators] == [0, 6]
+    state = fl.merge_states([iterator.state_dict() for iterator in iterators])
+    rest = sorted(pair for iterator in iterators for pair in values(iterator))
+    assert sorted(values(build(0, 1).iterate(state=state))) == rest
+
+
+def test_a_cache_follows_the_tensors_that_a_function_holds(tmp_path):
+    def build(scale):
+        factor = tf.constant(scale, tf.int64)
+        return tf.data.Dataset.range(3).map(lambda x: x * factor).cache(str(tmp_path))
+
+    assert build(2).fingerprint() == build(2).fingerprint()
+    assert [values(build(scale)) for scale in (2, 2, 3)] == [[0, 2, 4], [0, 2, 4], [0, 3, 6]]
+
+
+def test_functions_made_in_a_loop_keep_their_values():
+    parts = [tf.data.Dataset.range(1).map(lambda _: label) for label in range(3)]  # noqa: B023
+    assert [values(part) for part in parts] == [[0], [1], [2]]
+
+
+def test_what_a_receiver_changes_reaches_no_source():
+    constant = tf.constant([1, 2])
+    ds = tf.data.Dataset.from_tensor_slices([[5, 6]]).map(lambda row: (row, constant))
+    for arrays in ds.as_numpy_iterator():
+        for held in arrays:
+            held[:] = 0
+    np.asarray(constant + 0)[:] = 0
+    assert values(ds) == [[[5, 6], [1, 2]]]
+
+
+def test_gfile_works_on_urls(request):
+    folder = f"memory://{request.node.name}"
+    tf.io.write_file(f"{folder}/in/a.txt", "text")
+    tf.io.gfile.copy(f"{folder}/in/a.txt", f"{folder}/b.txt")
+    tf.io.gfile.rename(f"{folder}/b.txt", f"{folder}/c.txt")
+    assert tf.io.gfile.listdir(folder) == ["c.txt", "in"] and tf.io.gfile.stat(f"{folder}/c.txt").length == 4
+    assert values(tf.data.TextLineDataset(tf.io.gfile.glob(f"{folder}/*.txt"))) == [b"text"]
+    tf.io.gfile.rmtree(folder)
+    assert not tf.io.gfile.exists(f"{folder}/c.txt")
+
+
+def test_a_misspelt_option_is_refused():
+    with pytest.raises(AttributeError, match="private_threadpool_size"):
+        tf.data.Options().threading.pool_size = 1
+
+
+@pytest.mark.interop
+def test_keras_fits_it():
+    import keras
+
+    ds = tf.data.Dataset.range(32).map(lambda n: ({"x": [tf.cast(n, tf.float32) / 32]}, 1.0)).batch(8)
+    inputs = {"x": keras.Input([1], name="x")}
+    model = keras.Model(inputs, keras.layers.Dense(1, kernel_initializer="zeros")(inputs["x"]))
+    model.compile(keras.optimizers.SGD(0.1), "mse", jit_compile=False)
+    first, second = model.fit(ds.to_keras(), epochs=2, verbose=0).history["loss"]
+    assert second < first and int(model.optimizer.iterations) == 8
