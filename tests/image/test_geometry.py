@@ -142,7 +142,7 @@ def test_center_crop(backend):
         (lambda: image.resize(noise(4, 4), 2.5), "two ints"),
         (lambda: image.resize(noise(4, 4), (2, 2, 3)), "two ints"),
         (lambda: image.resize(noise(4, 4), 2, method="area"), "'bicubic'"),
-        (lambda: image.resize(np.zeros((4, 4)), 2), "uint8 images, not float64"),
+        (lambda: image.resize(np.zeros((4, 4), np.int32), 2), "float images, not int32"),
         (lambda: image.resize(noise(2, 4, 4, 3), 2), "before batch"),
         (lambda: image.resize(noise(0, 4, 3), 2), r"shape \(0, 4, 3\)"),
         (lambda: image.center_crop(noise(4, 4), (5, 4)), "Resize it first"),
