@@ -143,11 +143,12 @@ def files(tf):
 
 
 def errors(tf):
-    tf.io.write_file("a", "not records")
+    tf.io.write_file("a", "not records " * 9)
+    tf.io.write_file("c", "")
     attempts = [
         (tf.errors.NotFoundError, lambda: tf.io.read_file("b")),
         (tf.errors.NotFoundError, lambda: tf.io.gfile.listdir("b")),
-        (tf.errors.AlreadyExistsError, lambda: tf.io.gfile.copy("a", "a")),
+        (tf.errors.AlreadyExistsError, lambda: tf.io.gfile.copy("a", "c")),
         (tf.errors.DataLossError, lambda: list(tf.data.TFRecordDataset("a"))),
         (tf.errors.InvalidArgumentError, lambda: tf.io.parse_single_example(b"", spec(tf))),
         (tf.errors.OutOfRangeError, lambda: iter(tf.data.Dataset.range(0)).get_next()),

@@ -104,10 +104,12 @@ def assert_same(ours, theirs, case=Case(None), path="result"):  # noqa: B008
         assert ours == theirs, f"{path} is {ours!r}, and TensorFlow's is {theirs!r}"
 
 
-def public_names(namespace, path="tf"):
-    """Each path that a namespace's `__all__` leads to, with its object."""
-    for name in namespace.__all__:
-        value = getattr(namespace, name)
-        yield f"{path}.{name}", value
-        if inspect.ismodule(value):
-            yield from public_names(value, f"{path}.{name}")
+def public_names(root):
+    """Each path that `__all__` leads to, with its object. A namespace with several paths is entered by the shortest."""
+    namespaces = [("tf", root)]
+    for path, namespace in namespaces:
+        for name in namespace.__all__:
+            value = getattr(namespace, name)
+            yield f"{path}.{name}", value
+            if inspect.ismodule(value) and all(value is not known for _, known in namespaces):
+                namespaces.append((f"{path}.{name}", value))

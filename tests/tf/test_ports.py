@@ -21,7 +21,7 @@ def write_images(folder):
 
     def example(number):
         picture = Image.fromarray(rng.integers(0, 256, (6, 6, 3), np.uint8)).resize((50 + number, 70 - number))
-        picture.save(encoded := io.BytesIO(), "JPEG")
+        picture.save(encoded := io.BytesIO(), "JPEG", subsampling=0)  # TensorFlow blends colours anew at a crop's edge.
         boxes = {f"box/{edge}": [at] for edge, at in (("ymin", 0.1), ("xmin", 0.2), ("ymax", 0.8), ("xmax", 0.9))}
         return {"image": encoded.getvalue(), "label": number, **(boxes if number % 2 else {})}
 

@@ -45,7 +45,7 @@ def is_offered(value: Any, names: Container[str] | None = None) -> bool:
         return "__feedline_draws__" in vars(value)
     if not (issubclass(type(value), types.ModuleType) and vars(value).get("__name__", "").startswith("feedline")):
         return False
-    inside = f"{value.__name__}."
+    inside = f"{value.__name__}.", "feedline.tf."  # `tf.compat.v1` offers the namespaces of `tf`.
     return any(
         is_offered(member, names)
         for name, member in list(vars(value).items())

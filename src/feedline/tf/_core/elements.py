@@ -19,13 +19,13 @@ _NUMBERS = frozenset(np.dtype(code).type for code in "?bhilqBHILQefdFD")
 class SparseRows(NamedTuple):
     """A parsed sparse tensor in a pipeline. Stages treat a named tuple as a branch, so it is batched like the rest."""
 
-    rows: Any
+    sparse_rows: Any
 
 
 class SparseParts(NamedTuple):
     """Any other sparse tensor in a pipeline."""
 
-    indices: Any
+    sparse_indices: Any
     values: Any
     dense_shape: Any
 
@@ -41,11 +41,14 @@ def tensors(element: Any) -> Any:
         return Tensor(np.array(element, object))
     if kind is dict:
         return {key: tensors(value) for key, value in element.items()}
-    if kind is SparseRows:
-        return sparse_of(element.rows if isinstance(element.rows, Ragged) else np.asarray(element.rows))
-    if kind is SparseParts:
-        return _joined(*element)
+    if kind is tuple:
+        return tuple(map(tensors, element))
     if isinstance(element, tuple):
+        fields = getattr(element, "_fields", None)  # A cache on disk gives back the fields, but not the class.
+        if fields == SparseRows._fields:
+            return sparse_of(element[0] if isinstance(element[0], Ragged) else np.asarray(element[0]))
+        if fields == SparseParts._fields:
+            return _joined(*element)
         return rebuild(element, map(tensors, element))
     if isinstance(element, Ragged):
         return RaggedTensor(element)

@@ -56,9 +56,10 @@ class SparseTensorSpec(_Spec):
 
 def specs_of(signature: Any) -> Any:
     """TensorFlow's specs for feedline's."""
-    if type(signature) is SparseRows:
-        return SparseTensorSpec(signature.rows.shape, signature.rows.dtype)
-    if type(signature) is SparseParts:
+    fields = getattr(signature, "_fields", None)
+    if fields == SparseRows._fields:
+        return SparseTensorSpec(signature[0].shape, signature[0].dtype)
+    if fields == SparseParts._fields:
         *batch, rank = signature.dense_shape.shape
         return SparseTensorSpec([*batch, *[None] * rank], signature.values.dtype)
     if is_branch(signature):

@@ -219,6 +219,11 @@ class Dataset(fl.Dataset):
         sizing = window_size_func and _on_tensors("window_size_func", window_size_func)
         return super().group_by_window(key_func, reduce_func, window_size, sizing, name)
 
+    def rejection_resample(self, class_func: Any, *arguments: Any, **options: Any) -> Any:
+        """The class is asked for again, as TensorFlow does, so that it keeps its dtype."""
+        resampled = super().rejection_resample(class_func, *arguments, **options)
+        return resampled.map(partial(_with_class, class_func))
+
     def sparse_batch(self, batch_size: int, row_shape: Any = None, name: str | None = None) -> Any:
         lengths = array(_unwrapped(row_shape), "int64").tolist()
         return self.map(partial(_as_sparse, lengths)).batch(batch_size, name=name)
@@ -242,6 +247,10 @@ class _Unseeded(Dataset):
 
 def _state(initial: Any) -> Any:
     return stored(tuple(initial) if type(initial) is list else initial)
+
+
+def _with_class(class_func: Any, _: Any, element: Any) -> tuple[Any, Any]:
+    return class_func(*element) if type(element) is tuple else class_func(element), element
 
 
 def _is_fresh(seed: Any, rerandomize: Any) -> bool:

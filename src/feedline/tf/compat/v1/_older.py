@@ -6,10 +6,14 @@ import re
 from itertools import chain
 from typing import Any
 
+# `from ... import data` would find TensorFlow 2's, which the package has taken over by now.
+import feedline.tf.compat.v1.data as data
+import feedline.tf.compat.v1.image as image
+import feedline.tf.compat.v1.strings as strings
 from feedline.tf import _ops, math, random, sparse
 from feedline.tf._core import RaggedTensor, array, op
 from feedline.tf._functions import numpy_function
-from feedline.tf.compat.v1 import data, gfile, image, python_io, strings
+from feedline.tf.compat.v1 import gfile, python_io
 from feedline.tf.io import (
     FixedLenFeature,
     FixedLenSequenceFeature,

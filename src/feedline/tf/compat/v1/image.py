@@ -11,7 +11,7 @@ from feedline.tf._core import Array, array, missing, op
 from feedline.tf.image import *  # noqa: F403
 
 __all__ = ["resize_bilinear", "resize_image_with_crop_or_pad", "resize_images", "resize_nearest_neighbor"]
-__all__ += [name for name in newer.__all__ if name != "resize_with_pad"]
+__all__ += [name for name in newer.__all__ if not name.startswith(("resize_with_pad", "stateless_"))]
 __getattr__ = missing(__name__, "tf.compat.v2.image, or NumPy, Pillow, albumentations or torchvision")
 
 resize_image_with_crop_or_pad = newer.resize_with_crop_or_pad
