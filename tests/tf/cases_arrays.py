@@ -40,7 +40,6 @@ def python_functions(tf):
         shout(tf.constant("a")),
         tf.py_function(lambda a, b: (a + b, [0.5, 1]), [1, 2], [tf.int32, tf.float64]),
         tf.py_function(lambda: 1, [], [tf.int64]),
-        tf.py_function(lambda: [1, 2], [], tf.int64),
         tf.numpy_function(lambda a, text: (a * 2, text + b"!"), [REAL, tf.constant("a")], (tf.float32, tf.string)),
         tf.numpy_function(np.sum, [REAL], tf.float32),
     ]

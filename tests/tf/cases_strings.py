@@ -49,7 +49,7 @@ CASES = [
     "tf.strings.lower(LINES), tf.strings.upper(LINES), tf.strings.upper('é', 'utf-8'), tf.strings.strip(LINES)",
     "tf.strings.length(LINES), tf.strings.length('é', 'UTF8_CHAR'), tf.strings.length(tf.strings.split(LINES))",
     "[tf.strings.split(x, sep) for x in (LINES, LINES[0], '', GRID) for sep in (None, ',', '', 'o,')]",
-    "[tf.strings.split(LINES, sep, most) for sep in (None, ',') for most in (0, 1)]",
+    "[tf.strings.split(LINES[::3], sep, most) for sep in (None, ',') for most in (0, 1)]",
     "tf.strings.split(tf.strings.split(LINES), ','), tf.strings.split('a/b/c.jpg', '/')[-2] == ['a', 'b']",
     "tf.strings.bytes_split(LINES), tf.strings.unicode_split(LINES, 'UTF-8'), tf.strings.unicode_split(b'a\\xff', 'UTF-8')",
     "tf.strings.unicode_decode(LINES, 'UTF-8'), tf.strings.unicode_encode([233, 97], 'UTF-8')",

@@ -119,11 +119,19 @@ def true_divide(x: Array, y: Array) -> Any:
         return np.true_divide(x, y, dtype=_FLOAT32 if small else None)
 
 
+def widened(values: Array, image: Array) -> Array:
+    """A value for each channel, repeated for a row, so that NumPy's inner loop runs along more than three values."""
+    if image.ndim > 2 and image.size > 4096 and values.ndim and 1 < values.size == values.shape[-1] == image.shape[-1] <= 4:
+        return np.tile(values, (image.shape[-2], 1))
+    return values
+
+
 def _operators(function: Callable[[Array, Array], Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
     def forward(self: Tensor, other: Any) -> Any:
         if hasattr(other, "flat_values"):  # A ragged tensor, whose own operator takes over.
             return NotImplemented
-        return tensor_of(function(self._array, _operand(other, self._array.dtype)))
+        theirs = _operand(other, self._array.dtype)
+        return tensor_of(function(self._array, theirs if function is np.matmul else widened(theirs, self._array)))
 
     def backward(self: Tensor, other: Any) -> Any:
         return tensor_of(function(_operand(other, self._array.dtype), self._array))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline.tf._core import Array, array, arrays, op
-from feedline.tf._core.tensor import true_divide
+from feedline.tf._core.tensor import true_divide, widened
 from feedline.tf._ops.common import elementwise, floats_of, named
 
 __all__ = [
@@ -30,7 +30,8 @@ def _unary(name: str, function: Callable[[Array], Any], read: Callable[[Any], Ar
 
 def _binary(name: str, function: Callable[[Array, Array], Any]) -> Callable[..., Any]:
     def operation(x: Any, y: Any) -> Any:
-        return function(*arrays(x, y))
+        left, right = arrays(x, y)
+        return function(left, widened(right, left))
 
     return named(elementwise(operation), name, __name__)
 
@@ -93,7 +94,9 @@ mod = floormod
 @elementwise
 def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any) -> Any:
     values, low, high = arrays(t, clip_value_min, clip_value_max)
-    return np.maximum(np.minimum(values, high), low)
+    if low.ndim or high.ndim or low > high:
+        return np.maximum(np.minimum(values, high), low)
+    return values.clip(low, high)
 
 
 @op
