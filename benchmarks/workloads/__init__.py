@@ -3,6 +3,7 @@
 from benchmarks.workloads import (
     autotune,
     budgets,
+    busy,
     cluster,
     costs,
     files,
@@ -19,6 +20,7 @@ from benchmarks.workloads import (
 __all__ = [
     "autotune",
     "budgets",
+    "busy",
     "cluster",
     "costs",
     "files",
