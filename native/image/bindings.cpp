@@ -86,7 +86,10 @@ void bind_floats(nb::module_& module) {
       .value("lanczos5", Kernel::lanczos5)
       .value("gaussian", Kernel::gaussian)
       .value("mitchellcubic", Kernel::mitchellcubic);
-  nb::enum_<Grid>(module, "Grid").value("edges", Grid::edges).value("origin", Grid::origin).value("corners", Grid::corners);
+  nb::enum_<Grid>(module, "Grid")
+      .value("edges", Grid::edges)
+      .value("origin", Grid::origin)
+      .value("corners", Grid::corners);
   bind_resample<std::uint8_t>(module);
   bind_resample<float>(module);
 }

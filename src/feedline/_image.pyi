@@ -38,7 +38,11 @@ class Grid(Enum):
     corners = 2
 
 def resample(
-    source: NDArray[np.uint8] | NDArray[np.float32], out: NDArray[np.float32], kernel: Kernel, antialias: bool, grid: Grid
+    source: NDArray[np.uint8] | NDArray[np.float32],
+    out: NDArray[np.float32],
+    kernel: Kernel,
+    antialias: bool,
+    grid: Grid,
 ) -> None:
     """Resizes `source` to fill `out`, as TensorFlow does."""
 

@@ -50,7 +50,11 @@ CASES = [
     near("tf.image.resize(np.dstack([REAL, REAL]).astype(float), [9, 40], tf.image.ResizeMethod.LANCZOS3)", 1e-5),
     *(
         near(f"[{name}(BATCH, size, {grid}) for size in SIZES]", 1e-5)
-        for name in ("tf.compat.v1.image.resize_bilinear", "tf.compat.v1.image.resize_bicubic", "tf.compat.v1.image.resize_nearest_neighbor")
+        for name in (
+            "tf.compat.v1.image.resize_bilinear",
+            "tf.compat.v1.image.resize_bicubic",
+            "tf.compat.v1.image.resize_nearest_neighbor",
+        )
         for grid in ("False", "align_corners=True", "half_pixel_centers=True")
     ),
     near("[tf.compat.v1.image.resize_images(RGB, size, method) for size in SIZES for method in range(4)]", 2e-3),
@@ -59,7 +63,10 @@ CASES = [
     "[tf.image.resize(RGB, size, preserve_aspect_ratio=True) for size in SIZES]",
     "[tf.image.resize_with_pad(x, *size) for size in [(7, 9), (50, 41), (11, 64)] for x in (RGB, BATCH)]",
     "[tf.image.resize_with_crop_or_pad(x, *size) for size in SIZES for x in (RGB, BATCH)]",
-    *(fails(f"tf.image.resize({call})") for call in ("RGB[0], [2, 2]", "RGB, [0, 2]", "RGB, [2.0, 2.0]", "RGB, [2, 2], 'x'")),
+    *(
+        fails(f"tf.image.resize({call})")
+        for call in ("RGB[0], [2, 2]", "RGB, [0, 2]", "RGB, [2.0, 2.0]", "RGB, [2, 2], 'x'")
+    ),
     "tf.image.pad_to_bounding_box(RGB, 1, 2, 30, 33), tf.image.crop_to_bounding_box(BATCH, 1, 2, 3, 4)",
     fails("tf.image.pad_to_bounding_box(RGB, 1, 0, 23, 31)"),
     fails("tf.image.crop_to_bounding_box(RGB, 1, 0, 23, 31)"),

@@ -12,7 +12,9 @@ from feedline import _image
 KERNELS, _GRIDS = dict(_image.Kernel.__members__), dict(_image.Grid.__members__)
 
 
-def resample(images: NDArray[Any], size: tuple[int, int], kernel: str, antialias: bool, grid: str = "edges") -> NDArray[np.float32]:
+def resample(
+    images: NDArray[Any], size: tuple[int, int], kernel: str, antialias: bool, grid: str = "edges"
+) -> NDArray[np.float32]:
     """For height x width x channels, or a batch of those."""
     out = np.empty((*images.shape[:-3], *size, images.shape[-1]), np.float32)
     for image, into in zip(images, out) if images.ndim == 4 else [(images, out)]:

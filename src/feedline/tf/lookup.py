@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from codecs import BOM_UTF8
 from itertools import repeat
 from typing import Any
 
@@ -18,10 +19,14 @@ __all__ = [
 
 
 class KeyValueTensorInitializer:
-    def __init__(self, keys: Any, values: Any, key_dtype: Any = None, value_dtype: Any = None, name: Any = None) -> None:
+    def __init__(
+        self, keys: Any, values: Any, key_dtype: Any = None, value_dtype: Any = None, name: Any = None
+    ) -> None:
         self._keys, self._values = array(keys, key_dtype).copy(), array(values, value_dtype).copy()
         if self._keys.ndim != 1 or self._keys.shape != self._values.shape:
-            raise ValueError(f"Keys and values are vectors of one length, not {self._keys.shape} and {self._values.shape}.")
+            raise ValueError(
+                f"Keys and values are vectors of one length, not {self._keys.shape} and {self._values.shape}."
+            )
         self.key_dtype, self.value_dtype = as_dtype(self._keys.dtype), as_dtype(self._values.dtype)
 
 
@@ -45,7 +50,7 @@ class TextFileInitializer(KeyValueTensorInitializer):
         value_index_offset: int = 0,
     ) -> None:
         path = filename.numpy() if isinstance(filename, Tensor) else filename
-        lines = read_file(path).replace(b"\r", b"").removesuffix(b"\n").split(b"\n")[:vocab_size]
+        lines = read_file(path).removeprefix(BOM_UTF8).replace(b"\r", b"").removesuffix(b"\n").split(b"\n")[:vocab_size]
         if b"" in lines:
             raise ValueError(f"Line {lines.index(b'') + 1} of {path!r} is empty. Remove it.")
         if len(lines) < (vocab_size or 0):
@@ -67,7 +72,11 @@ class TextFileInitializer(KeyValueTensorInitializer):
 
 class StaticHashTable:
     def __init__(
-        self, initializer: KeyValueTensorInitializer, default_value: Any, name: Any = None, experimental_is_anonymous: bool = False
+        self,
+        initializer: KeyValueTensorInitializer,
+        default_value: Any,
+        name: Any = None,
+        experimental_is_anonymous: bool = False,
     ) -> None:
         self.key_dtype, self.value_dtype = initializer.key_dtype, initializer.value_dtype
         keys, values = initializer._keys, initializer._values

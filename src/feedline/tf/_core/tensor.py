@@ -72,7 +72,7 @@ def _narrowed(found: Array) -> Array:
     if found.dtype == np.float64:
         with np.errstate(over="ignore"):
             return found.astype(_FLOAT32)
-    if found.dtype == _INT64 and -(2**31) <= found.min(initial=0) and found.max(initial=0) < 2**31:
+    if found.dtype == _INT64 and found.min(initial=0) >= -(2**31) and found.max(initial=0) < 2**31:
         return found.astype(_INT32)
     return found
 
@@ -121,7 +121,12 @@ def true_divide(x: Array, y: Array) -> Any:
 
 def widened(values: Array, image: Array) -> Array:
     """A value for each channel, repeated for a row, so that NumPy's inner loop runs along more than three values."""
-    if image.ndim > 2 and image.size > 4096 and values.ndim and 1 < values.size == values.shape[-1] == image.shape[-1] <= 4:
+    if (
+        image.ndim > 2
+        and image.size > 4096
+        and values.ndim
+        and 1 < values.size == values.shape[-1] == image.shape[-1] <= 4
+    ):
         return np.tile(values, (image.shape[-2], 1))
     return values
 

@@ -75,7 +75,9 @@ def bitcast(input: Any, type: Any) -> Array:
     flat = np.ascontiguousarray(values).reshape(-1).view(target)
     if target.itemsize > values.itemsize:
         return flat.reshape(values.shape[:-1])
-    return flat.reshape(values.shape + ((values.itemsize // target.itemsize,) if target.itemsize < values.itemsize else ()))
+    return flat.reshape(
+        values.shape + ((values.itemsize // target.itemsize,) if target.itemsize < values.itemsize else ())
+    )
 
 
 @op
@@ -122,7 +124,7 @@ def range(start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None) -> A
     if not step or (first > last if step > 0 else first < last):
         raise ValueError(f"A range cannot go from {first} to {last} in steps of {step}.")
     if target.kind != "f":
-        return np.arange(first, last, step, dtype=target)
+        return np.arange(int(first), int(last), int(step), dtype=target)
     found: Array = first + np.arange(np.ceil((last - first) / step), dtype=target) * step
     return found
 
@@ -130,7 +132,9 @@ def range(start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None) -> A
 @op
 def linspace(start: Any, stop: Any, num: Any, axis: int = 0) -> Array:
     first, last = arrays(start, stop)
-    spaced: Array = np.linspace(first, last, int(num), axis=axis, dtype=first.dtype if first.dtype.kind == "f" else None)
+    spaced: Array = np.linspace(
+        first, last, int(num), axis=axis, dtype=first.dtype if first.dtype.kind == "f" else None
+    )
     return spaced
 
 

@@ -24,7 +24,7 @@ class Unique(NamedTuple):
 class UniqueWithCounts(NamedTuple):
     y: Any
     idx: Any
-    count: Any  # type: ignore[assignment]
+    count: Any
 
 
 class TopKV2(NamedTuple):
@@ -110,7 +110,8 @@ def boolean_mask(tensor: Any, mask: Any, axis: int | None = None) -> Any:
     kept = array(mask)
     if not kept.ndim:
         raise ValueError("A mask has at least one axis.")
-    return array(tensor)[(*[slice(None)] * (axis or 0), kept.astype(bool, copy=False))]
+    key: Any = (*[slice(None)] * (axis or 0), kept.astype(bool, copy=False))
+    return array(tensor)[key]
 
 
 def _order(values: Array, axis: int, direction: str) -> Array:
@@ -150,7 +151,9 @@ def unique_with_counts(x: Any, out_idx: Any = "int32") -> UniqueWithCounts:
         raise ValueError(f"tf.unique takes a vector, not a tensor of shape {values.shape}. Reshape it to [-1].")
     _, firsts, inverse, counts = np.unique(values, True, True, True, equal_nan=False)
     order = np.argsort(firsts)
-    return UniqueWithCounts(values[firsts[order]], np.argsort(order)[inverse].astype(dtype), counts[order].astype(dtype))
+    return UniqueWithCounts(
+        values[firsts[order]], np.argsort(order)[inverse].astype(dtype), counts[order].astype(dtype)
+    )
 
 
 @op

@@ -51,7 +51,9 @@ def _mean(values: Array, **how: Any) -> Any:
     total = values.sum(dtype=_wide(values), **how)
     with np.errstate(invalid="ignore"):
         count = values.size // max(total.size, 1)
-        return (total / count if values.dtype.kind in "fc" else np.sign(total) * (abs(total) // max(count, 1))).astype(values.dtype)
+        return (total / count if values.dtype.kind in "fc" else np.sign(total) * (abs(total) // max(count, 1))).astype(
+            values.dtype
+        )
 
 
 def _variance(values: Array, **how: Any) -> Any:
@@ -111,7 +113,9 @@ def count_nonzero(input: Any, axis: Any = None, keepdims: Any = None, dtype: Any
 
 
 @op
-def bincount(arr: Any, weights: Any = None, minlength: Any = None, maxlength: Any = None, dtype: Any = "int32") -> Array:
+def bincount(
+    arr: Any, weights: Any = None, minlength: Any = None, maxlength: Any = None, dtype: Any = "int32"
+) -> Array:
     values = indices_of(arr).ravel()
     weighed = np.ones(len(values), as_dtype(dtype).dtype) if weights is None else array(weights).ravel()
     length = max(values.max(initial=-1) + 1, 0 if minlength is None else int(minlength))
@@ -124,7 +128,7 @@ def norm(tensor: Any, ord: Any = "euclidean", axis: Any = None, keepdims: Any = 
     values, power = floats_of(tensor), None if ord == "euclidean" else ord
     if axis is None:
         return np.linalg.norm(values.ravel(), power).reshape([1] * values.ndim if keepdims else [])
-    return np.linalg.norm(values, power, tuple(ints(axis)), bool(keepdims))  # type: ignore[call-overload]
+    return np.linalg.norm(values, power, tuple(ints(axis)), bool(keepdims))
 
 
 @op

@@ -119,7 +119,8 @@ def window(values: Array, begin: list[int], size: list[int]) -> Array:
     fits = all(0 <= start <= end <= length for start, end, length in zip(begin, ends, values.shape))
     if not (fits and len(begin) == len(size) == values.ndim):
         raise ValueError(f"A slice of {size} at {begin} does not fit a tensor of shape {values.shape}.")
-    return values[(*map(builtins.slice, begin, ends), ...)]
+    key: Any = (*map(builtins.slice, begin, ends), ...)
+    return values[key]
 
 
 @op

@@ -152,7 +152,9 @@ def decode_gif(contents: Any) -> Array:
 
 
 @op
-def decode_image(contents: Any, channels: int | None = None, dtype: Any = "uint8", expand_animations: bool = True) -> Array:
+def decode_image(
+    contents: Any, channels: int | None = None, dtype: Any = "uint8", expand_animations: bool = True
+) -> Array:
     data, target = _bytes(contents), as_dtype(dtype).dtype
     if expand_animations and data.startswith(_GIF):
         return converted(_frames(data), target)

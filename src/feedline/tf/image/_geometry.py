@@ -34,13 +34,17 @@ def images_of(value: Any) -> Array:
 
 def _nearest(inputs: int, outputs: int, grid: str) -> Array:
     less = grid == "corners" and outputs > 1
-    places = (np.arange(outputs, dtype=_F32) + _F32(0.5 * (grid == "edges"))) * (_F32(inputs - less) / _F32(outputs - less))
+    places = (np.arange(outputs, dtype=_F32) + _F32(0.5 * (grid == "edges"))) * (
+        _F32(inputs - less) / _F32(outputs - less)
+    )
     return np.minimum((places + _F32(0.5 * less)).astype(np.intp), inputs - 1)
 
 
 def resized(images: Array, size: Size, method: str, antialias: bool, grid: str = "edges") -> Array:
     if method == "nearest":
-        return images.take(_nearest(images.shape[-3], size[0], grid), -3).take(_nearest(images.shape[-2], size[1], grid), -2)
+        return images.take(_nearest(images.shape[-3], size[0], grid), -3).take(
+            _nearest(images.shape[-2], size[1], grid), -2
+        )
     if method not in KERNELS:
         raise ValueError(f"method is 'nearest' or one of {list(KERNELS)}, not {method!r}.")
     return resample(images, size, method, bool(antialias), grid)
@@ -76,12 +80,16 @@ def _cropped(images: Array, top: int, left: int, height: int, width: int) -> Arr
 
 
 @op
-def pad_to_bounding_box(image: Any, offset_height: Any, offset_width: Any, target_height: Any, target_width: Any) -> Array:
+def pad_to_bounding_box(
+    image: Any, offset_height: Any, offset_width: Any, target_height: Any, target_width: Any
+) -> Array:
     return _framed(images_of(image), *ints([offset_height, offset_width, target_height, target_width]))
 
 
 @op
-def crop_to_bounding_box(image: Any, offset_height: Any, offset_width: Any, target_height: Any, target_width: Any) -> Array:
+def crop_to_bounding_box(
+    image: Any, offset_height: Any, offset_width: Any, target_height: Any, target_width: Any
+) -> Array:
     return _cropped(images_of(image), *ints([offset_height, offset_width, target_height, target_width]))
 
 
@@ -143,7 +151,9 @@ def crop_and_resize(
             places = _samples(box[axis], box[axis + 2], last + 1, size[axis])
             outside.append((places < 0) | (places > last))
             places = np.floor(places + 0.5) if method == "nearest" else places
-            lower, upper = (values.take(end(places).astype(int), axis, mode="clip").astype(_F32) for end in (np.floor, np.ceil))
+            lower, upper = (
+                values.take(end(places).astype(int), axis, mode="clip").astype(_F32) for end in (np.floor, np.ceil)
+            )
             values = lower + (upper - lower) * (places % 1).reshape(-1, *[1] * (2 - axis))
         into[...] = values
         into[:, outside[0]] = into[outside[1]] = extrapolation_value
@@ -153,7 +163,7 @@ def crop_and_resize(
 def mirrored(images: Array) -> Array:
     """A copy, since NumPy is several times slower on a view that runs backwards a pixel at a time."""
     rows = images.reshape(-1, *images.shape[-2:])
-    return Pixels(rows).crop((0, 0, *rows.shape[:2]), mirror=True).reshape(images.shape) if rows.size else images
+    return Pixels(rows).crop((0, 0, len(rows), rows.shape[1]), mirror=True).reshape(images.shape) if rows.size else images
 
 
 @op

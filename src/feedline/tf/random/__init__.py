@@ -19,5 +19,25 @@ from feedline.tf.random._draws import (
     uniform,
 )
 
-__all__ = ['categorical', 'experimental', 'fold_in', 'gamma', 'normal', 'poisson', 'set_seed', 'shuffle', 'split', 'stateless_categorical', 'stateless_normal', 'stateless_truncated_normal', 'stateless_uniform', 'truncated_normal', 'uniform']
-__getattr__ = missing(__name__, "np.random, whose draws a dataset seeds for each element", {"Generator": "tf.random.uniform and its like, which a dataset seeds for each element"})
+__all__ = [
+    "categorical",
+    "experimental",
+    "fold_in",
+    "gamma",
+    "normal",
+    "poisson",
+    "set_seed",
+    "shuffle",
+    "split",
+    "stateless_categorical",
+    "stateless_normal",
+    "stateless_truncated_normal",
+    "stateless_uniform",
+    "truncated_normal",
+    "uniform",
+]
+__getattr__ = missing(
+    __name__,
+    "np.random, whose draws a dataset seeds for each element",
+    {"Generator": "tf.random.uniform and its like, which a dataset seeds for each element"},
+)

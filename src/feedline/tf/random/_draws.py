@@ -32,7 +32,11 @@ def _uniform(key: int, shape: Any, minval: Any, maxval: Any, dtype: Any) -> Any:
         return generator(key).integers(np.iinfo(target).min, np.iinfo(target).max, lengths, target, endpoint=True)
     if maxval is None or (first := operator.index(minval)) >= (end := operator.index(maxval)):
         raise ValueError(f"Random integers need a maxval above minval, not {minval} and {maxval}.")
-    return generator(key).integers(first, end, lengths, target) if lengths else target.type(first + below(key, end - first))
+    return (
+        generator(key).integers(first, end, lengths, target)
+        if lengths
+        else target.type(first + below(key, end - first))
+    )
 
 
 def _normal(key: int, shape: Any, mean: Any, stddev: Any, dtype: Any, limit: float = np.inf) -> Any:
@@ -139,7 +143,6 @@ def split(seed: Any, num: Any = 2, alg: Any = None) -> Any:
 @op
 def fold_in(seed: Any, data: Any, alg: Any = None) -> Any:
     return _uniform(mix(stateless_key(seed), 1, int(data)), (2,), None, None, array(data).dtype)
-
 
 
 @op

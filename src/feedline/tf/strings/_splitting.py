@@ -116,6 +116,8 @@ def ngrams(
     if not isinstance(data, RaggedTensor):
         return np.array(of_rows(strings_of(data).tolist()), object)
     if len(data.shape) > 2:
-        return data.with_values(ngrams(data.values, widths, separator, pad_values, padding_width, preserve_short_sequences))
+        return data.with_values(
+            ngrams(data.values, widths, separator, pad_values, padding_width, preserve_short_sequences)
+        )
     rows = list(map(of_row, data.to_list()))
     return RaggedTensor.from_row_lengths(np.fromiter(chain.from_iterable(rows), object), list(map(len, rows)))

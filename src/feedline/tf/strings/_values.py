@@ -14,7 +14,9 @@ from feedline.tf._ops.common import each, elementwise, indices_of, strings_of
 def _recased(input: Any, encoding: str, ascii: Callable[[bytes], bytes], unicode: Callable[[str], str]) -> Array:
     if encoding not in ("", "utf-8"):
         raise ValueError(f"encoding is 'utf-8', or '' for ASCII, not {encoding!r}.")
-    return each((lambda data: unicode(data.decode(errors="replace")).encode()) if encoding else ascii, strings_of(input))
+    return each(
+        (lambda data: unicode(data.decode(errors="replace")).encode()) if encoding else ascii, strings_of(input)
+    )
 
 
 @elementwise

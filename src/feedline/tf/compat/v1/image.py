@@ -9,7 +9,14 @@ from feedline.tf._core import Array, missing, op
 from feedline.tf.image import *  # noqa: F403
 from feedline.tf.image._geometry import images_of, resized, size_for
 
-__all__ = ["resize_area", "resize_bicubic", "resize_bilinear", "resize_image_with_crop_or_pad", "resize_images", "resize_nearest_neighbor"]
+__all__ = [
+    "resize_area",
+    "resize_bicubic",
+    "resize_bilinear",
+    "resize_image_with_crop_or_pad",
+    "resize_images",
+    "resize_nearest_neighbor",
+]
 __all__ += [name for name in newer.__all__ if not name.startswith(("resize_with_pad", "stateless_"))]
 __getattr__ = missing(__name__, "tf.compat.v2.image, or NumPy, Pillow, albumentations or torchvision")
 
