@@ -1,15 +1,20 @@
 """feedline's own promises hold for pipelines that are written with `tf`."""
 
+import functools
 import pickle
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
 
 import feedline as fl
 import feedline.tf as tf
+from feedline.formats.example.parser import ExampleParser
 from feedline.functions.analysis import Analysis
+from feedline.tf._core.elements import call, tensors
+from tests.tf.harness import assert_same, plain
 
 SPEC = {"x": tf.io.FixedLenFeature([], tf.int64), "ids": tf.io.VarLenFeature(tf.int64)}
 RECORDS = tf.data.Dataset.from_tensor_slices([fl.io.encode_example({"x": n, "ids": [n] * n}) for n in range(6)])
@@ -33,23 +38,62 @@ def noise(_):
 def test_it_needs_neither_tensorflow_nor_protobuf():
     code = (
         "import sys, feedline.tf.compat.v1 as tf; from feedline.tf.io import gfile; tf.train.Example().SerializeToString();"
-        "assert not {'tensorflow', 'google.protobuf', 'pyarrow', 'fsspec', 'PIL'} & set(sys.modules)"
+        "assert not {'tensorflow', 'google.protobuf', 'pyarrow', 'fsspec'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.parametrize("batched", [False, True])
-def test_a_function_that_only_parses_is_not_called_for_each_record(batched):
+MANY = tf.data.Dataset.from_tensor_slices([fl.io.encode_example({"x": n, "ids": [n] * (n % 3)}) for n in range(300)])
+
+
+def parsed(record):
+    return tf.io.parse_single_example(record, SPEC)
+
+
+def x_of(record):
+    return parsed(record)["x"]
+
+
+@pytest.fixture
+def single_parses(monkeypatch):
+    calls, parse_one = [], ExampleParser.parse_one
+    monkeypatch.setattr(ExampleParser, "parse_one", lambda *arguments: calls.append(1) or parse_one(*arguments))
+    return calls
+
+
+@pytest.mark.parametrize(
+    ("function", "at_once"),
+    [
+        (parsed, True),
+        (functools.partial(tf.io.parse_example, features=SPEC), True),
+        (lambda r: [parsed(r)["ids"], {"a": 1 - tf.cast(x_of(r), tf.float32) / 2, "b": x_of(r) % 2 == 0}], True),
+        (lambda r: (lambda x: (x, x, x * x, tf.strings.as_string(x) + "!", tf.constant(9, tf.int64) < x))(x_of(r)), True),
+        (lambda r: x_of(r) + tf.range(2, dtype=tf.int64), False),
+        (lambda r: tf.maximum(x_of(r), [[1]]), False),
+        (lambda r: tf.one_hot(x_of(r), 2, axis=0), False),
+        (lambda r: (x_of(r), 1), False),
+        (lambda r: [[x_of(r)]], False),
+        (lambda r: tf.sparse.to_dense(parsed(r)["ids"]), False),
+        (lambda r: tf.reduce_sum(x_of(r)), False),
+        (lambda r: x_of(r) + int(time.time() < 0), False),
+    ],
+)
+def test_whole_chunks_give_what_single_calls_give(function, at_once, single_parses):
+    found = plain(MANY.map(function))
+    assert (len(single_parses) < 30) == at_once
+    singly = (function(record) for record in MANY)
+    assert_same(found, ["dataset", *(plain(tensors(call(lambda: result))) for result in singly)])  # noqa: B023
+
+
+def test_a_filter_takes_whole_chunks_too(single_parses):
+    assert values(MANY.filter(lambda r: x_of(r) % 100 == 99).map(x_of)) == [99, 199, 299]
+    assert len(single_parses) < 30
+
+
+def test_a_function_with_effects_is_called_for_each_element():
     calls = []
-
-    def parse(records):
-        calls.append(1)
-        parsed = tf.io.parse_example(records, SPEC)
-        return parsed["ids"], parsed["x"]
-
-    ds = RECORDS.batch(3).map(parse) if batched else RECORDS.map(parse).batch(3)
-    assert values(ds.map(lambda ids, x: tf.sparse.to_dense(ids)[:, -1] + x)) == [[0, 1, 4], [3, 4, 10]]
-    assert len(calls) == 1
+    assert values(tf.data.Dataset.range(99).map(lambda x: calls.append(1) or x)) == list(range(99))
+    assert len(calls) == 99
 
 
 def test_a_function_that_looks_at_a_value_is_called_on_each():

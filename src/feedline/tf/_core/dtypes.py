@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,11 +24,11 @@ class DType:
     def base_dtype(self) -> DType:
         return self
 
-    @property
+    @cached_property
     def min(self) -> Any:
         return self._limits().min
 
-    @property
+    @cached_property
     def max(self) -> Any:
         return self._limits().max
 
@@ -40,6 +41,8 @@ class DType:
         return self is as_dtype(other)
 
     def __eq__(self, other: object) -> bool:
+        if type(other) is DType:
+            return self is other
         try:
             return other is not None and self is as_dtype(other)
         except TypeError:
@@ -67,8 +70,10 @@ def as_dtype(type_value: Any) -> DType:
     """The dtype for one of NumPy's or TensorFlow's, a name or a Python type."""
     if type(type_value) is DType:
         return type_value
-    if type_value is float or (isinstance(type_value, str) and type_value in ("float", "string")):
-        return BY_NAME["string" if type_value == "string" else "float32"]
+    if type(type_value) is str and type_value in BY_NAME:
+        return BY_NAME[type_value]
+    if type_value is float or (type(type_value) is str and type_value == "float"):
+        return BY_NAME["float32"]
     if type_value is not None:
         found = np.dtype(getattr(type_value, "as_numpy_dtype", type_value))
         if known := BY_NUMPY.get(np.dtype(object) if found.kind in "SU" else found.newbyteorder("=")):

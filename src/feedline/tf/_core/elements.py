@@ -10,6 +10,7 @@ import numpy as np
 from feedline.dataset.base import Recipe
 from feedline.elements.ragged import Ragged, VarLenArray
 from feedline.elements.structure import rebuild
+from feedline.tf._core.columns import Column, SparseColumn
 from feedline.tf._core.composite import RaggedTensor, SparseTensor, sparse_of
 from feedline.tf._core.tensor import Tensor, array, strings
 
@@ -97,7 +98,9 @@ def stored(value: Any) -> Any:
             return SparseRows(value.rows.view(VarLenArray))
         indices, values, shape = value.parts()
         return SparseParts(indices.view(VarLenArray), values.view(VarLenArray), shape)
-    if value is None or isinstance(value, (Recipe, Ragged)):
+    if kind is SparseColumn:
+        return SparseRows(value)
+    if value is None or isinstance(value, (Recipe, Ragged, Column)):
         return value
     if kind is list and value and isinstance(value[0], Recipe):
         return value

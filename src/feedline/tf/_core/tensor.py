@@ -26,6 +26,8 @@ def array(value: Any, dtype: Any = None) -> Array:
         if dtype is None or value._array.dtype == as_dtype(dtype).dtype:
             return value._array
         raise TypeError(f"A tensor of {as_dtype(dtype)!r} is needed, but this is {value.dtype!r}. Use tf.cast.")
+    if type(value) is str and (dtype is None or dtype == "string"):
+        return np.array(value.encode(), _OBJECT)
     return _convert(value, None if dtype is None else as_dtype(dtype).dtype)
 
 
@@ -48,8 +50,10 @@ def _convert(value: Any, dtype: np.dtype[Any] | None) -> Array:
     kind = type(value)
     if kind is float and (dtype is None or dtype.kind == "f"):
         return np.array(value, dtype or _FLOAT32)
-    if kind is int and -(2**31) <= value < 2**31 and (dtype is None or dtype.kind in "if") and dtype != np.int8:
+    if kind is int and -(2**31) <= value < 2**31 and (dtype is None or dtype.char in "ilqfd"):
         return np.array(value, _INT32 if dtype is None else dtype)
+    if kind is str and dtype is _OBJECT:
+        return np.array(value.encode(), _OBJECT)
     if isinstance(value, (bytes, str)):
         found = np.array(value.encode() if isinstance(value, str) else bytes(value), _OBJECT)
     elif isinstance(value, (list, tuple, range, TensorShape)):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from feedline.tf._core import Array, RaggedTensor, SparseTensor, Tensor, array, op
+from feedline.tf._core.columns import Column
 
 
 def ints(values: Any) -> list[int]:
@@ -51,6 +52,8 @@ def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def operation(*arguments: Any, **keywords: Any) -> Any:
         first = arguments[0] if arguments else None
+        if type(first) is Column:
+            return first.apply(dense, *arguments[1:], **keywords)
         if type(first) is not Tensor and isinstance(first, (RaggedTensor, SparseTensor)):
             rest = (other.values if isinstance(other, RaggedTensor) else other for other in arguments[1:])
             return first.with_values(operation(first.values, *rest, **keywords))

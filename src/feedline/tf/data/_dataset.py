@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,13 +17,15 @@ from feedline.dataset import arguments as check
 from feedline.elements.structure import is_branch, map_leaves
 from feedline.engine.origin import State
 from feedline.engine.randomness import Randomness, building
-from feedline.engine.stage import Stage, declared_spec
-from feedline.formats.example.parsing import ExampleParser
+from feedline.engine.stage import Stage
 from feedline.functions import keyed
+from feedline.functions.analysis import Analysis
 from feedline.functions.reach import Reach
 from feedline.functions.use import IN_ORDER, Use
 from feedline.functions.user import UserFunction
 from feedline.functions.variables import is_users_function
+from feedline.stages.filter import Filter
+from feedline.stages.map import Map
 from feedline.storage.patterns import as_patterns, expand
 from feedline.tf._core import RaggedTensor, SparseTensor, Tensor, array
 from feedline.tf._core.composite import sparse_of
@@ -31,8 +33,7 @@ from feedline.tf._core.elements import call, sliced, stored, tensors
 from feedline.tf._core.specs import specs_of
 from feedline.tf.data._iterator import Iterator, NumpyIterator
 from feedline.tf.data._options import Options, in_effect
-from feedline.tf.data._tracing import ParseInto, trace
-from feedline.tf.io import parse_example, parse_single_example
+from feedline.tf.data._steps import TensorFilter, TensorMap, is_pure
 
 
 def _on_tensors(name: str, function: Any) -> Callable[..., Any]:
@@ -189,23 +190,22 @@ class Dataset(fl.Dataset):
         fresh = _is_fresh(seed, rerandomize_each_iteration)
         return super().sample_from_datasets(datasets, weights, seed, stop_on_empty_dataset, fresh, *more, **options)
 
-    def map(self, map_func: Callable[..., Any], *arguments: Any, name: str | None = None, **options: Any) -> Any:
-        function = _on_tensors("map_func", map_func)
-        reach = Reach(function)
-        named = not reach.names.isdisjoint({"parse_example", "parse_single_example"})
-        parses = named or not reach.nodes.keys().isdisjoint(map(id, (parse_example, parse_single_example)))
-        if parses and not is_branch(declared_spec(self._stage)) and (found := trace(map_func)):
-            step = ParseInto(self._call("map", name), ExampleParser(found[0]), found[1], parallel=fl.AUTOTUNE)
-            return self._with_step(step)
-        return fl.Dataset.map(self._drawing(reach), function, *arguments, **options, **{"name": name} if name else {})
+    def map(self, map_func: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        return self._calling(fl.Dataset.map, _on_tensors("map_func", map_func), arguments, options)
 
     def filter(self, predicate: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        function = _on_tensors("predicate", predicate)
-        return fl.Dataset.filter(self._drawing(Reach(function)), function, *arguments, **options)
+        return self._calling(fl.Dataset.filter, _on_tensors("predicate", predicate), arguments, options)
 
-    def _drawing(self, reach: Reach) -> Dataset:
-        """Draws with no seed differ in each dataset that is built, where feedline's follow the earlier stages."""
-        return _Unseeded(self._stage) if reach.keyed and keyed.get_seed() is None and not _gives_seeds(reach) else self
+    def _calling(self, method: Any, function: Any, arguments: Any, options: Any) -> Dataset:
+        analysis = Analysis(function)
+        # Draws with no seed differ in each dataset that is built, where feedline's follow the earlier stages.
+        unseeded = analysis.reach.keyed and keyed.get_seed() is None and not _gives_seeds(analysis.reach)
+        added = method(_Unseeded(self._stage) if unseeded else self, function, *arguments, **options)
+        (step,) = added._stage.steps
+        kind = {Map: TensorMap, Filter: TensorFilter}.get(type(step))
+        if kind is None:
+            return added  # type: ignore[no-any-return]
+        return Dataset(replace(added._stage, steps=(kind(**vars(step), pure=is_pure(analysis)),)))
 
     def scan(self, initial_state: Any, scan_func: Callable[[Any, Any], Any], name: str | None = None) -> Any:
         return super().scan(_state(initial_state), scan_func, name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,8 @@ import numpy as np
 from feedline.elements.ragged import Ragged
 from feedline.formats.example import features as ours
 from feedline.formats.example import parsing
-from feedline.tf._core import Tensor, array
+from feedline.tf._core import array
+from feedline.tf._core.columns import Column, NeedsOne, SparseColumn
 from feedline.tf._core.composite import sparse_of
 from feedline.tf._core.elements import tensors
 
@@ -51,24 +53,26 @@ class RaggedFeature(NamedTuple):
     validate: bool = False
 
 
-class Record(Tensor):
-    """A stand-in for a record, which hears of the spec that a function parses it with."""
+class _Compiled:
+    def __init__(self, given: dict[str, Any], spec: ours.Spec) -> None:
+        self.given, self.spec = given, spec
+        self.sparse = {name for name, feature in spec.items() if type(feature) is ours.VarLenFeature}
 
-    __slots__ = ()
-
-    def parsed(self, spec: ours.Spec) -> dict[str, Any]:
-        raise NotImplementedError
-
-
-class _Compiled(NamedTuple):
-    given: dict[str, Any]
-    spec: ours.Spec
-    sparse: frozenset[str]
+    @cached_property
+    def parser(self) -> parsing.ExampleParser:
+        return parsing.ExampleParser(self.spec)
 
     def tensors(self, parsed: dict[str, Any]) -> dict[str, Any]:
         if not self.sparse:
             return {name: tensors(value) for name, value in parsed.items()}
         return {name: _sparse(value) if name in self.sparse else tensors(value) for name, value in parsed.items()}
+
+    def columns(self, records: Column) -> dict[str, Any]:
+        """Features that a batch pads, or that a single record gives as a tensor of any length, have no column."""
+        if records.ndim or not set(map(type, self.spec.values())) <= {ours.FixedLenFeature, ours.VarLenFeature}:
+            raise NeedsOne
+        parsed = self.parser.parse_batch(records.rows)
+        return {name: SparseColumn(rows) if name in self.sparse else Column(rows) for name, rows in parsed.items()}
 
 
 def _sparse(rows: Any) -> Any:
@@ -94,8 +98,7 @@ def _compile(features: Features | None) -> _Compiled:
         return known
     if len(_compiled) >= _SPECS_KEPT:
         _compiled.clear()
-    sparse = frozenset(name for name, feature in spec.items() if type(feature) is ours.VarLenFeature)
-    known = _compiled[names] = _Compiled(dict(features), spec, sparse)
+    known = _compiled[names] = _Compiled(dict(features), spec)
     return known
 
 
@@ -103,8 +106,8 @@ def _parse(parser: Any, serialized: Any, features: Features) -> dict[str, Any]:
     if not features:
         raise ValueError("features must name at least one feature.")
     compiled = _compile(features)
-    if isinstance(serialized, Record):
-        return serialized.parsed(compiled.spec)
+    if type(serialized) is Column:
+        return compiled.columns(serialized)
     return compiled.tensors(parser(array(serialized)[()], compiled.spec))
 
 
