@@ -120,7 +120,7 @@ def window(values: Array, begin: list[int], size: list[int]) -> Array:
     if not (fits and len(begin) == len(size) == values.ndim):
         raise ValueError(f"A slice of {size} at {begin} does not fit a tensor of shape {values.shape}.")
     key: Any = (*map(builtins.slice, begin, ends), ...)
-    return values[key]
+    return np.asarray(values[key])
 
 
 @op
