@@ -8,6 +8,7 @@ from benchmarks.workloads import advice
 from benchmarks.workloads.autotune import CASES
 from benchmarks.workloads.language import HF_FORMATS
 from benchmarks.workloads.partitions import NEW_WORLDS
+from benchmarks.workloads.ports import PORTS
 from benchmarks.workloads.ranks import FORMATS, WORLDS
 
 
@@ -128,6 +129,7 @@ BENCHMARKS = {
         limit("disk-cache, size over payload", "disk-cache size", 1.05, "x"),
     ],
     "csv": [versus_tf_data("csv", 5)],
+    "ports": [versus_tf_data(f"port-{name}", 1) for name in PORTS],
     "tar": [versus("tar", "tar feedline", {"tar webdataset": "webdataset"}, 2)],
     "jsonl": [versus("jsonl", "jsonl feedline", {"jsonl datasets": "Hugging Face datasets"}, 1.5)],
     "pretrain": [
