@@ -16,6 +16,7 @@ from feedline.dataset.readers import (
     TextLineDataset,
     TFRecordDataset,
 )
+from feedline.dataset.tfds import from_tfds
 from feedline.elements.ragged import Ragged
 from feedline.elements.spec import ArraySpec
 from feedline.engine.options import AUTOTUNE, Options
@@ -58,6 +59,7 @@ __all__ = [
     "TarDataset",
     "TextLineDataset",
     "WorkerError",
+    "from_tfds",
     "image",
     "io",
     "merge_states",

@@ -71,6 +71,11 @@ def _row_groups(format: ChunkedFormat, path: str) -> list[int]:
         return [1]
 
 
+def block_bytes(total: int) -> int:
+    """The size of the blocks in which a share of so many bytes is shuffled."""
+    return max(_SMALLEST_BLOCK, min(total // _FEWEST_BLOCKS, _LARGEST_BLOCK))
+
+
 class Cut:
     """These files, in this order, laid end to end and cut into `count` shares."""
 
@@ -92,7 +97,7 @@ class Cut:
     def share(self, index: int, in_blocks: bool) -> list[Portion]:
         """With `in_blocks`, large portions are divided where that costs nothing."""
         low, high = self._cuts[index : index + 2]
-        longest = max(_SMALLEST_BLOCK, min((high - low) // _FEWEST_BLOCKS, _LARGEST_BLOCK)) if in_blocks else None
+        longest = block_bytes(high - low) if in_blocks else None
 
         def portions(number: int) -> list[Portion]:
             first, end = self._starts[number : number + 2]

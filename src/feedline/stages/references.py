@@ -112,6 +112,7 @@ class Refer(Stage):
     table: References
     path: str
     stream: Stage
+    numbers: range | None = None  # Of the elements that `stream` gives, if not all.
 
     def run(self, ctx: Context, at: Position) -> Output:
         count = self.table.count(self.path)
@@ -123,8 +124,9 @@ class Refer(Stage):
         if ctx.witness:
             ctx.witness.opened(self.path)
         first = self.table.numbers[self.path] << _NUMBER_BITS
-        for start in range(at.done, count, LARGEST_CHUNK):
-            references = np.arange(first + start, first + min(start + LARGEST_CHUNK, count))
+        numbers = self.numbers or range(count)
+        for start in numbers[at.done :: LARGEST_CHUNK]:
+            references = np.arange(first + start, first + min(start + LARGEST_CHUNK, numbers.stop))
             yield Columns(references, len(references)), None
 
     def seeks(self, ctx: Context) -> bool:
