@@ -84,6 +84,7 @@ class Batching(Recipe):
         [[0, -1], [0, 1]]
         """
         style = Padded(padded_shapes, padding_values, _multiple(pad_to_multiple_of))
+        style = style.keeping(declared_spec(self._stage)) if style.multiple else style
         return self._collated(
             self._groups("padded_batch", name, batch_size, drop_remainder, multiple=style.multiple), style
         )
@@ -186,6 +187,8 @@ class Batching(Recipe):
         """Padded batches of elements of similar length.
 
         In place of a function, `element_length_func` may be the key of the leaf to measure, which is faster.
+        `pad_to_bucket_boundary` leaves alone the axes that are declared as fixed. If the shapes are not declared, it
+        pads the first axis, and any other in which the elements of a batch differ.
 
         >>> ds = fl.Dataset.from_generator(lambda: [[1], [2, 2, 2], [3], [4, 4]])
         >>> [batch.tolist() for batch in ds.bucket_by_sequence_length(len, [2], [2, 2])]
@@ -199,7 +202,9 @@ class Batching(Recipe):
         origin = self._call("bucket_by_sequence_length", name, boundaries=boundaries, batch_sizes=sizes, **flags)
         length = self._length(element_length_func)
         groups = Buckets(origin, self._stage, length, tuple(boundaries), tuple(sizes), *flags.values())
-        return self._collated(groups, Stacked() if no_padding else Padded(padded_shapes, padding_values))
+        style = Padded(padded_shapes, padding_values)
+        style = style.keeping(declared_spec(self._stage)) if pad_to_bucket_boundary else style
+        return self._collated(groups, Stacked() if no_padding else style)
 
     def batch_by_tokens(
         self, length_fn: Any, max_tokens: int, *, padding_values: Any = None, name: str | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +21,7 @@ from feedline.engine.stage import INFINITE, Stage
 from feedline.functions.use import Use
 from feedline.functions.user import UserFunction
 from feedline.stages.arrays import ArrayRows
-from feedline.stages.generator import Generator
+from feedline.stages.generator import FromTensorFlow, Generator
 from feedline.stages.permute import Permute
 from feedline.stages.random import RandomIntegers
 from feedline.stages.range import counting
@@ -93,6 +94,8 @@ class Sources(Recipe):
     def from_tensor_slices(cls, tensors: Any, name: str | None = None) -> Dataset:
         """An element for each row of arrays, which may be nested. They are copied only as they are read.
 
+        A list of datasets gives those datasets, for `flat_map` or `interleave`.
+
         >>> features, label = fl.Dataset.from_tensor_slices(([[1, 2], [3, 4]], ["a", "b"]))[1]
         >>> features, label
         (array([3, 4]), 'b')
@@ -157,6 +160,26 @@ class Sources(Recipe):
         return cls._wrap(
             Generator(Origin("from_generator", name), function, tuple(() if args is None else args), output_signature)
         )
+
+    @classmethod
+    def from_tensorflow(cls, dataset: Any, name: str | None = None) -> Dataset:
+        """The elements of `dataset`, a `tf.data.Dataset`, as NumPy values. It keeps its length and its spec.
+
+        TensorFlow runs it, in this process. A resume replays it, and raises if it gives other elements, so shuffle
+        after this stage. `name` labels the stage in reports and errors.
+
+        >>> import tensorflow as tf
+        >>> ds = fl.Dataset.from_tensorflow(tf.data.Dataset.range(5).batch(2))
+        >>> len(ds), ds.element_spec, ds.peek()
+        (3, ArraySpec(shape=(None,), dtype=int64), array([0, 1]))
+        """
+        if "tensorflow" not in sys.modules or not isinstance(dataset, sys.modules["tensorflow"].data.Dataset):
+            raise TypeError(f"from_tensorflow needs a tf.data.Dataset, not {type(dataset).__name__}.")
+        from feedline.frameworks.tensorflow import Elements
+
+        function = UserFunction(Elements(dataset, cls.from_tensorflow))
+        signature, length = as_signature(dataset.element_spec), int(dataset.cardinality())
+        return cls._wrap(FromTensorFlow(Origin("from_tensorflow", name), function, (), signature, length))
 
     @classmethod
     def from_sequence(

@@ -19,6 +19,7 @@ from feedline.elements.ragged import Indices, Ragged, VarLenArray, splits_of
 from feedline.elements.scalars import stack_scalars
 from feedline.elements.spec import OBJECT, ArraySpec, as_array, object_array
 from feedline.elements.structure import is_branch, leaves, located, map_across, map_leaves, rebuild, transpose
+from feedline.elements.tensors import to_numpy
 
 
 class RowCountError(ValueError):
@@ -97,6 +98,7 @@ def as_columns(result: Any, count: int, signature: Any = None, path: str = "") -
         keys = range(len(result)) if isinstance(result, tuple) else result.keys()
         parts = (as_columns(result[key], count, _part(signature, key), f"{path}[{key!r}]") for key in keys)
         return rebuild(result, parts)
+    result = to_numpy(result)
     if isinstance(result, (str, bytes)) or not hasattr(result, "__len__") or getattr(result, "ndim", 1) == 0:
         raise RowCountError(_miscount(f"one {type(result).__name__}", count, path))
     if len(result) != count:

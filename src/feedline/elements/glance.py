@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from feedline.elements.ragged import Ragged
+from feedline.elements.tensors import form_of, parts_of
 
 _WHOLE_BYTES, _SAMPLED_ROWS, _SAMPLED_ITEMS, _DEEPEST = 256 << 20, 1024, 100_000, 8
 _LONGEST_PATH = 4096
@@ -51,6 +52,8 @@ def _parts(value: Any, items: int, nbytes: int, depth: int = 0) -> Iterator[Any]
             array = spread(array, _SAMPLED_ROWS)
             array = array if array.nbytes <= nbytes else array.flat[:: array.nbytes // nbytes]
         yield np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    elif form_of(value):
+        yield from _parts(parts_of(value), items, nbytes, depth + 1)
     elif getattr(value, "is_cpu", False) and not value.is_sparse:
         yield from _parts(spread(value.detach().reshape(-1), _SAMPLED_ROWS).tolist(), items, nbytes, depth + 1)
 

@@ -16,6 +16,9 @@ Array = NDArray[Any]
 Indices = NDArray[np.int64]
 
 
+_SIZED_BY_ARGUMENT = frozenset({np.broadcast_to, np.bincount, np.searchsorted, np.digitize, np.choose})
+
+
 @tagged("ragged_row")
 class VarLenArray(np.ndarray[Any, Any]):
     """One row of a variable-length feature: an ordinary array, except that `batch` gathers such rows as a `Ragged`.
@@ -26,6 +29,14 @@ class VarLenArray(np.ndarray[Any, Any]):
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         plain = array.view(np.ndarray)
         return plain[()] if plain.ndim == 0 else plain
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        result = super().__array_function__(function, types, arguments, options)
+        is_sized = type(result) is VarLenArray and (options.get("shape") is not None or function in _SIZED_BY_ARGUMENT)
+        return result.view(np.ndarray) if is_sized else result
+
+    def take(self, *arguments: Any, **options: Any) -> Any:
+        return self.view(np.ndarray).take(*arguments, **options)
 
     def __getitem__(self, key: Any) -> Any:
         return self.view(np.ndarray)[key]

@@ -13,6 +13,7 @@ import numpy as np
 from feedline.elements.kinds import Kind, dict_of, is_ours, kind_of, slots_of
 from feedline.elements.ragged import Ragged
 from feedline.elements.structure import is_branch
+from feedline.elements.tensors import form_of, parts_of, size_of_numbers
 
 # Sizes are estimated from this many items of a list, so that they are paid for by the chunk.
 _SAMPLES = 8
@@ -81,6 +82,8 @@ class _Meter:
         kind = kind_of(type(value))
         if kind is Kind.TENSOR:
             return _tensor_size(value)
+        if form_of(value):
+            return size_of_numbers(value) or self._total(parts_of(value), 1, depth, False)
         size = _stated_size(value)
         if size is not None:
             return size

@@ -22,8 +22,11 @@ from feedline.elements.exact import (
 from feedline.elements.ragged import Array, Ragged, VarLenArray
 from feedline.elements.scalars import stack_scalars
 from feedline.elements.structure import StructureError, is_branch, located, map_across, map_leaves, mismatch
+from feedline.elements.tensors import DENSE, SPARSE, form_of, to_numpy
 
 OBJECT = np.dtype(object)
+# Equal to `OBJECT`, but it remembers that strings were declared.
+_STRINGS = np.dtype(object, metadata={"strings": True})
 
 
 def as_dtype(dtype: Any) -> np.dtype[Any]:
@@ -33,6 +36,13 @@ def as_dtype(dtype: Any) -> np.dtype[Any]:
         return OBJECT
     resolved: np.dtype[Any] = np.dtype(dtype)
     return OBJECT if resolved.kind in "SU" else resolved
+
+
+def _names_strings(dtype: Any) -> bool:
+    name = getattr(dtype, "name", dtype)
+    if isinstance(name, str) and name == "string":
+        return True
+    return np.dtype(getattr(dtype, "as_numpy_dtype", dtype)).kind in "SU"
 
 
 def object_array(items: Sequence[Any]) -> Array:
@@ -63,6 +73,8 @@ def as_array(value: Any) -> Array:
         return _list_as_array(value)
     elif isinstance(value, (int, float)):
         return as_array(int(value) if isinstance(value, int) else float(value))
+    elif form_of(value) in (DENSE, SPARSE) and not isinstance(converted := to_numpy(value), Ragged):
+        return as_array(converted)  # NumPy would drop the NULs at the end of a string.
     elif hasattr(value, "__array__") and hasattr(value, "shape"):
         array = np.asarray(value)
     else:
@@ -81,6 +93,7 @@ def rough_array(value: Any) -> Array:
 
 def as_column(value: Any) -> Any:
     """An array, or a `Ragged` for one of ours or of TensorFlow's."""
+    value = to_numpy(value)
     if hasattr(value, "row_splits") and not isinstance(value, Ragged):
         return Ragged(as_column(value.values), value.row_splits)
     return value if isinstance(value, Ragged) else as_array(value)
@@ -90,6 +103,12 @@ def _list_as_array(items: Sequence[Any]) -> Array:
     first: Any = items
     while isinstance(first, (list, tuple, range)) and len(first):
         first = first[0]
+    if hasattr(first, "_stage"):  # NumPy would read a dataset, since it has a length and items.
+        return object_array(items)
+    if form_of(first):
+        items = [_list_as_array(item) if isinstance(item, (list, tuple)) else as_array(item) for item in items]
+        if len({item.shape for item in items}) == 1:
+            return np.stack(items)
     if isinstance(first, (bytes, str)):
         array = np.array(items, object)
         if any(isinstance(item, (list, tuple)) for item in array.flat):
@@ -136,8 +155,12 @@ class ArraySpec:
             shape = None
         axes = None if shape is None else tuple(None if n is None or n < 0 else int(n) for n in shape)
         object.__setattr__(self, "shape", axes)
-        object.__setattr__(self, "dtype", as_dtype(dtype))
+        object.__setattr__(self, "dtype", _STRINGS if _names_strings(dtype) else as_dtype(dtype))
         object.__setattr__(self, "ragged", ragged)
+
+    @property
+    def holds_strings(self) -> bool:
+        return self.dtype.metadata == _STRINGS.metadata
 
     def admits(self, shape: tuple[int | None, ...]) -> bool:
         if self.shape is None:
@@ -156,8 +179,12 @@ def as_signature(signature: Any) -> Any:
             return as_signature(tuple(leaf))
         if isinstance(leaf, ArraySpec):
             return leaf
+        if type(leaf).__name__ in ("DatasetSpec", "NoneTensorSpec"):
+            return ArraySpec((), OBJECT)
         if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")):
             raise TypeError(f"A signature holds fl.ArraySpec(shape, dtype) values, not {leaf!r}.")
+        if type(leaf).__name__ == "SparseTensorSpec":
+            return ArraySpec(leaf.shape, leaf.dtype, ragged=True)
         return ArraySpec(leaf.shape, leaf.dtype, ragged=hasattr(leaf, "ragged_rank"))
 
     return map_leaves(convert, signature)
@@ -187,6 +214,7 @@ def spec_of(element: Any) -> Any:
     """The signature of one element."""
 
     def describe(leaf: Any) -> ArraySpec:
+        leaf = to_numpy(leaf)
         if isinstance(leaf, Ragged):
             return ArraySpec(leaf.shape, leaf.dtype, ragged=True)
         if isinstance(leaf, VarLenArray):

@@ -8,13 +8,14 @@ from typing import Any
 from feedline.elements.ragged import Array, Ragged
 from feedline.elements.spec import as_array
 from feedline.elements.structure import is_branch, map_leaves
+from feedline.elements.tensors import to_numpy
 
 
 def map_parts(function: Callable[[Any], Any], batch: Any) -> Any:
     """Like `map_leaves`, but it also goes into a `Ragged` of numbers, and into a list of arrays or of elements."""
 
     def visit(leaf: Any) -> Any:
-        if isinstance(leaf, Ragged):
+        if isinstance(leaf := to_numpy(leaf), Ragged):
             return leaf if leaf.dtype == object else Ragged.unchecked(visit(leaf.values), function(leaf.row_splits))
         if isinstance(leaf, list) and leaf and (is_branch(leaf[0]) or getattr(leaf[0], "ndim", 0) > 0):
             return [map_leaves(visit, item) for item in leaf]

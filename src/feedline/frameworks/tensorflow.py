@@ -1,8 +1,8 @@
-"""A dataset as a `tf.data.Dataset`."""
+"""A dataset as a `tf.data.Dataset`, and the elements of one of those."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -13,13 +13,38 @@ from feedline.elements.exact import NUMERIC, LossError, cast, is_python
 from feedline.elements.ragged import Ragged
 from feedline.elements.spec import OBJECT, ArraySpec, as_array, as_dtype, rough_array
 from feedline.elements.structure import Json, leaves, located, map_across, map_leaves
+from feedline.elements.tensors import to_numpy
 from feedline.engine.origin import Origin
 from feedline.engine.stage import INFINITE, UNKNOWN
 from feedline.frameworks.loader import Loader
 from feedline.frameworks.signature import certain_spec
+from feedline.persist.anatomy import Opaque
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
+
+
+class Elements:
+    """Calling it begins a pass over a `tf.data.Dataset`. `wrap` converts the datasets among its elements."""
+
+    def __init__(self, dataset: Any, wrap: Callable[[Any], Dataset]) -> None:
+        self._dataset, self._wrap = dataset, wrap
+
+    def __call__(self) -> Iterator[Any]:
+        if not tf.executing_eagerly():
+            raise RuntimeError("A tf.data.Dataset can be read only in eager mode, and not in a graph or tf.function.")
+        for element in self._dataset:
+            yield map_leaves(self._convert, element)
+
+    def _convert(self, leaf: Any) -> Any:
+        return self._wrap(leaf) if isinstance(leaf, tf.data.Dataset) else to_numpy(leaf)
+
+    def __feedline_fingerprint__(self) -> Any:
+        """Its graph names files without their versions, and may call back into Python."""
+        return Opaque("a tf.data.Dataset")
+
+    def __reduce__(self) -> Any:
+        raise TypeError("A tf.data.Dataset cannot be pickled. Call save(path) on it, and load that.")
 
 
 def to_tensorflow(dataset: Dataset, origin: Origin, output_signature: Any, state: Json) -> Any:
@@ -58,7 +83,7 @@ def _tf_signature(dataset: Dataset, signature: Any) -> Any:
                 f"output_signature holds tf.TensorSpec or fl.ArraySpec values, in tuples or dicts: {spec!r}"
             )
         dtype = tf.string if spec.dtype == OBJECT else tf.as_dtype(spec.dtype.newbyteorder("="))
-        if isinstance(example, Ragged):
+        if isinstance(example := to_numpy(example), Ragged):
             return tf.RaggedTensorSpec(spec.shape, dtype, ragged_rank=len(_taken_apart(example)[1]))
         return tf.TensorSpec(spec.shape, dtype)
 
@@ -76,7 +101,7 @@ def _taken_apart(leaf: Any) -> tuple[Any, list[Any]]:
 
 
 def _fitted(pair: Sequence[Any], path: str) -> Any:
-    spec, leaf = pair
+    spec, leaf = pair[0], to_numpy(pair[1])
     dtype = as_dtype(spec.dtype)
     if is_python(leaf) and dtype.kind in NUMERIC and rough_array(leaf).dtype != OBJECT:
         with suppress(LossError):

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from feedline.engine.randomness import Randomness
 from feedline.engine.stage import Argument
 from feedline.functions.pinning import Pins
+from feedline.functions.tracing import traced_once
 from feedline.functions.use import IN_ORDER, Each, Findings, Results, Seeds, Use
 from feedline.functions.variables import is_users_function
 
@@ -36,7 +37,7 @@ class UserFunction(Argument):
         if is_users_function(own) and not isinstance(target, type):
             self._entry: Callable[..., Any] = types.MethodType(own, target)
         else:
-            self._entry = target if method == "__call__" else getattr(target, method)
+            self._entry = traced_once(target) if method == "__call__" else getattr(target, method)
         self._pins = Pins(self._entry)
         self.findings = Findings()
         self._caller: Caller | None = None

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from feedline import _image
+from feedline.elements.tensors import to_numpy
 from feedline.image.source import Array, Box, Decodable, Encoded, Image, Pixels, TurboJpeg
 
 if TYPE_CHECKING:
@@ -114,7 +115,7 @@ def as_array(image: Image) -> Array:
 
 
 def _open_encoded(data: Encoded) -> TurboJpeg | PillowImage:
-    if not isinstance(data, _ENCODED):
+    if not isinstance(data, _ENCODED) and not isinstance(data := to_numpy(data), _ENCODED):
         raise TypeError(
             f"An encoded image is bytes, not {type(data).__name__}. "
             "Read a path with fl.io.read_file, and decode single images, before batch()."

@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from feedline.functions.bytecode import Chain, Import, summarize
+from feedline.functions.tracing import is_traced
 from feedline.provenance import (
     installed_name,
     is_installed_file,
@@ -233,6 +234,8 @@ def _instance_parts(value: Any) -> Parts:
         return unnamed(Opaque("a function inside np.frompyfunc") if hides_function else value.__name__)
     if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
         return _tensor_parts(value)
+    if is_traced(value):  # Its graphs pile up as it is called.
+        return unnamed(value.python_function, repr(value.input_signature))
     return _reduced_parts(value)
 
 

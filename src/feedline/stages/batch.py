@@ -18,11 +18,11 @@ from feedline.engine.options import Options
 from feedline.engine.origin import Origin
 from feedline.engine.position import Detail, Mark, Piece, Position
 from feedline.engine.randomness import Draws
-from feedline.engine.stage import UNKNOWN, Change, Output, Probe, Stage, Unary
+from feedline.engine.stage import UNKNOWN, Change, Output, Probe, Stage, Unary, declared_spec
 from feedline.failures import unskippable
 from feedline.functions.user import UserFunction
 from feedline.stages.screen import Screen, Sorter
-from feedline.stages.stacking import Stacked
+from feedline.stages.stacking import Padded, Stacked
 from feedline.workers.task import Limit, Progress, Step, call_each, call_user
 
 if TYPE_CHECKING:
@@ -246,7 +246,8 @@ class Collate(Step):
         def batched(leaf: ArraySpec) -> ArraySpec:
             return ArraySpec(None if leaf.shape is None else (size, *leaf.shape), leaf.dtype, leaf.ragged)
 
-        return map_leaves(batched, self.style.spec(input.spec(probe)))
+        style = self.style.keeping(declared_spec(input)) if isinstance(self.style, Padded) else self.style
+        return map_leaves(batched, style.spec(input.spec(probe)))
 
     @property
     def calls_user(self) -> bool:

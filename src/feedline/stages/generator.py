@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import collections.abc
+import os
 import sys
 from bisect import bisect_left
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import field
 from functools import cached_property
 from time import perf_counter
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,6 +25,7 @@ from feedline.elements.ragged import Ragged, VarLenArray
 from feedline.elements.sizes import size_of
 from feedline.elements.spec import OBJECT, spec_of
 from feedline.elements.structure import is_branch, located, rebuild
+from feedline.elements.tensors import to_numpy
 from feedline.engine.cursor import Context
 from feedline.engine.options import AUTOTUNE
 from feedline.engine.position import Detail, Position
@@ -36,6 +39,7 @@ from feedline.workers.task import begin_functions
 
 # A checksum takes in each of the first elements, and then one in so many. One that comes or goes shifts them all.
 _ALL_CHECKED, _STRIDE = 1024, 64
+_STRINGS = (bytes, str, bytearray, os.PathLike)
 
 
 @tagged("generator")
@@ -45,6 +49,7 @@ class Generator(Stage):
     function: UserFunction
     arguments: tuple[Any, ...]
     signature: Any
+    trusted: ClassVar[bool] = False  # Its elements are new, and like the signature.
 
     def run(self, ctx: Context, at: Position) -> Output:
         return self._on_one_thread.run(ctx, at) if ctx.roaming else self._checked(ctx, at)
@@ -95,7 +100,7 @@ class Generator(Stage):
         )
 
     def _iterate(self, ctx: Context) -> collections.abc.Generator[list[Any], None, None]:
-        pace = Pace()
+        pace, signature = Pace(), None if self.trusted else self.signature
         rows: list[Any] = []
         items, unshared = iter(self.function.current()(*self.arguments)), object()
         # A generator that something else refers to is not ours to close: the next pass goes on with it.
@@ -111,7 +116,7 @@ class Generator(Stage):
             start = perf_counter()
             for item in items:
                 try:
-                    rows.append(copy_arrays(item) if self.signature is None else conform(item, self.signature))
+                    rows.append(copy_arrays(item) if signature is None else conform(item, signature))
                 except (TypeError, ValueError, OverflowError) as error:
                     yield rows
                     rows = []
@@ -151,6 +156,17 @@ class Generator(Stage):
         return False
 
 
+@tagged("tensorflow")
+class FromTensorFlow(Generator):
+    """The function gives the elements of a `tf.data.Dataset`."""
+
+    length: int = field(compare=False)
+    trusted = True
+
+    def size(self, count_files: bool = False) -> int:
+        return self.length
+
+
 def _checksums(places: list[int], checksums: list[int], skipped: int, opening: bool) -> Detail:
     """The start vouches for the first element, since a shuffle buffer resumes from there for a long time."""
     return lambda k: checksums[bisect_left(places, max(skipped + k, opening))]
@@ -171,10 +187,15 @@ def conform(value: Any, signature: Any, path: str = "") -> Any:
             )
         places = signature if named else range(len(signature))
         return rebuild(signature, [conform(value[key], signature[key], f"{path}[{key!r}]") for key in places])
-    if isinstance(value, Ragged):
+    if type(value) is not np.ndarray and isinstance(value := to_numpy(value), Ragged):
         return value.copy()
     if signature.dtype == OBJECT:
         array = np.array(value, OBJECT)
+        if signature.holds_strings and (others := [item for item in array.flat if not isinstance(item, _STRINGS)]):
+            raise TypeError(
+                f"The generator yielded {others[0]!r:.80}{located(path)}, but strings are declared. "
+                "Convert it, or declare the dtype object."
+            )
     else:
         array = as_declared(value, signature.dtype, "The generator yielded", path)
     if not signature.admits(array.shape):

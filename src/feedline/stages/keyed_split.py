@@ -12,6 +12,7 @@ import numpy as np
 from feedline.description import tagged
 from feedline.elements.chunk import Chunk
 from feedline.elements.ragged import Indices
+from feedline.elements.tensors import to_numpy
 from feedline.engine import keys
 from feedline.engine.randomness import Draws, Randomness
 from feedline.engine.stage import Probe, Stage
@@ -22,7 +23,7 @@ from feedline.workers.task import Limit, Progress, Step, call_each, call_user
 
 def _canonical(key: Any) -> bytes:
     """Equal for keys that readers give as different types: text and its bytes, and a number in any dtype."""
-    if hasattr(key, "tolist"):
+    if hasattr(key := to_numpy(key), "tolist"):
         key = key.tolist()
     if isinstance(key, (tuple, list)):
         parts = list(map(_canonical, key))

@@ -12,6 +12,7 @@ from feedline.elements.chunk import Chunk, Columns, Rows, Spans
 from feedline.elements.ragged import Indices
 from feedline.elements.spec import ArraySpec
 from feedline.elements.structure import map_leaves
+from feedline.elements.tensors import to_numpy
 from feedline.engine.randomness import Draws
 from feedline.engine.stage import Probe, Stage
 from feedline.stages.batch import Group
@@ -45,6 +46,7 @@ class Parse(Step):
         return self.parser.parse_chunk(chunk.tree if isinstance(chunk, Columns) else chunk.rows())
 
     def parse_element(self, element: Any) -> Any:
+        element = to_numpy(element)
         batched = isinstance(element, (list, Spans)) or getattr(element, "ndim", 0) > 0
         return self.parser.parse_batch(element) if batched else self.parser.parse_one(element)
 

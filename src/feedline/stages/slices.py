@@ -15,6 +15,7 @@ from feedline.elements.pace import CHUNK_BYTES, LARGEST_CHUNK
 from feedline.elements.ragged import Indices, Ragged, VarLenArray
 from feedline.elements.spec import as_array, as_column, spec_of, unbatched_spec
 from feedline.elements.structure import leaves, located, map_across, map_leaves
+from feedline.elements.tensors import to_numpy
 from feedline.engine.origin import Origin, State
 from feedline.engine.randomness import Draws
 from feedline.engine.stage import Probe
@@ -43,6 +44,7 @@ class Slices(Table):
     @classmethod
     def of_element(cls, origin: Origin, tensors: Any) -> Slices:
         def convert(leaf: Any) -> Any:
+            leaf = to_numpy(leaf)
             return leaf if isinstance(leaf, (Ragged, VarLenArray)) else unwrapped(as_array(leaf))
 
         return cls(origin, Rows([map_leaves(convert, tensors)]))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from feedline.elements.exact import LossError, cast, common_dtype, is_python
 from feedline.elements.ragged import Array, Ragged, VarLenArray, padding, splits_of
 from feedline.elements.scalars import stack_scalar_dicts, stack_scalars
 from feedline.elements.spec import OBJECT, ArraySpec, as_array, lists_dicts, object_array, rough_array
-from feedline.elements.structure import is_branch, located, map_across, map_leaves, mismatch
+from feedline.elements.structure import is_branch, leaves, located, map_across, map_leaves, mismatch
+from feedline.elements.tensors import all_to_numpy, form_of_type, to_numpy
 
 
 def _arrays(values: Sequence[Any], path: str) -> tuple[list[Array], np.dtype[Any]]:
@@ -57,6 +59,8 @@ def stack_leaf(values: Sequence[Any], path: str) -> Any:
             return np.fromiter(values, kind, len(values))
     if kinds == {list, type(None)} or (kinds == {list} and any(map(lists_dicts, values))):
         return object_array(values)
+    if any(map(form_of_type, kinds)):
+        return stack_leaf(list(map(to_numpy, values)), path)
     if VarLenArray in kinds or Ragged in kinds:
         return ragged_leaf(values, path)
     arrays, dtype = _arrays(values, path)
@@ -136,7 +140,7 @@ class Jagged(Stacked):
             return Ragged.unchecked(ragged.values, ragged.row_splits.astype(self.splits_dtype, copy=False))
 
         declared = _by_path(trees[0], self.declared, "The spec")
-        return map_across(lambda values, path: gather(values, path, declared[path]), trees)
+        return map_across(lambda values, path: gather(all_to_numpy(values), path, declared[path]), trees)
 
     def spec(self, spec: Any) -> Any:
         def loosen(leaf: ArraySpec) -> ArraySpec:
@@ -174,7 +178,25 @@ class Padded(Stacked):
             ]
             return self._pad_rows(rows, shapes[path], values[path], width, path)
 
-        return map_across(pad, trees)
+        return map_across(lambda found, path: pad(all_to_numpy(found), path), trees)
+
+    def keeping(self, declared: Any) -> Padded:
+        """This style with the axes that the input's spec fixes, if it is `declared`, left at their sizes."""
+        if declared is None:
+            return self
+        given = _by_path(declared, self.shapes, "padded_shapes")
+        # With no free axis anywhere, a multiple can only be meant for the first.
+        rounds_all = self.multiple and not any(None in (leaf.shape or ()) for leaf in leaves(declared))
+
+        def shape(found: Sequence[ArraySpec], path: str) -> Any:
+            axes = found[0].shape
+            if given[path] is not None or axes in (None, (), (None,)):
+                return given[path]
+            return [None, *axes[1:]] if rounds_all else list(axes)  # type: ignore[arg-type, index]
+
+        shapes = map_across(shape, [declared])
+        is_same = all(map(operator.is_, _by_path(declared, shapes, "padded_shapes").values(), given.values()))
+        return self if is_same else replace(self, shapes=shapes)
 
     def _target(self, longest: Sequence[int], shape: Any, width: int | None, path: str) -> tuple[int, ...]:
         sizes = [None] * len(longest) if shape is None else _sizes(shape)
@@ -195,6 +217,8 @@ class Padded(Stacked):
         return tuple(target)
 
     def _pad_column(self, column: Any, shape: Any, value: Any, width: int | None, path: str) -> Array:
+        if shape is None and width is not None and len(column.shape) > 2:
+            shape = [None, *column.shape[2:]]
         if isinstance(column, Ragged):
             target = self._target((int(column.row_lengths().max()), *column.shape[2:]), shape, width, path)  # type: ignore[arg-type]
             column = column.to_dense(_fill(value, column.dtype, path), target[0])
@@ -213,6 +237,9 @@ class Padded(Stacked):
             return self._pad_column(
                 (ragged_leaf if arrays[0].ndim else stack_leaf)(rows, path), shape, value, width, path
             )
+        if shape is None and width is not None:  # Nothing was declared, so a later axis that never differs is fixed.
+            later = zip(*(array.shape[1:] for array in arrays))
+            shape = [None, *(sizes[0] if len(set(sizes)) == 1 else None for sizes in later)]
         target = self._target(np.max([array.shape for array in arrays], axis=0).tolist(), shape, width, path)
         like = max(arrays, key=np.size).astype(dtype, copy=False)
         padded = padding((len(arrays), *target), like, _fill(value, dtype, path))

@@ -9,6 +9,7 @@ import numpy as np
 
 from feedline.description import tagged
 from feedline.elements.ragged import Ragged
+from feedline.elements.tensors import to_numpy
 from feedline.engine.cursor import Context
 from feedline.engine.position import Position
 from feedline.engine.stage import Output, Unary
@@ -52,6 +53,8 @@ def _hashable(node: Any) -> Any:
         return frozenset(zip(node, map(_hashable, node.values()))), dict
     if isinstance(node, np.generic) and not isinstance(node, np.void):
         return node if node == node else _NAN
+    if (converted := to_numpy(node)) is not node:
+        return _hashable(converted)
     if not (hasattr(node, "__array__") and hasattr(node, "shape")):
         return node
     array = np.asarray(node)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.elements.tensors import to_numpy
 from feedline.redaction import redacted
 from feedline.storage import reads, remote
 from feedline.storage.descriptors import open_local
@@ -34,7 +35,8 @@ class FileStat(NamedTuple):
 
 
 def as_path(path: Any) -> str:
-    """The text of a str, bytes or path object, or of a 0-d array that holds one."""
+    """The text of a str, bytes or path object, or of a 0-d array or tensor that holds one."""
+    path = to_numpy(path)
     if isinstance(path, np.ndarray) and path.ndim == 0:
         path = path.item()
     if not isinstance(path, (str, bytes, os.PathLike)):

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.elements.tensors import to_numpy
 from feedline.redaction import scrubbing
 from feedline.storage import reads, remote
 from feedline.storage.files import WILDCARD, AnyPath, as_path, is_remote, stat, where_to_look
@@ -60,7 +61,7 @@ def as_patterns(patterns: AnyPath | Iterable[Any]) -> list[str]:
 
 
 def _one_or_many(patterns: Any) -> Iterable[Any]:
-    if isinstance(patterns, np.ndarray):
+    if isinstance(patterns := to_numpy(patterns), np.ndarray):
         return patterns.reshape(-1)
     return patterns if isinstance(patterns, Iterable) and not isinstance(patterns, (str, bytes)) else [patterns]
 

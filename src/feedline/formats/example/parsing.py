@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from feedline._native.example import holds_exactly
+from feedline.elements.tensors import to_numpy
 from feedline.formats.example.errors import ParseError
 from feedline.formats.example.features import as_spec
 from feedline.formats.example.parser import ExampleParser, FeatureListParser
@@ -132,6 +133,7 @@ def parse_single_sequence_example(
 
 def _unwrapped(serialized: Any) -> Any:
     """A tensor as an array, and an array with no axes as its record."""
+    serialized = to_numpy(serialized)
     return (
         np.asarray(serialized)[()]
         if hasattr(serialized, "__array__") and not isinstance(serialized, bytes)

@@ -14,6 +14,7 @@ from feedline.elements.chunk import STRING_TYPES
 from feedline.elements.columnar import row_layout
 from feedline.elements.ragged import Array, Ragged, VarLenArray, join
 from feedline.elements.structure import Json
+from feedline.elements.tensors import form_of, parts_of
 from feedline.persist.segments.dtypes import describe_dtype
 from feedline.persist.segments.nodes import ALIGNMENT, INTEGER_WIDTHS, MAX_DEPTH
 
@@ -129,6 +130,8 @@ class Encoder:
             return self._containers(values)
         if isinstance(first, Mapping) and not isinstance(first, dict):
             return self._containers(list(map(dict, values)))
+        if form := form_of(first):
+            return self._node("tensorflow", count, type=form, values=self._values(list(map(parts_of, values))))
         raise _unstorable(f"a {kind.__module__}.{kind.__qualname__}".replace("builtins.", ""), self._place)
 
     def _integers(self, values: Any) -> Json:

@@ -16,6 +16,7 @@ from feedline.elements.chunk import Columns
 from feedline.elements.ragged import Array, Indices, Ragged, expand_ranges, splits_of
 from feedline.elements.spec import object_array
 from feedline.elements.structure import Json
+from feedline.elements.tensors import FORMS, from_parts
 from feedline.persist.segments.dtypes import parse_dtype
 
 ALIGNMENT = 16
@@ -341,6 +342,16 @@ class _Union(Node):
         return list(map(values.__getitem__, np.argsort(order).tolist()))
 
 
+class _Tensors(Node):
+    def __init__(self, description: Json, count: int, payload: Payload) -> None:
+        self._form = description["type"]
+        _require(self._form in FORMS, "a kind of tensor is unknown")
+        self._parts = payload.node(description["values"], count)
+
+    def values(self, rows: Selection) -> list[Any]:
+        return [from_parts(self._form, parts) for parts in self._parts.values(rows)]
+
+
 _KINDS: dict[str, type[Node]] = {
     "none": _Nones,
     "dense": _Dense,
@@ -354,4 +365,5 @@ _KINDS: dict[str, type[Node]] = {
     "sequences": _Sequences,
     "branch": _Branch,
     "union": _Union,
+    "tensorflow": _Tensors,
 }

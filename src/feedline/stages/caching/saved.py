@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import re
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,10 +13,11 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from feedline.description import tagged
-from feedline.elements.chunk import Chunk
+from feedline.elements.chunk import Chunk, Rows
 from feedline.elements.ragged import Indices
 from feedline.elements.spec import spec_of
-from feedline.elements.structure import Json
+from feedline.elements.structure import Json, leaves, map_leaves
+from feedline.elements.tensors import form_of, to_numpy
 from feedline.engine.cursor import Context
 from feedline.engine.drawing import orders, random_stages
 from feedline.engine.origin import Origin, State
@@ -95,8 +97,16 @@ def _remove(folder: SegmentFolder) -> None:
     folder.remove_segments()
 
 
+def _without_tensors(chunk: Chunk) -> Chunk:
+    if not isinstance(chunk, Rows):
+        return chunk
+    return Rows([map_leaves(to_numpy, row) if any(map(form_of, leaves(row))) else row for row in chunk.rows()])
+
+
 def save(chunks: Iterable[Chunk], path: str, part: Part | None = None) -> None:
     """What was saved at `path` stays whole until the new manifest replaces its own."""
+    if "tensorflow" in sys.modules:  # Tensors are saved as arrays, so that loading needs no TensorFlow.
+        chunks = map(_without_tensors, chunks)
     if part is None:
         _write(chunks, SegmentFolder(path), {"saved": True})
     else:
