@@ -52,9 +52,17 @@ def test_they_batch_as_numpy_values(values):
 
 
 def test_they_cross_processes(tf, values):
+    class Same:
+        @tf.function
+        def apply(self, n):
+            return n * 1
+
+    method = (owner := Same()).apply
+    same = tf.function(lambda n: method(n))
+    assert ints(D.range(2).map(same)) == ints(D.range(2).map(owner.apply)) == [0, 1]
     assert_same(
         D.range(2)
-        .map(tf.function(tf.identity), 1, executor="process")
+        .map(same, 1, executor="process")
         .map(values, 1, executor="process")
         .batch(2)
         .peek(),
@@ -120,7 +128,8 @@ def test_a_function_is_traced_once_for_all_values_and_lengths(tf, workers):
 
     def measure(example, scale=1):
         traces.append(None)
-        return (tf.strings.length(example["text"]) + example["n"] + tf.size(example["row"])) * scale
+        sizes = tf.strings.length(example["text"]) + tf.size(example["row"])
+        return (tf.cast(sizes, tf.int64) + example["n"]) * scale
 
     class Measure(tf.Module):
         __call__ = tf.function(lambda self, example: measure(example))
@@ -137,6 +146,12 @@ def test_a_function_may_need_its_signature_or_exact_sizes(tf):
     declared = tf.function(lambda n: n + tf.constant(1, tf.int64), input_signature=[tf.TensorSpec([], tf.int64)])
     assert ints(D.range(2).map(int).map(declared)) == [1, 2]
     assert ints(D.range(1, 4).map(np.ones).map(tf.function(lambda row: row.shape[0] * 2))) == [2, 4, 6]
+
+
+def test_retracing_inside_another_function_is_reported(tf):
+    length = tf.function(lambda text: tf.strings.length(text))
+    with pytest.warns(fl.PipelineWarning, match="input_signature"):
+        assert ints(D.range(10).map(lambda n: length(bytes(n)))) == list(range(10))
 
 
 def test_a_cache_follows_the_code_of_a_traced_function(tf, tmp_path):

@@ -39,7 +39,7 @@ def as_dtype(dtype: Any) -> np.dtype[Any]:
 
 
 def _names_strings(dtype: Any) -> bool:
-    name = getattr(dtype, "name", dtype)
+    name = None if isinstance(dtype, np.dtype) else getattr(dtype, "name", dtype)
     if isinstance(name, str) and name == "string":
         return True
     return np.dtype(getattr(dtype, "as_numpy_dtype", dtype)).kind in "SU"
@@ -103,12 +103,13 @@ def _list_as_array(items: Sequence[Any]) -> Array:
     first: Any = items
     while isinstance(first, (list, tuple, range)) and len(first):
         first = first[0]
-    if hasattr(first, "_stage"):  # NumPy would read a dataset, since it has a length and items.
-        return object_array(items)
-    if form_of(first):
-        items = [_list_as_array(item) if isinstance(item, (list, tuple)) else as_array(item) for item in items]
-        if len({item.shape for item in items}) == 1:
-            return np.stack(items)
+    if type(first) not in PYTHON_DTYPES:
+        if hasattr(first, "_stage"):  # NumPy would read a dataset, since it has a length and items.
+            return object_array(items)
+        if form_of(first):
+            items = [_list_as_array(item) if isinstance(item, (list, tuple)) else as_array(item) for item in items]
+            if len({item.shape for item in items}) == 1:
+                return np.stack(items)
     if isinstance(first, (bytes, str)):
         array = np.array(items, object)
         if any(isinstance(item, (list, tuple)) for item in array.flat):

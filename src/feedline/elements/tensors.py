@@ -91,22 +91,6 @@ def from_parts(form: str, parts: Sequence[Any]) -> Any:
     return tf.SparseTensor(*tensors) if form == SPARSE else tensors[0]
 
 
-def from_numpy(value: Any) -> Any:
-    """An array, a `Ragged`, a number or a string as a tensor. Any other value stays as it is."""
-    if isinstance(value, Ragged):
-        splits = []
-        while isinstance(value, Ragged):
-            splits.append(value.row_splits)
-            value = value.values
-        return from_parts(RAGGED, (value, *splits))
-    if not isinstance(value, (np.ndarray, np.generic, bytes, str, int, float, list)):
-        return value
-    try:
-        return from_parts(DENSE, (value,))
-    except (TypeError, ValueError):  # It holds objects, or lists of several lengths.
-        return value
-
-
 def size_of_numbers(value: Any) -> int | None:
     """The bytes of a dense tensor, if they follow from its shape."""
     is_numbers = form_of(value) == DENSE and value.dtype.name != "string"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import resource
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -38,8 +39,9 @@ class ArrayRecords:
     def __init__(self, paths: Sequence[str], check: Callable[[int, int], None]) -> None:
         self._paths, self._check = [path if is_remote(path) else os.path.abspath(path) for path in paths], check
         self._any_remote = any(map(is_remote, paths))
-        self._most_idle = min(_MOST_KEPT_OPEN, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8)
-        self._idle: dict[int, Any] = {}
+        self._most_kept = min(_MOST_KEPT_OPEN, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8)
+        self._kept: dict[int, Any] = {}
+        self._turns = [threading.Lock() for _ in paths]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ArrayRecords, (self._paths, self._check)
@@ -47,21 +49,23 @@ class ArrayRecords:
     def gather_sorted(self, files: Indices, numbers: Indices, slots: Indices) -> Chunk:
         """Puts each record at its slot. Those of one file come together."""
         runs = np.split(np.arange(len(files)), np.flatnonzero(np.diff(files)) + 1)
-        at_once = self._any_remote and any(int(files[run[0]]) not in self._idle for run in runs)
+        at_once = self._any_remote and any(int(files[run[0]]) not in self._kept for run in runs)
         found = remote.map_requests(lambda run: self._read(int(files[run[0]]), numbers[run].tolist()), runs, at_once)
         records = np.empty(len(slots), object)
         records[slots] = np.fromiter((record for run in found for record in run), object)
         return Columns(records, len(slots))
 
     def _read(self, file: int, numbers: list[int]) -> list[bytes]:
-        reader = self._idle.pop(file, None) or self._open(file)
-        try:
-            records: list[bytes] = reader.read(numbers)
-        except RuntimeError as error:
-            damage = DataLossError(str(error), self._paths[file], 0, numbers[0])
-            raise (damage if "Corrupted" in str(error) else unreadable(damage)) from None
-        if len(self._idle) < self._most_idle:
-            self._idle[file] = reader
+        with self._turns[file]:
+            reader = self._kept.get(file) or self._open(file)
+            try:
+                records: list[bytes] = reader.read(numbers)
+            except RuntimeError as error:
+                self._kept.pop(file, None)
+                damage = DataLossError(str(error), self._paths[file], 0, numbers[0])
+                raise (damage if "Corrupted" in str(error) else unreadable(damage)) from None
+            if len(self._kept) < self._most_kept:
+                self._kept[file] = reader
         return records
 
     def _open(self, file: int) -> Any:

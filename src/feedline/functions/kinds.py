@@ -73,7 +73,7 @@ _KNOWN = {
         "multiprocessing": "SynchronizedBase BaseProxy",
         "numpy": "dtype ufunc number bool bool_ datetime64 _ArrayFunctionDispatcher",
         "torch": "dtype device layout memory_format",
-        "tensorflow": "DType EagerTensor",
+        "tensorflow": "DType EagerTensor RaggedTensor SparseTensor Function ConcreteFunction",
         "jaxlib": "ArrayImpl PjitFunction",
         "pyarrow": "Table RecordBatch Array ChunkedArray Schema DataType Buffer",
         "h5py": "HLObject",

@@ -12,7 +12,7 @@ import functools
 import threading
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from feedline.functions.dataflow import GLOBAL, dataflow
@@ -102,6 +102,10 @@ class Pins:
                 for member in [self] if group.varies else list(group.members):
                     member._kept.update(member._groups[group])
                 group.varies, group.value = True, None
+
+    @property
+    def values(self) -> Iterable[Any]:
+        return self._values.values()
 
     def note_pass(self) -> None:
         for group, places in self._groups.items():

@@ -1,20 +1,42 @@
-"""Calling a `tf.function` as tf.data would. It is traced again for each new Python value and for each new shape."""
+"""Calling a `tf.function` as tf.data would. Left alone, it is traced for each new Python value and each new shape."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
+from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from feedline.elements.ragged import Ragged
+from feedline.elements.spec import as_array
 from feedline.elements.structure import map_leaves
-from feedline.elements.tensors import from_numpy
+from feedline.elements.tensors import DENSE, RAGGED, from_parts
+from feedline.errors import PipelineWarning
+
+_MOST_TRACES = 8
+# How a function is called: with open axes, with tensors of exact shapes, or with the element as it is.
+_OPEN, _EXACT, _AS_GIVEN = range(3)
 
 
 def is_traced(value: Any) -> bool:
     """Whether it is a `tf.function`."""
     return str(type(value).__module__).startswith("tensorflow.") and hasattr(type(value), "python_function")
+
+
+def _traced_anew(function: Any, signature: Any, jit_compile: bool | None) -> Any:
+    return import_module("tensorflow").function(function, signature, jit_compile=jit_compile)
+
+
+def reduce_traced(function: Any) -> tuple[Any, ...]:
+    """For pickle, which fails on its graphs once it has been called."""
+    owner = getattr(getattr(function, "__wrapped__", None), "__self__", None)
+    if type(owner).__name__ == "TfMethodTarget":  # It is a method, and holds its object weakly.
+        return getattr, (owner.target, function.__name__)  # type: ignore[union-attr]
+    return _traced_anew, (function.python_function, function.input_signature, getattr(function, "_jit_compile", None))
 
 
 def _traced_part(target: Any) -> Any:
@@ -29,35 +51,71 @@ def traced_once(target: Callable[..., Any]) -> Callable[..., Any]:
     return _Traced(target) if "tensorflow" in sys.modules and _traced_part(target) is not None else target
 
 
+def _as_ragged_tensor(value: Any) -> Any:
+    splits = []
+    while isinstance(value, Ragged):
+        splits.append(value.row_splits)
+        value = value.values
+    return from_parts(RAGGED, (value, *splits)) if splits else value
+
+
+def _as_tensor(value: Any) -> Any:
+    """In the dtype that it would have in a batch. What no tensor holds stays as it is."""
+    if not isinstance(value, (np.ndarray, np.generic, bytes, str, int, float, list)):
+        return _as_ragged_tensor(value)
+    try:
+        return from_parts(DENSE, (as_array(value),))
+    except (TypeError, ValueError):
+        return value
+
+
 class _Traced:
     """Gives the function tensors. Threads share it, since a copy would be traced again."""
 
     def __init__(self, target: Callable[..., Any]) -> None:
-        self._target = target
+        self._target, self._way = target, _OPEN
         self._has_signature = _traced_part(target).input_signature is not None
-        self._needs_exact = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Traced, (self._target,)
 
     @cached_property
-    def _relaxed(self) -> Any:
+    def _open(self) -> Any:
         """Once an axis has had two sizes, this traces the function with that axis open."""
-        target = self._target
-        return sys.modules["tensorflow"].function(
-            lambda *tensors: target(*tensors), autograph=False, reduce_retracing=True
-        )
+        target, tf = self._target, sys.modules["tensorflow"]
+        return tf.function(lambda *tensors: target(*tensors), autograph=False, reduce_retracing=True)
 
     def __call__(self, *arguments: Any) -> Any:
         if self._has_signature:  # It converts the rest itself, to the dtypes that it declares.
-            return self._target(
-                *map_leaves(lambda leaf: from_numpy(leaf) if isinstance(leaf, Ragged) else leaf, arguments)
-            )
-        if not self._needs_exact:
+            return self._target(*map_leaves(_as_ragged_tensor, arguments))
+        for way in range(self._way, _AS_GIVEN):
             try:
-                return self._relaxed(*map_leaves(from_numpy, arguments))
+                result = (self._open if way == _OPEN else self._target)(*map_leaves(_as_tensor, arguments))
             except (TypeError, ValueError, LookupError, AttributeError):
-                pass  # Tracing failed, so nothing has run. The function may need the sizes or the Python values.
+                continue  # Tracing failed, so nothing has run. The function may need sizes, or Python's values.
+            self._way = way
+            return result
         result = self._target(*arguments)
-        self._needs_exact = True
+        self._way = _AS_GIVEN
         return result
+
+
+class Retracing:
+    """Watches the `tf.function`s among some values, whose arguments are out of feedline's hands."""
+
+    def __init__(self, values: Iterable[Any]) -> None:
+        traced = filter(is_traced, values) if "tensorflow" in sys.modules else ()
+        self._watched = [(function, function.experimental_get_tracing_count()) for function in traced]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Retracing, ((),)
+
+    def check(self) -> None:
+        for function, before in self._watched:
+            if function.experimental_get_tracing_count() > before + _MOST_TRACES:
+                self._watched = []
+                message = (
+                    f"The tf.function {getattr(function, '__name__', '')} is traced again for each new value or shape, "
+                    "which is very slow. Give it an input_signature, or pass it to the stage itself."
+                )
+                return warnings.warn(message, PipelineWarning, stacklevel=1)

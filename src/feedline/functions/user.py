@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from feedline.engine.randomness import Randomness
 from feedline.engine.stage import Argument
 from feedline.functions.pinning import Pins
-from feedline.functions.tracing import traced_once
+from feedline.functions.tracing import Retracing, traced_once
 from feedline.functions.use import IN_ORDER, Each, Findings, Results, Seeds, Use
 from feedline.functions.variables import is_users_function
 
@@ -39,6 +39,7 @@ class UserFunction(Argument):
         else:
             self._entry = traced_once(target) if method == "__call__" else getattr(target, method)
         self._pins = Pins(self._entry)
+        self._retracing = Retracing(self._pins.values)
         self.findings = Findings()
         self._caller: Caller | None = None
         self._pass_use = use
@@ -109,7 +110,9 @@ class UserFunction(Argument):
 
     def run(self, each: Each, rows: Sequence[Any], seeds: Seeds) -> Results:
         try:
-            return self.caller.run(each, rows, seeds)
+            results = self.caller.run(each, rows, seeds)
+            self._retracing.check()
+            return results
         finally:
             self._pins.save_globals()
 

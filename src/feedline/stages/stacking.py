@@ -190,9 +190,9 @@ class Padded(Stacked):
 
         def shape(found: Sequence[ArraySpec], path: str) -> Any:
             axes = found[0].shape
-            if given[path] is not None or axes in (None, (), (None,)):
+            if given[path] is not None or not axes or axes == (None,):
                 return given[path]
-            return [None, *axes[1:]] if rounds_all else list(axes)  # type: ignore[arg-type, index]
+            return [None, *axes[1:]] if rounds_all else list(axes)
 
         shapes = map_across(shape, [declared])
         is_same = all(map(operator.is_, _by_path(declared, shapes, "padded_shapes").values(), given.values()))

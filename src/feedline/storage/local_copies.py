@@ -26,7 +26,7 @@ def _digest(text: str) -> str:
 
 
 def local_copy(url: str) -> str:
-    """It stays in the user's cache folder until the file changes. If a change could not be seen, until this process ends."""
+    """It is kept until the file changes or, if a change could not be seen, until this process ends."""
     version = stat(url)
     root = Path(_temporary_folder().name) if version.modified is None else user_cache_folder() / "copies"
     folder = root / _digest(remote.lasting_name(url))

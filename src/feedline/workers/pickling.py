@@ -20,6 +20,7 @@ from feedline.failures import Verdict, settled, verdict_on
 from feedline.functions.generators import reduce_global
 from feedline.functions.kinds import singleton_of
 from feedline.functions.memos import reduce_memo
+from feedline.functions.tracing import is_traced, reduce_traced
 from feedline.functions.variables import is_users_function
 from feedline.workers.mappings import reduce_mapped
 from feedline.workers.task import Outcome
@@ -97,6 +98,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reduced
         if type(value).__name__ == "_lru_cache_wrapper" and _differs_from_import(value):
             return reduce_memo(value)
+        if type(value).__name__ == "Function" and is_traced(value):
+            return reduce_traced(value)
         if not isinstance(value, type):
             return super().reducer_override(value)
         if value in _received_classes:

@@ -23,6 +23,7 @@ from feedline.formats.example.parser import ExampleParser
 from feedline.formats.tfds.features import Feature, Shape
 
 _BFLOAT16 = "bfloat16"  # NumPy lacks it, and float32 holds it exactly.
+_MISFITS: Any = ValueError, isal_zlib.error
 
 
 @tagged("tfds_decoder")
@@ -46,7 +47,7 @@ class Decoder:
         def column(leaf: _Plain | _Encoded) -> Any:
             try:
                 return leaf.column(parsed)
-            except (ValueError, isal_zlib.error) as error:
+            except _MISFITS as error:
                 raise ValueError(f"Feature {leaf.key!r} is not stored as features.json says: {error}") from None
 
         return as_chunk(map_leaves(column, self._leaves), len(records))

@@ -44,7 +44,8 @@ def open_folder(path: str) -> Folder:
     file_format = next((each for each in formats if each in (TFRECORD, ARRAY_RECORD)), None)
     if file_format is None:
         raise ValueError(
-            f"{redacted(folder)} is stored as {formats[0]}. Prepare it with file_format={TFRECORD!r} or {ARRAY_RECORD!r}."
+            f"{redacted(folder)} is stored as {formats[0]}, which from_tfds does not read. "
+            f"Prepare it with file_format={TFRECORD!r} or {ARRAY_RECORD!r}."
         )
     try:
         splits = {split["name"]: _split(folder, info["name"], file_format, split) for split in info.get("splits", [])}

@@ -62,7 +62,7 @@ def _bounds(term: str, text: str, lengths: list[int]) -> tuple[int, int]:
     if len(bounds) != len(parts) or not (len(parts) == 2 or (len(parts) == 1 and unit == "shard")):
         raise _malformed(term)
     try:
-        numbers = [bound[1] and (float if unit == "%" else int)(bound[1]) for bound in bounds]
+        numbers: list[Any] = [bound[1] and (float if unit == "%" else int)(bound[1]) for bound in bounds]
     except ValueError:
         raise _malformed(term) from None
     total = sum(lengths)

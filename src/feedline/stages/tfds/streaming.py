@@ -111,7 +111,9 @@ class ReadExcerpts(NamedFiles):
         if self.table or not isinstance(portions, ExcerptPortions) or portions.part or portions.random:
             return None
         table = References.if_cheaper(FORMAT, list(dict.fromkeys(each.path for each in portions.excerpts)), stride)
-        return table and (replace(self, table=table), Dereference(self.origin, table, parallel=AUTOTUNE))
+        if table is None:
+            return None
+        return replace(self, table=table), Dereference(self.origin, table, parallel=AUTOTUNE)
 
 
 class _ReadExcerpt(ReadFile):
