@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from feedline._native import stack_arrays
 from feedline.description import tagged
 from feedline.elements.chunk import Chunk, Columns
 from feedline.elements.exact import LossError, cast, common_dtype, is_python
 from feedline.elements.ragged import Array, Ragged, VarLenArray, padding, splits_of
 from feedline.elements.scalars import stack_scalar_dicts, stack_scalars
+from feedline.elements.sequences import Sequences
 from feedline.elements.spec import OBJECT, ArraySpec, as_array, lists_dicts, object_array, rough_array
 from feedline.elements.structure import is_branch, leaves, located, map_across, map_leaves, mismatch
 from feedline.elements.tensors import all_to_numpy, form_of_type, to_numpy
@@ -48,6 +50,8 @@ def _arrays(values: Sequence[Any], path: str) -> tuple[list[Array], np.dtype[Any
 def stack_leaf(values: Sequence[Any], path: str) -> Any:
     if (numbers := stack_scalars(values)) is not None:
         return numbers
+    if (stacked := stack_arrays(values)) is not None:
+        return stacked
     kinds = set(map(type, values))
     if len(kinds) == 1:
         (kind,) = kinds
@@ -162,6 +166,7 @@ class Padded(Stacked):
 
     def batch(self, chunk: Chunk, width: int | None = None) -> Any:
         """`width` is the size for the axes that `shapes` leaves open."""
+        chunk = chunk.columns if isinstance(chunk, Sequences) else chunk
         trees = [chunk.tree] if isinstance(chunk, Columns) else chunk.rows()
         shapes, values = (
             _by_path(trees[0], self.shapes, "padded_shapes"),
