@@ -107,7 +107,9 @@ class Window:
                         waiting = True
                         self._tuner.begin_wait(self._was_full)
                         self._was_full = False
-                    if self._tuner.settings.workers or not self._has_work():
+                    # A worker that is leaving may still run a job. A producer can wait for its outcome to be taken.
+                    is_running = bool(self._slots) and not self._unclaimed
+                    if self._tuner.settings.workers or is_running or not self._has_work():
                         self._awaited = True
                         self._recruit()
                         start = perf_counter()
