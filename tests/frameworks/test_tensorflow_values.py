@@ -61,11 +61,7 @@ def test_they_cross_processes(tf, values):
     same = tf.function(lambda n: method(n))
     assert ints(D.range(2).map(same)) == ints(D.range(2).map(owner.apply)) == [0, 1]
     assert_same(
-        D.range(2)
-        .map(same, 1, executor="process")
-        .map(values, 1, executor="process")
-        .batch(2)
-        .peek(),
+        D.range(2).map(same, 1, executor="process").map(values, 1, executor="process").batch(2).peek(),
         BATCH,
     )
 
