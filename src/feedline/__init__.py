@@ -17,6 +17,7 @@ from feedline.dataset.readers import (
     TFRecordDataset,
 )
 from feedline.dataset.tokens import TokenDataset, cu_seqlens
+from feedline.dataset.tfds import from_tfds
 from feedline.elements.ragged import Ragged
 from feedline.elements.spec import ArraySpec
 from feedline.engine.options import AUTOTUNE, Options
@@ -61,6 +62,7 @@ __all__ = [
     "TokenDataset",
     "WorkerError",
     "cu_seqlens",
+    "from_tfds",
     "image",
     "io",
     "merge_states",
