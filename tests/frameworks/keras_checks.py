@@ -1,5 +1,7 @@
 """Run by test_keras.py, in a process for each backend, since Keras fixes its backend on import."""
 
+import warnings
+
 import keras
 import numpy as np
 import pytest
@@ -24,13 +26,13 @@ class Recorder(keras.Model):
     def compute_metrics(self, x, *others, **options):
         return {"first": x[0, 0]}
 
-    def epochs(self, loader, count, after_step=lambda: None, **options):
+    def epochs(self, loader, count, after_step=lambda: None, callbacks=(), **options):
         seen = []
         record = keras.callbacks.LambdaCallback(
             on_epoch_begin=lambda *_: seen.append([]),
             on_train_batch_end=lambda _, logs: (seen[-1].append(int(logs["first"])), after_step()),
         )
-        self.fit(loader, epochs=count, callbacks=[record], **options)
+        self.fit(loader, epochs=count, callbacks=[record, *callbacks], **options)
         return seen
 
 
@@ -67,6 +69,26 @@ def test_steps_per_epoch_cuts_an_endless_dataset():
     assert seen[0] + seen[1] == passes(sized().repeat().take(6), 1)[0]
 
 
+def test_initial_epoch_goes_on_as_an_unbroken_run():
+    model, filtered = Recorder(), lambda: sized().filter(lambda *_: True)
+    cases = [(lambda: sized().repeat(), 3), (sized, 2), (sized, None), (unsized, None), (filtered, 2)]
+    for dataset, steps in cases[: 2 if BACKEND == "tensorflow" else None]:  # It traces anew for each.
+        with warnings.catch_warnings(action="ignore"):  # An epoch that meets the end of a pass is cut short.
+            whole = model.epochs(dataset().to_keras(), 7, steps_per_epoch=steps)
+            assert model.epochs(dataset().to_keras(), 7, steps_per_epoch=steps, initial_epoch=4) == whole[4:]
+
+
+def test_backup_and_restore_chooses_the_pass(tmp_path):
+    model = Recorder()
+    model(np.zeros((1, 1), np.float32))
+
+    def fit(count):
+        backup = keras.callbacks.BackupAndRestore(str(tmp_path), delete_checkpoint=False)
+        return model.epochs(sized().to_keras(), count, callbacks=[backup])
+
+    assert fit(2) + fit(3) == passes(sized(), 3)
+
+
 def check_resuming(dataset):
     model, loader, states = Recorder(), dataset().to_keras(), []
     first, second = model.epochs(loader, 2, lambda: states.append(loader.state_dict()))
@@ -74,7 +96,8 @@ def check_resuming(dataset):
         resumed = dataset().to_keras()
         resumed.load_state_dict(states[done - 1])
         model = Recorder() if expected != second else model
-        assert model.epochs(resumed, 1) == [expected]
+        epoch = states[done - 1]["epoch"]
+        assert model.epochs(resumed, epoch + 1, initial_epoch=epoch) == [expected]
 
 
 def test_a_state_counts_the_steps_taken():
@@ -82,12 +105,22 @@ def test_a_state_counts_the_steps_taken():
 
 
 @pytest.mark.skipif(BACKEND != "jax", reason="Only this backend reads ahead")
-def test_a_state_leaves_out_what_jax_reads_ahead_on_an_accelerator(monkeypatch):
-    from keras.src.backend.jax.trainer import JAXEpochIterator
+@pytest.mark.parametrize("steps", [1, 2])
+def test_a_state_leaves_out_what_jax_reads_ahead_on_an_accelerator(monkeypatch, steps):
+    from keras.src.backend.jax import trainer
 
-    plain = JAXEpochIterator._get_iterator
-    monkeypatch.setattr(JAXEpochIterator, "_get_iterator", lambda self: self._one_batch_ahead_iterator(plain(self)))
-    check_resuming(sized)
+    class OnAccelerator:
+        def __getattr__(self, name):
+            return (lambda: "gpu") if name == "default_backend" else getattr(jax, name)
+
+    jax = trainer.jax
+    monkeypatch.setattr(trainer, "jax", OnAccelerator())
+    model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1)])
+    model.compile("sgd", "mse", steps_per_execution=steps)
+    loader, states = sized().to_keras(), []
+    save = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: states.append(loader.state_dict()))
+    model.fit(loader, callbacks=[save])
+    assert [state["iterator"]["position"][0] for state in states] == [*range(steps, 5, steps), 5]
 
 
 @pytest.mark.parametrize("steps", [1] if BACKEND == "torch" else [1, 2])

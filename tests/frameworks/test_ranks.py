@@ -47,7 +47,7 @@ def free_port():
         return str(probe.getsockname()[1])
 
 
-def run_together(folder, commands, **settings):
+def run_together(folder, commands, code=0, **settings):
     """Stops at the first failure, since the other ranks would wait for that one for minutes."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith(DROPPED)}
     environment |= SETTINGS | {"HOME": str(folder), "FEEDLINE_CACHE_DIR": str(folder / "cache")} | settings
@@ -58,11 +58,11 @@ def run_together(folder, commands, **settings):
 
     def ended():
         codes = [process.poll() for process in processes]
-        return any(codes) or None not in codes
+        return bool(set(codes) - {None, code}) or None not in codes
 
     try:
         eventually(ended, 240)
-        assert [process.returncode for process in processes] == [0] * len(processes)
+        assert [process.returncode for process in processes] == [code] * len(processes)
     finally:
         print(log.read_text())
         for process in processes:

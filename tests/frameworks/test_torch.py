@@ -1,4 +1,9 @@
+from collections import OrderedDict, UserDict, defaultdict
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
 from itertools import islice
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -77,41 +82,90 @@ def test_without_cuda_pinning_is_skipped_and_a_cuda_device_is_refused(torch):
         fl.Dataset.range(1).to_torch(device="cuda")
 
 
-@pytest.mark.filterwarnings("ignore:::lightning")
-@pytest.mark.parametrize("sized", [True, False], ids=["sized", "unsized"])
-def test_lightning_resumes_from_each_of_its_checkpoints(torch, tmp_path, sized):
-    import lightning
-    from lightning.pytorch.callbacks import ModelCheckpoint
+@dataclass(frozen=True, slots=True)
+class Sample:
+    ids: object
+    longest: int
 
-    def dataset():
-        numbers = fl.Dataset.range(6).shuffle(seed=0)
-        return (numbers if sized else numbers.filter(lambda x: True)).batch(2)
 
-    class Recorder(lightning.LightningModule):
-        def __init__(self):
-            super().__init__()
-            self.weight, self.seen = torch.nn.Parameter(torch.ones(())), []
+class Encoding(UserDict):
+    """Like a tokenizer's result."""
 
-        def training_step(self, batch):
-            self.seen.append(batch.tolist())
-            return self.weight * batch.sum()
+    def __init__(self, ids, version):
+        super().__init__(ids=ids)
+        self.version = version
 
-        def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters(), 0.1)
 
-    def fit(*callbacks, checkpoint=None):
-        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-        trainer = lightning.Trainer(
-            accelerator="cpu", max_epochs=3, callbacks=list(callbacks), enable_checkpointing=bool(callbacks), **quiet
-        )
-        trainer.fit(model := Recorder(), dataset().to_torch(), ckpt_path=checkpoint)
-        return model.seen
+class ReadOnly(Mapping):
+    def __init__(self, **items):
+        self._items = items
 
-    expected = [batch.tolist() for epoch in range(3) for batch in dataset().iterate(epoch=epoch)]
-    for name, when in ("steps", {"every_n_train_steps": 1}), ("epochs", {"every_n_epochs": 1}):
-        assert fit(ModelCheckpoint(tmp_path / name, "{step}", save_top_k=-1, **when)) == expected
-    for name, step in [*(("steps", step) for step in range(1, 8)), ("epochs", 3), ("epochs", 6)]:
-        assert fit(checkpoint=tmp_path / name / f"step={step}.ckpt") == expected[step:], (name, step)
+    def __getitem__(self, key):
+        return self._items[key]
+
+    def __iter__(self):
+        return iter(self._items)
+
+    def __len__(self):
+        return len(self._items)
+
+
+class Attributes(dict):
+    def __init__(self, **items):
+        super().__init__(items)
+        self.__dict__ = self
+
+
+def collated(batch, **options):
+    ds = fl.Dataset.range(2).batch(2, collate_fn=lambda rows: batch)
+    return next(iter(ds.prefetch(1).to_torch(**options)))
+
+
+@pytest.mark.parametrize("through", [converted, collated])
+def test_tensors_move_in_any_container_which_keeps_its_type(torch, through):
+    ids = torch.ones(2)
+    mappings = [
+        Encoding(ids, 3),
+        ReadOnly(ids=ids),
+        Attributes(ids=ids),
+        OrderedDict(ids=ids),
+        defaultdict(list, ids=ids),
+    ]
+    for mapping in mappings:
+        moved = through(mapping, device="meta")
+        assert type(moved) is type(mapping) and moved["ids"].is_meta and mapping["ids"].is_cpu
+    assert through(MappingProxyType({"ids": ids}), device="meta")["ids"].is_meta
+    assert type(through(mappings[0], device="meta").version) is int
+    for record in Sample(ids, 2), Sample(np.ones(2), 2), SimpleNamespace(ids=ids, longest=2):
+        (moved,) = through([record], device="meta")
+        assert type(moved) is type(record) and moved.ids.is_meta and type(moved.longest) is int
+    assert through(mappings[2], device="meta").ids.is_meta
+    packed = through(torch.nn.utils.rnn.pack_sequence([ids[:1], ids], enforce_sorted=False), device="meta")
+    assert packed.data.is_meta and packed.sorted_indices.is_meta and packed.batch_sizes.tolist() == [2, 1]
+    views, labels = through([[ids, ids], ids], device="meta")
+    assert [view.is_meta for view in views] == [True, True] and labels.is_meta
+
+
+def test_the_python_values_of_a_collate_fn_stay(torch):
+    python = {"longest": 2, "scale": 0.1, "causal": True, "lengths": [1, 2], "sizes": [(3, 4)], "empty": []}
+    batch = collated(
+        {**python, "ids": np.arange(2), "shape": torch.Size([2]), "losses": [torch.ones(())]}, device="meta"
+    )
+    assert repr({key: batch[key] for key in python}) == repr(python) and type(batch["shape"]) is torch.Size
+    assert batch["ids"].is_meta and type(batch["losses"]) is list and batch["losses"][0].is_meta
+
+
+def test_pinning_keeps_layouts(torch, monkeypatch):
+    pinned = []
+    for name, value in {"is_available": True, "current_device": 0, "device": nullcontext()}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: pinned.append(tensor) or tensor)
+    images = np.arange(2 * 8 * 8 * 3).reshape(2, 8, 8, 3).transpose(0, 3, 1, 2)
+    arrays = images, images[..., 2:6], images[..., ::-1], np.broadcast_to(images, images.shape)
+    *tensors, sparse = converted((*arrays, torch.eye(2).to_sparse()), pin_memory=True)
+    assert sparse.is_sparse and len(pinned) == len(arrays)
+    for tensor, array in zip(tensors, arrays):
+        assert tensor.is_contiguous(memory_format=torch.channels_last) and np.array_equal(tensor, array)
 
 
 def numbered_blocks():

@@ -90,3 +90,35 @@ def test_threads_give_the_same_bytes(backend):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(augment, range(100))) == list(map(augment, range(100)))
+
+
+LABELS = noise(40, 60) // 128 * 200
+
+
+@pytest.mark.parametrize(
+    "mask", [LABELS, LABELS[..., None], LABELS.astype(np.uint16), LABELS.astype(np.float32), saved(LABELS, "PNG")],
+    ids=["flat", "channel", "uint16", "float", "encoded"],
+)  # fmt: skip
+@pytest.mark.parametrize(
+    "picture", [noise(40, 60, 3), noise(40, 60, 1), saved(noise(40, 60), "JPEG")], ids=["rgb", "grey", "jpeg"]
+)
+def test_a_mask_beside_an_image_is_not_blended(picture, mask):
+    cropped, labels = image.random_resized_crop((picture, mask), 16, np.random.default_rng(0))
+    assert np.array_equal(cropped, image.random_resized_crop(picture, 16, np.random.default_rng(0)))
+    assert np.unique(labels).tolist() == [0, 200]
+
+
+def test_a_mask_may_come_first_and_a_method_is_obeyed():
+    pair, rng = (LABELS, noise(40, 60, 3)), np.random.default_rng(0)
+    assert len(np.unique(image.random_resized_crop(pair, 16, rng)[0])) == 2
+    assert len(np.unique(image.random_resized_crop(pair, 16, rng, method="bilinear")[0])) > 2
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_channels_first_raises_but_many_bands_do_not(channels):
+    pixels = noise(channels, 40, 60)
+    for operation in *OPERATIONS.values(), lambda x, _: image.resize(x, 8), lambda x, _: image.center_crop(x, 1):
+        with pytest.raises(ValueError, match="channels-first"):
+            operation(pixels, np.random.default_rng(0))
+    patch = image.center_crop(noise(40, 60, 13), channels)
+    assert image.random_flip(patch, np.random.default_rng(0)).shape == (channels, channels, 13)

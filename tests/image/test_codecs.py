@@ -72,12 +72,24 @@ def png(height, width, depth, colour_type, rows):
 
 
 @pytest.mark.parametrize(("colour_type", "stored"), [(0, 1), (4, 2), (2, 3), (6, 4)])
-@pytest.mark.parametrize("channels", [0, 1, 3])
+@pytest.mark.parametrize("channels", [1, 3])
 def test_sixteen_bits_are_scaled(colour_type, stored, channels):
     row = np.repeat([0, 300, 0x8080, 0xFFFF], stored).astype(">u2").tobytes()
     pixels = image.decode(png(1, 4, 16, colour_type, b"\0" + row), channels)
     assert pixels.dtype == np.uint8
     assert pixels[0, :, 0].tolist() == [0, 1, 128, 255]
+
+
+@pytest.mark.parametrize(("colour_type", "order"), [(0, [0]), (4, [0, 0, 0, 1]), (2, [0, 1, 2]), (6, [0, 1, 2, 3])])
+def test_sixteen_bits_are_kept_as_stored(colour_type, order):
+    labels = np.random.default_rng(0).integers(2**16, size=(1, 9, max(order) + 1), dtype=np.uint16)
+    data = png(1, 9, 16, colour_type, b"\0" + labels.astype(">u2").tobytes())
+    pixels = image.decode(data, 0)
+    assert (
+        pixels.dtype == np.uint16 and np.array_equal(pixels, labels[..., order]) and pixels.shape == image.shape(data)
+    )
+    assert np.array_equal(image.decode_and_crop(data, (0, 2, 1, 3), 0), pixels[:, 2:5])
+    assert np.array_equal(image.decode(image.encode_png(labels[..., 0]), 0), labels[..., :1])
 
 
 def test_a_gif_gives_its_first_frame():

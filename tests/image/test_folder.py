@@ -32,3 +32,16 @@ def test_a_cut_image_raises_or_is_skipped(photos, backend):
     [(images, labels)] = augmented.ignore_errors().batch(4)
     assert images.shape == (2, 8, 8, 3)
     assert labels.tolist() == [0, 1]
+
+
+def test_labels_follow_the_class_names_given(photos, tmp_path):
+    (tmp_path / "empty").mkdir()
+    named = fl.image.from_directory(tmp_path, class_names=("dog", "fox", "cat"))
+    assert named.class_names == ["dog", "fox", "cat"] and [label for _, label in named] == [2, 2, 0]
+    with pytest.raises(ValueError, match="not in class_names, such as 'dog'"):
+        fl.image.from_directory(tmp_path, ["cat"])
+    with pytest.raises(ValueError, match="'cat' more than once"):
+        fl.image.from_directory(tmp_path, ["cat", "dog", "cat"])
+    for unordered in "cat", {"cat", "dog"}, [0, 1]:
+        with pytest.raises(TypeError, match="list of folder names"):
+            fl.image.from_directory(tmp_path, unordered)

@@ -30,3 +30,21 @@ def test_floats_are_not_scaled_or_changed():
 def test_wrong_arguments_are_explained(pixels, std, message):
     with pytest.raises(ValueError, match=message):
         image.normalize(pixels, 0.5, std)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int64, np.uint16])
+def test_grey_levels_in_another_dtype_raise_with_fractions(dtype):
+    pixels = noise(4, 5, 3)
+    with pytest.raises(ValueError, match="Divide it by 255"):
+        image.normalize(pixels.astype(dtype), MEAN, STD)
+    expected = image.normalize(pixels, MEAN, STD)
+    assert difference(image.normalize(pixels.astype(dtype), MEAN * 255, STD * 255), expected) < 1e-5
+
+
+def test_fractions_may_overshoot():
+    assert image.normalize(np.full((1, 1, 1), 1.5), 0.5, 0.5).item() == 2
+
+
+def test_a_channels_first_batch_raises():
+    with pytest.raises(ValueError, match="channels-first"):
+        image.normalize(noise(2, 3, 8, 8), 0.5, 0.5)

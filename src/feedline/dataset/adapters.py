@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 from feedline.dataset.base import Recipe
 from feedline.elements.structure import Json
 from feedline.engine.origin import Origin
+from feedline.frameworks.releases import require
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -19,7 +20,8 @@ class Adapters(Recipe):
     def to_torch(self, *, device: Any = None, pin_memory: bool = False) -> TorchLoader:
         """A loader of tensors that share the batches' memory, with `len`, `set_epoch`, `state_dict`, `load_state_dict`.
 
-        For a CUDA `device`, batches are copied ahead through pinned memory on a side stream.
+        For a CUDA `device`, batches are copied ahead through pinned memory on a side stream. `pin_memory` alone
+        pins them on the host. Containers keep their types, and the Python values of a `collate_fn` stay as they are.
 
         >>> list(fl.Dataset.range(4).batch(2).to_torch())
         [tensor([0, 1]), tensor([2, 3])]
@@ -37,6 +39,7 @@ class Adapters(Recipe):
         >>> list(fl.Dataset.range(4).batch(2).to_jax())
         [Array([0, 1], dtype=int32), Array([2, 3], dtype=int32)]
         """
+        require("jax")
         from feedline.frameworks.jax import JaxLoader
 
         return JaxLoader(cast("Dataset", self), Origin("to_jax"), sharding)
@@ -44,10 +47,13 @@ class Adapters(Recipe):
     def to_keras(self) -> KerasLoader:
         """The input for Keras 3's `fit`, `evaluate` and `predict`, on any backend. Each epoch is the next pass.
 
+        With `initial_epoch` or `BackupAndRestore`, it starts where an unbroken run would be at that epoch.
+
         >>> import keras
         >>> keras.Sequential([keras.layers.ReLU()]).predict(fl.Dataset.range(-1, 3).batch(3).to_keras(), verbose=0)
         array([0., 0., 1., 2.], dtype=float32)
         """
+        require("keras")
         from feedline.frameworks.keras import KerasLoader
 
         return KerasLoader(cast("Dataset", self), Origin("to_keras"))

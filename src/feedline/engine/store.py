@@ -51,6 +51,8 @@ class _Torch:
 class _Jax:
     def __init__(self) -> None:
         self.group = jax_client()
+        # Before JAX 0.5 only a folder of keys can be read without waiting, so there each key is a folder.
+        self._ending = "" if hasattr(self.group, "key_value_try_get") else "/value"
 
     def ranks(self) -> tuple[int, int] | None:
         return sys.modules["jax"].process_index(), sys.modules["jax"].process_count()
@@ -59,6 +61,8 @@ class _Jax:
         return None
 
     def get(self, key: str) -> Any:
+        if self._ending:
+            return dict(self.group.key_value_dir_get(key)).get(key + self._ending)
         try:
             return self.group.key_value_try_get(key)
         except RuntimeError as error:
@@ -70,7 +74,7 @@ class _Jax:
         return list(map(self.get, keys))
 
     def set(self, key: str, value: str) -> None:
-        self.group.key_value_set(key, value, allow_overwrite=True)
+        self.group.key_value_set(key + self._ending, value, allow_overwrite=True)
 
 
 Store = _Torch | _Jax

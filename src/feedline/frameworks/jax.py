@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import jax
+import jax.experimental
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
@@ -46,10 +48,17 @@ class JaxLoader(Loader):
         device, wide = jax.config.jax_default_device, jax.config.jax_enable_x64
 
         def send(batch: Any) -> Any:
-            with jax.default_device(device), jax.enable_x64(wide):
+            with jax.default_device(device), _with_x64(wide):
                 return _place(batch, self._sharding)
 
         return Route(send, ahead=_AHEAD, same_shapes=data_rank(self._sharding) is not None)
+
+
+def _with_x64(wide: bool) -> AbstractContextManager[Any]:
+    if wide == jax.config.jax_enable_x64:
+        return nullcontext()
+    switch = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64  # It moved in JAX 0.8.
+    return switch(wide)  # type: ignore[no-any-return]
 
 
 def _for_slice(root: Stage, origin: Origin, rank: tuple[int, int]) -> Stage:

@@ -6,7 +6,11 @@ a length. So this is a `DataAdapter`, which Keras takes as it is and drives from
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import islice
+from traceback import walk_stack
 from typing import Any
 
 import keras
@@ -15,8 +19,14 @@ from keras.src.trainers.data_adapters.data_adapter import DataAdapter
 
 from feedline.elements.ragged import Ragged
 from feedline.elements.structure import map_leaves
+from feedline.engine.position import Position
+from feedline.engine.stage import INFINITE, UNKNOWN
+from feedline.errors import CheckpointError
 from feedline.frameworks.leaves import as_numbers, map_parts
 from feedline.frameworks.loader import Loader, Route, calling_frame
+
+# The JAX backend stays one execution ahead: through the first up to Keras 3.13, and then through the second.
+_READERS_AHEAD = "JAXEpochIterator._prefetch_numpy_iterator", "JAXEpochIterator._one_batch_ahead_iterator"
 
 
 class KerasLoader(Loader, DataAdapter):  # type: ignore[misc]
@@ -24,6 +34,9 @@ class KerasLoader(Loader, DataAdapter):  # type: ignore[misc]
 
     batch_size = has_partial_batch = partial_batch_size = None
     _undo_probe: Callable[[], None] | None = None
+    _count_skipped: Callable[[], None] | None = None
+    _per_execution = 1  # The batches that Keras takes at once.
+    _last_execution = 0  # The batches of a short, last one that Keras holds.
 
     @property
     def num_batches(self) -> int | None:
@@ -34,9 +47,46 @@ class KerasLoader(Loader, DataAdapter):  # type: ignore[misc]
                         f"Keras ignores {name} when its input is to_keras(). "
                         "Map the elements to (inputs, targets, sample_weights) instead."
                     )
-            self._undo_probe = self._bookmark()
+            self._undo_probe, self._count_skipped = self._bookmark(), None
+            if not call.f_locals["self"].steps_per_epoch:  # Before 3.16 it warns at the end of an unknown length.
+                call.f_locals["self"]._interrupted_warning = lambda: None
         length = self._dataset.cardinality()
         return None if length < 0 else length
+
+    def on_epoch_begin(self) -> None:
+        fits = (call for call, _ in walk_stack(sys._getframe()) if call.f_code.co_name == "fit")
+        fit = next((call.f_locals for call in fits if "epoch_iterator" in call.f_code.co_varnames), {})
+        # By now `initial_epoch` is that of BackupAndRestore too. A state that was loaded says more than either.
+        resumes = fit.get("initial_epoch") and fit.get("epoch") == fit["initial_epoch"] and self._loaded is None
+        if resumes and fit["epoch_iterator"].data_adapter is self:
+            self._go_to(fit["epoch"], fit["epoch_iterator"])
+
+    def _go_to(self, epoch: int, epochs: Any) -> None:
+        """To where an unbroken run would begin this epoch. Those of `steps_per_epoch` are stretches of a pass."""
+        self.set_epoch(epoch)
+        if not epochs.steps_per_epoch:
+            return
+        steps = -(-epochs.steps_per_epoch // epochs.steps_per_execution) * epochs.steps_per_execution
+        with suppress(CheckpointError):  # With deterministic=False there is no place to find.
+            self._dataset.iterate(epoch=0).state_dict()
+            number, at = self._place_of(epoch, steps)
+            self.set_epoch(number)
+            if at.done:
+                self._resume = self._dataset.iterate(epoch=number).state_at(at)
+                # Keras starts the next pass by this count, which it clears after this call.
+                self._count_skipped = lambda: setattr(epochs, "_steps_seen", epochs._steps_seen + at.done)
+
+    def _place_of(self, epoch: int, steps: int) -> tuple[int, Position]:
+        length, number = self._dataset.cardinality(), 0
+        if length != UNKNOWN:
+            number, epoch = (0, epoch) if length == INFINITE else divmod(epoch, -(-length // steps) or 1)
+            return number, Position(epoch * steps)
+        while True:
+            with self._dataset.iterate(epoch=number) as batches:
+                found = sum(1 for _ in islice(batches, epoch * steps))
+                if found == epoch * steps:
+                    return number, batches.mark().position(0)
+            number, epoch = number + 1, epoch - (found // steps + 1)  # The epoch that meets the end is cut short.
 
     def on_epoch_end(self) -> None:
         # What Keras reads between making its iterator and resetting it only serves to build the model.
@@ -51,8 +101,15 @@ class KerasLoader(Loader, DataAdapter):  # type: ignore[misc]
         return (map_leaves(_dense, batch) for batch in self._next_pass())
 
     def get_jax_iterator(self, super_batch: int | None = None) -> Iterable[Any]:
-        batches = self.get_numpy_iterator()
-        return data_adapter_utils.super_batch_iterator(batches, super_batch) if super_batch else batches
+        self._per_execution, self._last_execution = super_batch or 1, 0
+        return self._executions(super_batch) if super_batch else self.get_numpy_iterator()
+
+    def _executions(self, size: int) -> Iterable[Any]:
+        for batches in data_adapter_utils.super_batch_iterator(self.get_numpy_iterator(), size):
+            if self._progress and self._progress.ended and self._progress.held:
+                self._last_execution = len(batches)
+            yield batches
+        self._last_execution = 0
 
     def get_torch_dataloader(self) -> Iterable[Any]:
         return (map_parts(_as_tensor, batch) for batch in self.get_numpy_iterator())
@@ -63,13 +120,16 @@ class KerasLoader(Loader, DataAdapter):  # type: ignore[misc]
         return tf_dataset(self._dataset, self._next_pass)
 
     def _route(self) -> Route:
-        # On an accelerator, the JAX backend stays one execution ahead.
-        call = calling_frame("JAXEpochIterator._one_batch_ahead_iterator")
-        return Route(held=call.f_locals["self"].steps_per_execution if call else 0)
+        return Route(held=self._per_execution if any(map(calling_frame, _READERS_AHEAD)) else 0)
+
+    def _unfinished(self) -> int:
+        return self._last_execution
 
     def _next_pass(self) -> Iterable[Any]:
         """Keras fails on an epoch with no batches, so a state saved after the last one goes on to the next pass."""
-        rest_is_empty = self._resume is not None
+        rest_is_empty, count_skipped, self._count_skipped = self._resume is not None, self._count_skipped, None
+        if count_skipped:
+            count_skipped()
         for batch in self:
             rest_is_empty = False
             yield batch

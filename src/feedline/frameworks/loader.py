@@ -64,7 +64,8 @@ class _Progress:
     epoch: int
     iterator: Iterator
     exchange: Exchange | None
-    marks: deque[tuple[int, Mark]]  # After each of the latest batches. The first is the one that the step has reached.
+    marks: deque[tuple[int, Mark]]  # After each of the latest batches.
+    held: int
     counted: bool = False
     ended: bool = False  # The consumer has seen the end, so there is no rest to resume.
 
@@ -95,11 +96,16 @@ class Loader:
         self._epoch = 0  # Of the next pass.
         self._pinned = False  # Otherwise the dataset counts the passes, together with its other iterators.
         self._resume: Json = None  # The iterator's state for the next pass.
+        self._loaded: Json = None  # The state that was loaded, until a pass counts or is chosen.
         self._progress: _Progress | None = None
         self._loads = 0
 
     def _route(self) -> Route:
         return Route()
+
+    def _unfinished(self) -> int:
+        """The batches, beyond those that its route holds, that the framework has taken and not trained on."""
+        return 0
 
     def __len__(self) -> int:
         return len(self._dataset)
@@ -121,7 +127,7 @@ class Loader:
             self._resume = None
         if self._progress and (self._progress.ended or self._progress.epoch != epoch):
             self._progress = None
-        self._epoch, self._pinned = int(epoch), True
+        self._epoch, self._pinned, self._loaded = int(epoch), True, None
 
     def state_dict(self) -> dict[str, Json]:
         """A small JSON value for the place after the batches delivered so far, however many were copied ahead.
@@ -130,10 +136,14 @@ class Loader:
         """
         progress = self._progress
         if progress is None:
+            if self._loaded and self._loaded["ended"]:
+                return dict(self._loaded)
             return {"epoch": self._epoch, "ended": False, "iterator": self._with_others(self._open().state_dict())}
-        step, mark = progress.marks[-1 if progress.ended else 0]
-        state = self._with_others(progress.iterator.state_at(mark.position(0)), None if progress.ended else step)
-        return {"epoch": progress.epoch, "ended": progress.ended, "iterator": state}
+        behind = self._unfinished() + (0 if progress.ended else progress.held)
+        step, mark = progress.marks[max(len(progress.marks) - 1 - behind, 0)]
+        ended = progress.ended and not behind
+        state = self._with_others(progress.iterator.state_at(mark.position(0)), None if ended else step)
+        return {"epoch": progress.epoch, "ended": ended, "iterator": state}
 
     def _with_others(self, own: dict[str, Json], step: int | None = None) -> dict[str, Json]:
         """In a process group it adds the other ranks' states, so that this one is enough for all of them."""
@@ -171,7 +181,7 @@ class Loader:
         self._dataset.iterate(state=saved)  # Checks it, and restores the dataset's seeds and passes.
         self._epoch = state["epoch"] + state["ended"]
         self._resume = None if state["ended"] else state["iterator"]
-        self._pinned, self._progress, self._loads = False, None, self._loads + 1
+        self._pinned, self._progress, self._loaded, self._loads = False, None, state, self._loads + 1
 
     def report(self) -> Report:
         """The report of the latest pass."""
@@ -179,11 +189,11 @@ class Loader:
 
     def _bookmark(self) -> Callable[[], None]:
         """A function that gives back the passes that are begun from now on."""
-        mine = self._epoch, self._resume, self._progress
+        mine = self._epoch, self._resume, self._loaded, self._progress
         give_back = passes.bookmark(self._dataset._stage)
 
         def rewind() -> None:
-            self._epoch, self._resume, self._progress = mine
+            self._epoch, self._resume, self._loaded, self._progress = mine
             give_back()
 
         return rewind
@@ -197,7 +207,7 @@ class Loader:
         self._refuse_repeats()
         route, iterator = self._route(), self._open()
         exchange, ending = self._begin_exchange(iterator, route)
-        self._progress = progress = _Progress(self._epoch, iterator, exchange, deque(maxlen=route.held + 1))
+        self._progress = progress = _Progress(self._epoch, iterator, exchange, deque(maxlen=route.held + 2), route.held)
         iterator.steps_by_hand, length = True, self._dataset.cardinality()
         if not self._dataset._stage.dealings():
             self._count(progress)
@@ -268,7 +278,7 @@ class Loader:
     def _count(self, progress: _Progress) -> None:
         """Under `distribute` this waits for the second batch, since one rank may only be looking at the first."""
         if not progress.counted and self._epoch == progress.epoch:
-            self._epoch, self._resume = progress.epoch + 1, None
+            self._epoch, self._resume, self._loaded = progress.epoch + 1, None, None
         progress.counted = True
         if progress.exchange:
             progress.exchange.confirm()

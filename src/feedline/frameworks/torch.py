@@ -2,21 +2,41 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Generator
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, get_worker_info
 
 from feedline.engine.origin import Origin
-from feedline.frameworks.leaves import as_numbers, map_parts
-from feedline.frameworks.loader import Loader, Route, calling_frame
+from feedline.frameworks import lightning
+from feedline.frameworks.loader import Loader, Route
+from feedline.frameworks.tensors import map_tensors
+from feedline.stages.batch import Collate
+from feedline.stages.transform import Transform
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
 
 _AHEAD = 2
+
+
+class _Sampler(DistributedSampler):  # type: ignore[misc]
+    """It only passes on the epoch. Its class tells a trainer that the loader is divided among ranks already."""
+
+    batch_size = 1  # Each item is a whole batch. Lightning asks for DeepSpeed's log.
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def set_epoch(self, epoch: int) -> None:
+        if (number := lightning.pass_for(epoch)) is not None:
+            self._loader.set_epoch(number)
 
 
 class TorchLoader(Loader, IterableDataset):  # type: ignore[misc]
@@ -29,18 +49,31 @@ class TorchLoader(Loader, IterableDataset):  # type: ignore[misc]
             raise ValueError(f"device is {device!r}, but torch finds no CUDA device. Leave it out to stay on the CPU.")
         self._pin_memory = pin_memory
         self._made_in_worker = get_worker_info() is not None
+        steps = (step for stage in dataset._stage.walk() if isinstance(stage, Transform) for step in stage.steps)
+        # The Python values of a collate_fn are what the model wants, such as the longest length as an int.
+        self._converts = not any(isinstance(step, Collate) and step.calls_user for step in steps)
 
     @property
-    def sampler(self) -> Self:
+    def sampler(self) -> _Sampler:
         """Lightning and many DDP loops call `loader.sampler.set_epoch`."""
-        return self
+        return _Sampler(self)
+
+    @property
+    def batch_sampler(self) -> _Sampler:
+        return self.sampler
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Fabric takes nothing but a DataLoader. Other trainers would rebuild one, and divide its data again."""
+        asking = sys._getframe().f_back
+        for_fabric = asking and asking.f_code.co_qualname.startswith("Fabric._validate_setup_dataloaders")
+        return DataLoader if for_fabric else type(self)
 
     def __iter__(self) -> Generator[Any, None, None]:
-        # With no length, Lightning takes a batch before it sets the epoch, and at an epoch's end it loads no state.
-        call = calling_frame("_FitLoop.setup_data")
-        if call and not (loop := call.f_locals["self"]).restarting:
-            self.set_epoch(loop.epoch_progress.current.processed)
-        return super().__iter__()
+        return super().__iter__() if lightning.choose_pass(self) else (batch for batch in list[Any]())
+
+    def _unfinished(self) -> int:
+        return lightning.batches_unfinished()
 
     def _route(self) -> Route:
         if get_worker_info() and not self._made_in_worker:
@@ -48,35 +81,15 @@ class TorchLoader(Loader, IterableDataset):  # type: ignore[misc]
                 "A DataLoader's workers would each repeat this dataset, in the same order in every epoch. "
                 "Iterate to_torch() itself, in place of the DataLoader: feedline has workers of its own."
             )
-        # Lightning stays one batch ahead of a loader that has no length.
-        held = int(calling_frame("_PrefetchDataFetcher.__iter__") is not None)
-        device = self._device
+        device, convert, held = self._device, self._converts, lightning.batches_held()
         if device and device.type == "cuda":
             # The current device belongs to a thread, so it is read here, on the consumer's.
             stream = _side_stream(torch.cuda.current_device() if device.index is None else device.index)
-            return Route(partial(_start_copy, stream), partial(_await_copy, stream.device), _AHEAD, held)
-        receive = partial(_map_tensors, lambda tensor: tensor.to(device)) if device else Route.receive
+            return Route(partial(_start_copy, stream, convert), partial(_await_copy, stream.device), _AHEAD, held)
+        receive = partial(map_tensors, lambda tensor: tensor.to(device)) if device else Route.receive
         if self._pin_memory and torch.cuda.is_available():
-            return Route(partial(_pin, torch.cuda.current_device()), receive, _AHEAD, held)
-        return Route(partial(map_parts, _as_tensor), receive, held=held)
-
-
-def _as_tensor(part: Any) -> Any:
-    if isinstance(part, torch.Tensor) or (array := as_numbers(part)) is None:
-        return part
-    if not array.flags.writeable or any(stride < 0 or stride % array.itemsize for stride in array.strides):
-        array = array.copy()
-    if array.dtype.type.__module__ == "ml_dtypes":  # torch has bfloat16 and the like, but not from NumPy.
-        return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
-    return torch.from_numpy(array)
-
-
-def _map_tensors(function: Any, batch: Any) -> Any:
-    def apply(part: Any) -> Any:
-        tensor = _as_tensor(part)
-        return function(tensor) if isinstance(tensor, torch.Tensor) else part
-
-    return map_parts(apply, batch)
+            return Route(partial(_pin, torch.cuda.current_device(), convert), receive, _AHEAD, held)
+        return Route(partial(map_tensors, Route.send, convert=convert), receive, held=held)
 
 
 @cache
@@ -85,17 +98,33 @@ def _side_stream(device: int) -> Any:
     return torch.cuda.Stream(device)
 
 
-def _pin(device: Any, batch: Any) -> Any:
+def _is_plain(tensor: Any) -> bool:
+    """Sparse and nested tensors have no one block to pin or to record, so the step's own stream moves them."""
+    return tensor.layout is torch.strided and not tensor.is_nested
+
+
+def _pinned(tensor: Any) -> Any:
+    if not (tensor.is_cpu and _is_plain(tensor)):
+        return tensor
+    # Pinning keeps the strides, and so would a slice's gaps. A clone closes those and keeps the order of the axes.
+    by_stride = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
+    return (tensor if tensor.permute(by_stride).is_contiguous() else tensor.clone()).pin_memory()
+
+
+def _pin(device: Any, convert: bool, batch: Any) -> Any:
     with torch.cuda.device(device):  # Or this thread would open a context on device 0.
-        return _map_tensors(lambda tensor: tensor.contiguous().pin_memory() if tensor.is_cpu else tensor, batch)
+        return map_tensors(_pinned, batch, convert)
 
 
-def _start_copy(stream: Any, batch: Any) -> tuple[Any, Any]:
+def _start_copy(stream: Any, convert: bool, batch: Any) -> tuple[Any, Any]:
     """The pinned tensors may be dropped at once: torch reuses their memory only after the copies from it are done."""
-    pinned = _pin(stream.device, batch)
+
+    def copy(tensor: Any) -> Any:
+        return tensor.to(stream.device, non_blocking=True) if tensor.is_cpu and _is_plain(tensor) else tensor
+
+    pinned = _pin(stream.device, convert, batch)
     with torch.cuda.device(stream.device), torch.cuda.stream(stream):
-        moved = _map_tensors(lambda t: t.to(stream.device, non_blocking=True) if t.is_cpu else t, pinned)
-        return moved, stream.record_event()
+        return map_tensors(copy, pinned), stream.record_event()
 
 
 def _await_copy(device: Any, copy: tuple[Any, Any]) -> Any:
@@ -104,8 +133,9 @@ def _await_copy(device: Any, copy: tuple[Any, Any]) -> Any:
     current.wait_event(copied)
 
     def adopt(tensor: Any) -> Any:
-        tensor = tensor.to(device)  # Only one that the pipeline left on another device moves.
-        tensor.record_stream(current)  # Or, once freed, it could take a later batch while the step still reads it.
+        tensor = tensor.to(device)  # Only one that the side stream left where it was moves.
+        if _is_plain(tensor):
+            tensor.record_stream(current)  # Or, once freed, it could take a later batch while the step still reads it.
         return tensor
 
-    return _map_tensors(adopt, batch)
+    return map_tensors(adopt, batch)

@@ -52,7 +52,7 @@ def random_resized_crop(
     *,
     scale: tuple[float, float] = (0.08, 1.0),
     ratio: tuple[float, float] = (3 / 4, 4 / 3),
-    method: str | tuple[str, ...] = "bilinear",
+    method: str | tuple[str, ...] | None = None,
     antialias: bool = True,
 ) -> Any:
     """Resizes a random region to `(height, width)`. Pass a JPEG still encoded, and only that region is decoded.
@@ -60,16 +60,19 @@ def random_resized_crop(
     The region's share of the area is uniform in `scale`, and its width over its height is log-uniform in `ratio`.
     If ten draws do not fit, it is the largest central region within `ratio`.
 
+    `method` is one of `resize`'s, or one for each image. The default is "bilinear", and "nearest" for a mask: one
+    channel beside other images. If they all have one channel, the first is taken for a grey image.
+
     >>> image, mask = np.zeros((40, 60, 3), np.uint8), np.zeros((40, 60), np.int32)
     >>> rng = np.random.default_rng(0)
-    >>> image, mask = fl.image.random_resized_crop((image, mask), (8, 8), rng, method=("bilinear", "nearest"))
+    >>> image, mask = fl.image.random_resized_crop((image, mask), (8, 8), rng)
     >>> image.shape, mask.shape
     ((8, 8, 3), (8, 8))
     """
     if not (0 <= scale[0] <= scale[1] < math.inf and 0 < ratio[0] <= ratio[1] < math.inf):
         raise ValueError(f"scale and ratio are each a positive (least, most), not {scale} and {ratio}.")
     sources, size = _open_all(image, open_image), as_size(size)
-    methods = (method,) * len(sources) if isinstance(method, str) else method
+    methods = (method,) * len(sources) if isinstance(method, str) else method or _default_methods(sources)
     if len(methods) != len(sources):
         raise ValueError(f"Got {len(methods)} methods for {len(sources)} images. Give one in all, or one for each.")
     box = _draw_box(sources[0].size, scale, ratio, rng)
@@ -77,6 +80,12 @@ def random_resized_crop(
     return _like(
         image, [source.resize(box, size, as_method(name), antialias) for source, name in zip(sources, methods)]
     )
+
+
+def _default_methods(sources: list[Decodable]) -> tuple[str, ...]:
+    masks = [len(sources) > 1 and source.may_be_mask for source in sources]
+    masks[0] &= not all(masks)  # A grey image comes before its mask.
+    return tuple("nearest" if mask else "bilinear" for mask in masks)
 
 
 def _draw_box(image: Size, scale: tuple[float, float], ratio: tuple[float, float], rng: np.random.Generator) -> Box:

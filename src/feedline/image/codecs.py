@@ -38,7 +38,7 @@ def jpeg_backend() -> str:
 def decode(data: Encoded, channels: int = 3, *, apply_exif: bool = False) -> Array:
     """Decodes a JPEG, PNG, WebP, GIF (its first frame) or BMP to uint8, height x width x channels.
 
-    `channels` is 1 (grey), 3 (RGB), 4 (RGBA), or 0 for what is stored, palette indices included.
+    `channels` is 1 (grey), 3 (RGB), 4 (RGBA), or 0 for what is stored: palette indices, and uint16 for 16 bits.
     `apply_exif` turns the picture upright.
 
     >>> data = fl.image.encode_png(np.zeros((4, 6), np.uint8))
@@ -95,7 +95,7 @@ def encode_jpeg(
 
 
 def encode_png(image: Image) -> bytes:
-    """Encodes an image of 1 to 4 channels as PNG, without loss.
+    """Encodes an image of 1 to 4 channels as PNG, without loss. One channel may be uint16.
 
     >>> fl.image.encode_png(np.zeros((4, 6, 3), np.uint8))[1:4]
     b'PNG'
@@ -143,7 +143,12 @@ def _encode(image: Image, file_format: str, channels: tuple[int, ...], **options
     from feedline.image.pillow import encode
 
     array = as_array(image)
-    if array.dtype != np.uint8 or array.ndim not in (2, 3) or np.atleast_3d(array).shape[2] not in channels:
+    wide_mask = file_format == "PNG" and array.dtype == np.uint16 and array.shape[2:] in ((), (1,))
+    if (
+        not (array.dtype == np.uint8 or wide_mask)
+        or array.ndim not in (2, 3)
+        or np.atleast_3d(array).shape[2] not in channels
+    ):
         raise ValueError(
             f"{file_format} takes uint8, height x width x channels, with channels in {channels}; "
             f"this array is {array.dtype} of shape {array.shape}."

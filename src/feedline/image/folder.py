@@ -16,10 +16,13 @@ class ImageFolder(Dataset):
     class_names: list[str]
 
 
-def from_directory(path: AnyPath, *, extensions: Sequence[str] | None = None) -> ImageFolder:
+def from_directory(
+    path: AnyPath, class_names: Sequence[str] | None = None, *, extensions: Sequence[str] | None = None
+) -> ImageFolder:
     """A dataset of `(bytes, label)`, in sorted order, from the images below each class's folder in `path`.
 
-    Labels follow the sorted folder names, which are in `class_names`. Hidden and stray files are passed over.
+    Labels follow `class_names`, or else the sorted folder names, and the result has them as `class_names`. A name needs
+    no folder, but a folder of images needs a name. Hidden and stray files are passed over.
     An image that `decode` cannot read, such as a TIFF, is an error unless `extensions` says which files to list.
 
     >>> from pathlib import Path
@@ -29,8 +32,10 @@ def from_directory(path: AnyPath, *, extensions: Sequence[str] | None = None) ->
     >>> pets = fl.image.from_directory("pets")
     >>> pets.class_names, [label for data, label in pets]
     (['cat', 'dog'], [0, 1])
+    >>> [label for data, label in fl.image.from_directory("pets", ["dog", "fox", "cat"])]
+    [2, 0]
     """
-    files = list_directory(path, extensions)
+    files = list_directory(path, extensions, class_names)
     dataset = ImageFolder(Dataset.from_sequence(files, AUTOTUNE, executor="thread")._stage)
     dataset.class_names = files.class_names
     return dataset

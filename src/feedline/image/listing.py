@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -37,7 +38,9 @@ class LabelledFiles:
         return [[path, label, *stat] for path, label, stat in zip(self.paths, self.labels, files.stat_all(self.paths))]
 
 
-def list_directory(path: files.AnyPath, extensions: Sequence[str] | None = None) -> LabelledFiles:
+def list_directory(
+    path: files.AnyPath, extensions: Sequence[str] | None = None, class_names: Sequence[str] | None = None
+) -> LabelledFiles:
     """The images at any depth below each class folder, sorted by class and then by path. Reads no image."""
     root = files.as_path(path)
     if files.is_remote(root):
@@ -48,7 +51,7 @@ def list_directory(path: files.AnyPath, extensions: Sequence[str] | None = None)
         names = list(_walk(root, "", frozenset()))
     # A class with no images keeps its label, so that the same folders always give the same labels.
     members = sorted(name.split("/", 1) for name in names if "/" in name)
-    class_names = sorted({folder for folder, _ in members})
+    class_names = sorted({folder for folder, _ in members}) if class_names is None else _checked(class_names)
     others = [f"{folder}/{name}" for folder, name in members if name.lower().endswith(_OTHER_IMAGES)]
     if others and extensions is None:
         raise ValueError(
@@ -64,8 +67,22 @@ def list_directory(path: files.AnyPath, extensions: Sequence[str] | None = None)
             "Give the folder above the classes, as in photos/cat/1.jpg and photos/dog/2.jpg."
         )
     labels = {name: label for label, name in enumerate(class_names)}
+    if unnamed := sorted({folder for folder, _ in images} - labels.keys()):
+        raise ValueError(
+            f"{len(unnamed):,} of the folders in {root!r} hold images and are not in class_names, such as "
+            f"{unnamed[0]!r}. Add them to class_names. To leave a class out, filter by its label."
+        )
     paths = [f"{root}/{folder}/{name}" for folder, name in images]
     return LabelledFiles(class_names, paths, [labels[folder] for folder, _ in images])
+
+
+def _checked(class_names: Sequence[str]) -> list[str]:
+    names = list(class_names)
+    if isinstance(class_names, (str, set, frozenset)) or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"class_names is a list of folder names in the order of their labels, not {class_names!r}.")
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"class_names has {twice[0]!r} more than once, so it has no one label.")
+    return names
 
 
 def _is_hidden(name: str) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, JpegImagePlugin, UnidentifiedImageError
 
 from feedline import _image
 from feedline.failures import is_skippable
@@ -30,6 +30,7 @@ class PillowImage:
         self.size: Size = self._header.height, self._header.width
         self.channels = len(self._header.getbands())
         self._is_jpeg = isinstance(self._header, JpegImagePlugin.JpegImageFile)
+        self.may_be_mask = self.channels == 1 and not self._is_jpeg
         check_pixel_limit(data, *self.size)
 
     def crop(self, box: Box, channels: int = 3) -> Array:
@@ -47,6 +48,8 @@ class PillowImage:
         with self._errors():
             if self._header.format == "PNG":
                 _open(self._data).verify()  # Decoding alone skips the checksums.
+                if not channels and (wide := _sixteen_bits(self._data)) is not None:
+                    return Pixels(wide)
             image = _open(self._without_end_marker() if self._is_jpeg else self._data)
             image.draft(_MODES.get(channels), (image.width // reduction, image.height // reduction))
             return Pixels(np.atleast_3d(np.asarray(_converted(image, channels))))
@@ -75,6 +78,21 @@ class PillowImage:
 
 def _open(data: bytes) -> Image.Image:
     return Image.open(io.BytesIO(data), formats=_FORMATS)
+
+
+def _sixteen_bits(png: bytes) -> Array | None:
+    """Pillow keeps only the high bytes of colour. Told that the file is little-endian, it gives the low ones."""
+    image = _open(png)
+    codec, extents, offset, stored = image.tile[0]
+    if ";16" not in str(stored):
+        return None
+    if image.mode.startswith("I"):
+        return np.atleast_3d(np.asarray(image).astype(np.uint16))
+    high, again = np.asarray(image).astype(np.uint16), _open(png)
+    # Grey with alpha opens as RGBA, and its four bytes can be read as that.
+    mode, channels = ("RGBA", [1, 1, 1, 3]) if stored == "LA;16B" else (f"{image.mode};16L", slice(None))
+    again.tile = [ImageFile._Tile(codec, extents, offset, mode)]
+    return high << 8 | np.asarray(again)[..., channels]
 
 
 def _converted(image: Image.Image, channels: int) -> Image.Image:

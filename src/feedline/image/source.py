@@ -39,10 +39,22 @@ def check_pixel_limit(data: bytes, height: int, width: int) -> None:
         raise undecodable(data, f"{height} x {width} is over the limit of {MAX_PIXELS:,} pixels")
 
 
+def check_channels_last(shape: tuple[int, ...]) -> None:
+    """Few rows of many channels are far less likely than channels first. A square may be a patch of many bands."""
+    if len(shape) >= 3 and shape[-3] <= 4 < shape[-1] and shape[-3] != shape[-2]:
+        raise ValueError(
+            f"fl.image takes height x width x channels, so an array of shape {shape} would have {shape[-1]} channels. "
+            "If it is channels-first, pass np.moveaxis(image, -3, -1). normalize(channels_first=True) moves them back."
+        )
+
+
 class Decodable(Protocol):
     """Boxes lie within `size`. Results are new, contiguous arrays."""
 
     size: Size
+
+    @property
+    def may_be_mask(self) -> bool: ...
 
     def crop(self, box: Box) -> Array: ...
 
@@ -58,8 +70,13 @@ class Pixels:
                 "An image is encoded bytes or a numeric array of height x width [x channels], not an array of shape "
                 f"{array.shape} and dtype {array.dtype}. Apply image functions to single images, before batch()."
             )
+        check_channels_last(array.shape)
         self._array = array
         self.size: Size = array.shape[0], array.shape[1]
+
+    @property
+    def may_be_mask(self) -> bool:
+        return self._array.shape[2:] in ((), (1,)) or self._array.dtype == bool
 
     def crop(self, box: Box, mirror: bool = False) -> Array:
         y, x, height, width = box
@@ -98,6 +115,8 @@ def dct_reduction(box: Box, size: Size, method: _image.Method) -> int:
 
 class TurboJpeg:
     """A JPEG that libjpeg-turbo decodes a region at a time. `channels` is what is stored."""
+
+    may_be_mask = False
 
     def __init__(self, data: bytes) -> None:
         self._data = data

@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from feedline.image.codecs import as_array
-from feedline.image.source import Image
+from feedline.image.source import Image, check_channels_last
+
+_MOST_OVERSHOOT = 4  # Jitter and noise may take a fraction past 1, but not this far.
 
 
 def normalize(image: Image, mean: ArrayLike, std: ArrayLike, *, channels_first: bool = False) -> NDArray[np.float32]:
@@ -14,6 +16,7 @@ def normalize(image: Image, mean: ArrayLike, std: ArrayLike, *, channels_first: 
 
     `mean` and `std` are each a number, or one for each channel. For a uint8 image they are fractions of 255 if none
     exceeds 1, as in torchvision, and otherwise grey levels. `channels_first` moves the channels before the height.
+    Other dtypes are not scaled, so grey levels in them raise if `mean` and `std` are fractions.
 
     >>> image = np.array([[[0], [255]]], np.uint8)
     >>> fl.image.normalize(image, 0.5, 0.5).ravel().tolist(), fl.image.normalize(image, 127.5, 127.5).ravel().tolist()
@@ -25,12 +28,20 @@ def normalize(image: Image, mean: ArrayLike, std: ArrayLike, *, channels_first: 
             f"normalize takes [batch x] height x width x channels, not {array.dtype} of shape {array.shape}. "
             "Decode images before batch(), and give a grey image its channel with image[..., None]."
         )
+    check_channels_last(array.shape)
     *_, width, channels = array.shape
     shift, spread = _per_channel("mean", mean, channels), _per_channel("std", std, channels)
     if not (spread > 0).all():
         raise ValueError(f"std must be positive, not {std!r}.")
-    if array.dtype == np.uint8 and shift.max() <= 1 and spread.max() <= 1:
-        shift, spread = shift * np.float32(255), spread * np.float32(255)
+    if shift.max() <= 1 and spread.max() <= 1:
+        if array.dtype == np.uint8:
+            shift, spread = shift * np.float32(255), spread * np.float32(255)
+        elif (largest := array.max(initial=0)) > _MOST_OVERSHOOT:
+            raise ValueError(
+                f"mean and std are fractions, but this {array.dtype} image has values up to {largest:g}, and only uint8 "
+                "is scaled. Divide it by 255 first, or give mean and std in grey levels. If they are in its units "
+                "already, write (image - mean) / std."
+            )
     if channels_first:
         array, shift, spread = np.moveaxis(array, -1, -3), shift[:, None, None], spread[:, None, None]
     else:  # Statistics a row wide let NumPy's inner loop run along the row, not along three channels.

@@ -1,0 +1,101 @@
+"""Which pass a loader gives in each epoch of Lightning's `fit`, also after a resume.
+
+Lightning opens its training loader before it has settled which epoch comes next, and without a length it takes a batch at
+once. It may also restore no state, or count an epoch twice. So the pass is worked out here, from its loop's counters.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from feedline.errors import CheckpointError
+from feedline.frameworks.loader import Loader, calling_frame
+
+
+@dataclass
+class _Fit:
+    """What outlives the loaders of a fit, which Lightning may make anew for each epoch."""
+
+    resumed_pass: int | None = None  # Until its epoch has begun.
+    lag: int = 0  # The epochs that Lightning has counted twice.
+
+
+_fits: WeakKeyDictionary[Any, _Fit] = WeakKeyDictionary()
+
+
+def choose_pass(loader: Loader) -> bool:
+    """For a loader whose iteration begins. Returns whether that is to give batches."""
+    call = calling_frame("_FitLoop.setup_data")
+    if not (call and calling_frame("_DataFetcher.__iter__")):
+        return True
+    loop = call.f_locals["self"]
+    fit = _fits.setdefault(loop, _Fit())
+    if not _is_resuming(loop):
+        loader.set_epoch(_pass_of(loop, loop.epoch_progress.current.processed))
+        return True
+    batches = loop.epoch_loop.batch_progress
+    total, current = batches.total, batches.current
+    # Lightning goes on to the next epoch by itself only from an epoch's end, or from the end of its last step.
+    moves_on = not loop.restarting or (batches.is_last_batch and total.ready == total.processed == total.completed + 1)
+    if fit.resumed_pass is None:
+        fit.resumed_pass = _saved_pass(loop) + moves_on
+    if moves_on or loader._loaded is None:
+        loader._resume = None  # A cycled loader may have begun that pass.
+        loader.set_epoch(0 if loop.trainer.overfit_batches else fit.resumed_pass)
+    return moves_on or not (batches.is_last_batch and current.ready == current.processed)
+
+
+def pass_for(epoch: int) -> int | None:
+    """What a call of `sampler.set_epoch` should choose, or `None` if the loader knows better."""
+    if calling_frame("_FabricDataLoader.__iter__"):  # It counts from 0, also after a resume.
+        return None
+    call = calling_frame("_set_sampler_epoch")
+    caller = call and call.f_back
+    if caller and caller.f_code.co_qualname == "_EvaluationLoop.reset":
+        return _pass_of(caller.f_locals["self"].trainer.fit_loop, epoch)
+    if not caller or caller.f_code.co_qualname != "_FitLoop.on_advance_start":
+        return epoch
+    loop = caller.f_locals["self"]
+    fit = _fits.setdefault(loop, _Fit())
+    if not _is_resuming(loop):
+        return _pass_of(loop, epoch)
+    if fit.resumed_pass is not None:
+        fit.lag, fit.resumed_pass = epoch - fit.resumed_pass, None
+    return None
+
+
+def batches_held() -> int:
+    """Lightning stays one batch ahead of a loader that has no length."""
+    call = calling_frame("_PrefetchDataFetcher.__iter__") or calling_frame("_PrefetchDataFetcher.__next__")
+    return int(call is not None and call.f_locals["self"].length is None)
+
+
+def batches_unfinished() -> int:
+    """A checkpoint on a signal or an exception can fall within a step, which Lightning will take again."""
+    call = calling_frame("_FitLoop.on_save_checkpoint")
+    current = call and call.f_locals["self"].epoch_loop.batch_progress.current
+    return int(current.ready > current.processed) if current else 0
+
+
+def _is_resuming(loop: Any) -> bool:
+    return bool(loop.restarting or getattr(loop, "is_resuming", False))  # Before 2.5 there was only the first.
+
+
+def _pass_of(loop: Any, epoch: int) -> int:
+    return 0 if loop.trainer.overfit_batches else max(epoch - _fits.get(loop, _Fit()).lag, 0)
+
+
+def _saved_pass(loop: Any) -> int:
+    """The pass of the epoch in which the checkpoint was saved."""
+    stateful = [loader for loader in loop._combined_loader.flattened if hasattr(loader, "load_state_dict")]
+    # At an epoch's end Lightning leaves these unused. They have the seeds, unless the new epoch has other data.
+    for loader, state in zip(stateful, loop._combined_loader_states_to_load):
+        if isinstance(loader, Loader):
+            with suppress(CheckpointError):
+                loader.load_state_dict({**state, "ended": True})
+    saved = [loader._loaded["epoch"] for loader in stateful if isinstance(loader, Loader) and loader._loaded]
+    # A short loader that is cycled beside a longer one is further on.
+    return int(min([*saved, loop.epoch_progress.current.processed - (not loop.restarting)]))
