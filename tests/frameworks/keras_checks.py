@@ -118,7 +118,7 @@ def test_a_state_leaves_out_what_jax_reads_ahead_on_an_accelerator(monkeypatch, 
     model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1)])
     model.compile("sgd", "mse", steps_per_execution=steps)
     loader, states = sized().to_keras(), []
-    save = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: states.append(loader.state_dict()))
+    save = keras.callbacks.LambdaCallback(on_train_batch_end=lambda _, logs: states.append(loader.state_dict()))
     model.fit(loader, callbacks=[save])
     assert [state["iterator"]["position"][0] for state in states] == [*range(steps, 5, steps), 5]
 

@@ -85,7 +85,7 @@ def fit(model, checkpoint=None, callbacks=()):
 def first(report):
     trainer, weights = fit(model := Model())
     trainer.test(model, verbose=False)
-    predicted = sum(trainer.predict(model, loader(9, None, "uneven")), [])
+    predicted = np.concatenate(trainer.predict(model, loader(9, None, "uneven"))).tolist()
     fabric = lightning.Fabric(accelerator="cpu", devices=2, strategy="ddp", plugins=TorchElasticEnvironment())
     fabric.launch()
     dealt = [

@@ -7,7 +7,7 @@ a length. So this is a `DataAdapter`, which Keras takes as it is and drives from
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from itertools import islice
 from traceback import walk_stack
@@ -24,6 +24,7 @@ from feedline.engine.stage import INFINITE, UNKNOWN
 from feedline.errors import CheckpointError
 from feedline.frameworks.leaves import as_numbers, map_parts
 from feedline.frameworks.loader import Loader, Route, calling_frame
+from feedline.frameworks.releases import is_before
 
 # The JAX backend stays one execution ahead: through the first up to Keras 3.13, and then through the second.
 _READERS_AHEAD = "JAXEpochIterator._prefetch_numpy_iterator", "JAXEpochIterator._one_batch_ahead_iterator"
@@ -54,8 +55,7 @@ class KerasLoader(Loader, DataAdapter):  # type: ignore[misc]
         return None if length < 0 else length
 
     def on_epoch_begin(self) -> None:
-        fits = (call for call, _ in walk_stack(sys._getframe()) if call.f_code.co_name == "fit")
-        fit = next((call.f_locals for call in fits if "epoch_iterator" in call.f_code.co_varnames), {})
+        fit = _variables_of("fit")
         # By now `initial_epoch` is that of BackupAndRestore too. A state that was loaded says more than either.
         resumes = fit.get("initial_epoch") and fit.get("epoch") == fit["initial_epoch"] and self._loaded is None
         if resumes and fit["epoch_iterator"].data_adapter is self:
@@ -117,6 +117,15 @@ class KerasLoader(Loader, DataAdapter):  # type: ignore[misc]
     def get_tf_dataset(self) -> Any:
         from feedline.frameworks.tensorflow import tf_dataset
 
+        model = _variables_of("fit", "evaluate").get("self")
+        # These releases build a model as they trace the step, where the axes that a map made are unknown.
+        if (
+            is_before(keras.__version__, "3.16")
+            and model is not None
+            and not (model.built or model._distribute_strategy)
+        ):
+            with suppress(Exception):  # A model with its own step may have no `call`. A real fault shows in the step.
+                model(map_leaves(_symbolic, keras.utils.unpack_x_y_sample_weight(self._dataset.peek())[0]))
         return tf_dataset(self._dataset, self._next_pass)
 
     def _route(self) -> Route:
@@ -135,6 +144,18 @@ class KerasLoader(Loader, DataAdapter):  # type: ignore[misc]
             yield batch
         if rest_is_empty:
             yield from self
+
+
+def _variables_of(*methods: str) -> Mapping[str, Any]:
+    """Those of a model's running method. Its class has another name in each backend and in some releases."""
+    calls = (call for call, _ in walk_stack(sys._getframe()) if call.f_code.co_name in methods)
+    return next((call.f_locals for call in calls if "epoch_iterator" in call.f_code.co_varnames), {})
+
+
+def _symbolic(leaf: Any) -> Any:
+    array = _dense(leaf)
+    is_tokens = array.ndim == 2 and array.dtype.kind == "i"  # Their length may vary.
+    return keras.KerasTensor((None, None) if is_tokens else (None, *array.shape[1:]), array.dtype.name)
 
 
 def _dense(leaf: Any) -> Any:

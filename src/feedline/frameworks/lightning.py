@@ -1,7 +1,7 @@
 """Which pass a loader gives in each epoch of Lightning's `fit`, also after a resume.
 
-Lightning opens its training loader before it has settled which epoch comes next, and without a length it takes a batch at
-once. It may also restore no state, or count an epoch twice. So the pass is worked out here, from its loop's counters.
+Lightning opens its training loader before it has settled which epoch comes next, and takes a batch at once if there is
+no length. It may also restore no state, or count an epoch twice. So the pass is worked out from its loop's counters.
 """
 
 from __future__ import annotations

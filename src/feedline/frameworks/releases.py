@@ -14,12 +14,13 @@ _OLDEST = {
 def require(package: str) -> None:
     oldest, other_way = _OLDEST[package]
     found = importlib.import_module(package).__version__
-    if _numbers(found) < _numbers(oldest):
+    if is_before(found, oldest):
         raise ImportError(
             f"to_{package}() needs {package} {oldest} or later, and this is {package} {found}. "
             f"Upgrade it, or {other_way}."
         )
 
 
-def _numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+def is_before(release: str, other: str) -> bool:
+    first, second = ([int(number) for number in re.findall(r"\d+", text)[:3]] for text in (release, other))
+    return first < second

@@ -20,10 +20,11 @@ from feedline.elements.structure import is_branch
 from feedline.frameworks.leaves import as_numbers
 
 _PYTHON_VALUES = frozenset({bytes, str, type(None), bool, int, float, complex})
+_USUAL = frozenset({np.ndarray, torch.Tensor, dict, tuple})
 
 
 def map_tensors(function: Callable[[Any], Any], batch: Any, convert: bool = False) -> Any:
-    """The batch with `function` applied to its tensors, and to its NumPy numbers as tensors. Containers keep their types.
+    """Applies `function` to the batch's tensors, and to its NumPy numbers as tensors. Containers keep their types.
 
     With `convert`, Python numbers, lists of them and other libraries' arrays become tensors too.
     """
@@ -40,6 +41,9 @@ class _Mapper:
     def visit(self, node: Any, convert: bool) -> Any:
         if type(node) in _PYTHON_VALUES:
             return self._from_numbers(node) if convert else node
+        if not self._met and type(node) in _USUAL:
+            return self._mapped(node, convert)
+        # An object may reach a tensor both as an item and as an attribute, and that must move only once.
         if id(node) not in self._met:
             self._met[id(node)] = node, node  # Ends a circle.
             self._met[id(node)] = node, self._mapped(node, convert)

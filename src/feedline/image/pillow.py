@@ -76,7 +76,7 @@ class PillowImage:
             raise undecodable(self._data, error) from error
 
 
-def _open(data: bytes) -> Image.Image:
+def _open(data: bytes) -> ImageFile.ImageFile:
     return Image.open(io.BytesIO(data), formats=_FORMATS)
 
 
@@ -92,7 +92,8 @@ def _sixteen_bits(png: bytes) -> Array | None:
     # Grey with alpha opens as RGBA, and its four bytes can be read as that.
     mode, channels = ("RGBA", [1, 1, 1, 3]) if stored == "LA;16B" else (f"{image.mode};16L", slice(None))
     again.tile = [ImageFile._Tile(codec, extents, offset, mode)]
-    return high << 8 | np.asarray(again)[..., channels]
+    whole: Array = high << 8 | np.asarray(again)[..., channels]
+    return whole
 
 
 def _converted(image: Image.Image, channels: int) -> Image.Image:

@@ -38,9 +38,9 @@ def normalize(image: Image, mean: ArrayLike, std: ArrayLike, *, channels_first: 
             shift, spread = shift * np.float32(255), spread * np.float32(255)
         elif (largest := array.max(initial=0)) > _MOST_OVERSHOOT:
             raise ValueError(
-                f"mean and std are fractions, but this {array.dtype} image has values up to {largest:g}, and only uint8 "
-                "is scaled. Divide it by 255 first, or give mean and std in grey levels. If they are in its units "
-                "already, write (image - mean) / std."
+                f"mean and std are fractions, but this {array.dtype} image has values up to {largest:g}, and only "
+                "uint8 is scaled. Divide it by 255 first, or give mean and std in grey levels. If they are in its "
+                "units already, write (image - mean) / std."
             )
     if channels_first:
         array, shift, spread = np.moveaxis(array, -1, -3), shift[:, None, None], spread[:, None, None]
