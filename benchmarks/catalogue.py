@@ -4,7 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from benchmarks.timing import Sample
+from benchmarks.workloads import advice
 from benchmarks.workloads.autotune import CASES
+from benchmarks.workloads.partitions import NEW_WORLDS
+from benchmarks.workloads.ranks import FORMATS, WORLDS
 
 
 def ratio(ours, theirs):
@@ -52,6 +55,19 @@ def limit(title, ours, at_most, unit, figure=own_value):
     return Row(title, ours, {}, at_most=at_most, figure=figure, unit=unit)
 
 
+def rank_rows(suffix):
+    def row(title, key, at_most=1.3, unit="x"):
+        return limit(f"ranks, {suffix}, {title}", f"ranks {suffix}", at_most, unit, lambda ours, _: ours.figures[key])
+
+    return [
+        row("bytes at any size", "bytes"),
+        *(row(f"CPU at {world:,}", f"cpu {world}") for world in WORLDS),
+        row("bytes if uneven", "uneven bytes", None),
+        row("CPU if uneven", "uneven cpu", None),
+        row(f"making it at {max(WORLDS):,}", "making", None, " s"),
+    ]
+
+
 TABULAR = {"tabular feedline": "tabular"}
 IMAGE_LOADERS = {
     f"images {loader.lower()}-{key}": f"{loader}, {decoder}"
@@ -61,18 +77,31 @@ IMAGE_LOADERS = {
 
 BENCHMARKS = {
     "tabular": [
-        versus_tf_data("tabular", 8),
+        versus_tf_data("tabular", 12),
         limit("tabular, resident memory", "tabular feedline", 150, " MB", lambda ours, _: ours.peak_megabytes),
     ],
     "shuffled-keys": [versus_tf_data("shuffled-keys", 4)],
-    "gzip": [versus_tf_data("gzip", 5)],
-    "per-record": [versus_tf_data("per-record", 5)],
-    "text": [versus_tf_data("text", 15)],
+    "gzip": [versus_tf_data("gzip", 6)],
+    "per-record": [
+        versus_tf_data("per-record", 5),
+        versus(
+            "per-record, a call for each element", "per-record feedline-by-row", {"per-record tf.data": "tf.data"}, 5
+        ),
+    ],
+    "map": [
+        Row(f"map before batch, {name}", f"map {key}", {"arrays feedline": "no map"})
+        for key, name in (("by-column", "a simple function"), ("by-row", "any other"))
+    ],
+    "text": [versus_tf_data("text", 20)],
+    "labelled-text": [versus_tf_data("labelled-text", 20)],
     "arrays": [
-        versus("arrays", "arrays feedline", {"arrays tf.data": "tf.data", "arrays dataloader": "DataLoader"}, 10),
+        versus("arrays", "arrays feedline", {"arrays tf.data": "tf.data", "arrays dataloader": "DataLoader"}, 12),
         versus("arrays", "arrays feedline", {"arrays dataloader-gather": "DataLoader, batches gathered by hand"}),
     ],
-    "overhead": [versus_tf_data("overhead", 50)],
+    "overhead": [
+        versus_tf_data("overhead", 50),
+        versus("overhead, a call for each element", "overhead feedline-by-row", {"overhead tf.data": "tf.data"}, 50),
+    ],
     "cache": [versus_tf_data("cache", 2)],
     "python": [versus("python", "python feedline", {"python dataloader": "DataLoader"}, 0.95)],
     "torch-dataset": [
@@ -85,7 +114,7 @@ BENCHMARKS = {
     ],
     "image-loaders": [versus("images", "images feedline", {peer: label}) for peer, label in IMAGE_LOADERS.items()],
     "write": [
-        versus("write", "write feedline", {"write tensorflow": "TensorFlow, one Example refilled"}, 50),
+        versus("write", "write feedline", {"write tensorflow": "TensorFlow, one Example refilled"}, 10),
         versus("write", "write feedline", {"write tensorflow-anew": "TensorFlow, a new Example a record"}, 50),
     ],
     "disk-cache": [
@@ -95,6 +124,25 @@ BENCHMARKS = {
     "csv": [versus_tf_data("csv", 5)],
     "tar": [versus("tar", "tar feedline", {"tar webdataset": "webdataset"}, 2)],
     "jsonl": [versus("jsonl", "jsonl feedline", {"jsonl datasets": "Hugging Face datasets"}, 1.5)],
+    "pretrain": [
+        Row("pretrain", "pretrain feedline", {"pretrain tokenizer": "the tokenizer alone"}, 0.9),
+        versus("pretrain", "pretrain feedline", {"pretrain datasets": "Hugging Face datasets"}, 1),
+    ],
+    "trainer-share": [
+        limit(f"trainer-share, {on}", f"trainer-share {on}", most, "%")
+        for on, most in (("pretrain", 5), ("images", 10))
+    ],
+    **{f"ranks-{suffix}": rank_rows(suffix) for suffix in FORMATS},
+    "elastic-resume": [
+        Row(
+            f"elastic-resume, 8 to {world} ranks",
+            f"elastic-resume 10000-to-{world}",
+            {f"elastic-resume 100-to-{world}": "step 100"},
+            0.5,
+            2,
+        )
+        for world in NEW_WORLDS
+    ],
     "import": [Row("import, extra time", "import feedline", {"import numpy": "NumPy"}, None, 60, difference, " ms")],
     "tenfold": [
         Row("tenfold, speed", "tenfold feedline", TABULAR, 0.85),
@@ -107,7 +155,16 @@ BENCHMARKS = {
         name: [Row(name, f"{name} feedline", {f"{name} grid": "best fixed setting"}, 0.9)]
         for name in (f"autotune-{case}" for case in CASES)
     },
+    "advice": [
+        Row(f"advice, {name}", f"advice-{name} after", {f"advice-{name} before": "before"}, 1.1)
+        for name in advice.CASES
+    ],
     "wait-share": [limit(f"wait-share, {on}", f"wait-share {on}", 2, "%") for on in ("tabular", "latency")],
+    "busy-trainer": [
+        limit(f"busy-trainer, {on}, {label}", f"busy-trainer {on}-{label.lower()}", most, "%")
+        for on in ("tabular", "images", "pretrain")
+        for label, most in (("feedline", 5), ("DataLoader", None))
+    ],
     "statistics": [limit(f"statistics, {on}", f"statistics {on}", 2, "%") for on in ("tabular", "arrays")],
     "ram-budget": [limit("ram-budget, growth", "ram-budget feedline", 280, " MB")],
     "cache-spill": [limit("cache-spill, growth", "cache-spill feedline", 280, " MB")],

@@ -46,13 +46,19 @@ def tabular_tensorflow(name, compression=None):
     return race_tensorflow(data.TABULAR_ROWS, ROW_IDS, forms)
 
 
-@contestant("per-record", "feedline")
-def per_record_feedline():
+@contestant("per-record", "feedline", by_row=False)
+@contestant("per-record", "feedline-by-row", by_row=True)
+def per_record_feedline(by_row):
     import feedline as fl
 
     spec = data.tabular_spec(fl.io)
+
+    def checked(record):
+        """The branch keeps it from being run on whole columns."""
+        return fl.io.parse_single_example(record, spec) if record else None
+
     records = fl.TFRecordDataset(data.files("tabular")).shuffle(10_000, seed=0)
-    batches = records.map(lambda record: fl.io.parse_single_example(record, spec)).batch(1024)
+    batches = records.map(checked if by_row else lambda record: fl.io.parse_single_example(record, spec)).batch(1024)
     return race_feedline(data.TABULAR_ROWS, ROW_IDS, batches)
 
 
@@ -98,6 +104,49 @@ def text_tensorflow():
         for form, examples in parsed.items()
     }
     return race_tensorflow(data.TEXT_ROWS, itemgetter("tokens"), forms)
+
+
+def labelled_text(api, records, length, calls):
+    """As tf.data's users write it. `api` is feedline or TensorFlow."""
+    spec = {
+        "tokens": api.io.FixedLenSequenceFeature([], "int64", allow_missing=True),
+        "label": api.io.FixedLenFeature([], "int64"),
+    }
+
+    def parse(record):
+        example = api.io.parse_single_example(record, spec)
+        return example["tokens"], example["label"]
+
+    return records.shuffle(10_000, seed=0).map(parse, calls).bucket_by_sequence_length(length, *BUCKETS)
+
+
+@contestant("labelled-text", "feedline")
+def labelled_text_feedline():
+    import feedline as fl
+
+    records = fl.TFRecordDataset(data.files("labelled-text"))
+    batches = labelled_text(fl, records, lambda tokens, label: len(tokens), fl.AUTOTUNE)
+    return race_feedline(data.TEXT_ROWS, itemgetter(0), batches)
+
+
+@contestant("labelled-text", "tf.data")
+def labelled_text_tensorflow():
+    import tensorflow as tf
+
+    def length(tokens, label):
+        return tf.shape(tokens)[0]
+
+    records = tf.data.TFRecordDataset(data.files("labelled-text"))
+    forms = {
+        form: labelled_text(tf, records, length, calls)
+        for form, calls in (("serial parse", None), ("parallel parse", tf.data.AUTOTUNE))
+    }
+    ragged = {"tokens": tf.io.RaggedFeature(tf.int64), "label": tf.io.FixedLenFeature([], tf.int64)}
+    in_batches = records.shuffle(10_000, seed=0).batch(256)
+    rows = in_batches.map(lambda batch: tf.io.parse_example(batch, ragged), tf.data.AUTOTUNE).unbatch()
+    pairs = rows.map(lambda example: (example["tokens"], example["label"]))
+    forms["batched parse"] = pairs.bucket_by_sequence_length(length, *BUCKETS)
+    return race_tensorflow(data.TEXT_ROWS, itemgetter(0), forms)
 
 
 def race_writer(columns, write, read_ids):
