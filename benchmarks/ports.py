@@ -184,10 +184,14 @@ def write_bert(tf, folder, rows, shards):
 
 def write_reviews(folder, rows, shards):
     rng = np.random.default_rng(0)
-    words = np.array([*WORDS, *(f"{word.title()}," for word in WORDS[:500]), *(f"rare{n}." for n in range(200))], object)
+    words = np.array(
+        [*WORDS, *(f"{word.title()}," for word in WORDS[:500]), *(f"rare{n}." for n in range(200))], object
+    )
     for path, numbers in _shards(folder, rows, shards):
         texts = (" ".join(rng.choice(words, rng.integers(5, 120))) for _ in numbers)
-        path.write_text("".join(f"{n}\t{('good', 'bad')[n % 3 > 0]}\t{text}\n" for n, text in zip(numbers, texts)) + "\n")
+        path.write_text(
+            "".join(f"{n}\t{('good', 'bad')[n % 3 > 0]}\t{text}\n" for n, text in zip(numbers, texts)) + "\n"
+        )
 
 
 def write_ratings(folder, rows, shards):

@@ -16,8 +16,8 @@ from feedline.dataset.readers import (
     TextLineDataset,
     TFRecordDataset,
 )
-from feedline.dataset.tokens import TokenDataset, cu_seqlens
 from feedline.dataset.tfds import from_tfds
+from feedline.dataset.tokens import TokenDataset, cu_seqlens
 from feedline.elements.ragged import Ragged
 from feedline.elements.spec import ArraySpec
 from feedline.engine.options import AUTOTUNE, Options

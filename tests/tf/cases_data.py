@@ -54,14 +54,29 @@ def parsing_alone(tf):
     whole = records(tf).map(lambda record: tf.io.parse_single_example(record, features))
     after = records(tf).batch(2).map(lambda batch: tf.io.parse_example(batch, spec(tf)))
     dense = whole.batch(3).map(lambda batch: tf.sparse.to_dense(batch["tags"]))
-    return whole, whole.batch(2), after, dense, records(tf).map(pair), records(tf).batch(2).map(pair), whole.element_spec
+    return (
+        whole,
+        whole.batch(2),
+        after,
+        dense,
+        records(tf).map(pair),
+        records(tf).batch(2).map(pair),
+        whole.element_spec,
+    )
 
 
 def sparse_elements(tf):
     sparse = tf.SparseTensor([[0, 1], [2, 0]], [7, 3], [3, 2])
     built = tf.data.Dataset.range(3).map(lambda n: tf.SparseTensor([[0, n]], [1.5], [1, n + 1]))
     sliced = tf.data.Dataset.from_tensor_slices(sparse)
-    return built, built.batch(2), built.take(2).batch(1).batch(2), sliced, sliced.batch(2), tf.data.Dataset.from_tensors(sparse)
+    return (
+        built,
+        built.batch(2),
+        built.take(2).batch(1).batch(2),
+        sliced,
+        sliced.batch(2),
+        tf.data.Dataset.from_tensors(sparse),
+    )
 
 
 def generators(tf):
@@ -80,7 +95,11 @@ def generators(tf):
 def iterators(tf):
     ds = tf.data.Dataset.from_tensor_slices(({"name": ["a", "b"]}, [[1], [2]]))
     iterator, arrays = iter(ds), ds.as_numpy_iterator()
-    found = [iterator.get_next(), iterator.get_next_as_optional().get_value(), iterator.get_next_as_optional().has_value()]
+    found = [
+        iterator.get_next(),
+        iterator.get_next_as_optional().get_value(),
+        iterator.get_next_as_optional().has_value(),
+    ]
     kinds = isinstance(iterator, tf.data.Iterator), isinstance(arrays, tf.data.NumpyIterator)
     return found, kinds, arrays.next(), list(arrays), [row.tolist() for row in ragged_batches(tf)[0]]
 
@@ -160,7 +179,9 @@ def functions(tf):
         return np.sqrt(x)
 
     def mapped(word):
-        size, upper = tf.py_function(lambda w: (len(w.numpy()), w.numpy().decode().upper()), [word], [tf.int64, "string"])
+        size, upper = tf.py_function(
+            lambda w: (len(w.numpy()), w.numpy().decode().upper()), [word], [tf.int64, "string"]
+        )
         size.set_shape([])
         return size, upper, tf.numpy_function(lambda w: np.frombuffer(w, np.uint8), [word], tf.uint8), root(size)
 

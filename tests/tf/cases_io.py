@@ -187,7 +187,10 @@ CASES = [
     "[tf.io.decode_csv(lines, [[0], [0.5], ['x']]) for lines in (*LINES, LINES, LINES[:2], [LINES[:2]])]",
     "tf.io.decode_csv(LINES[0], [tf.convert_to_tensor([], tf.int64), np.float64(1), tf.convert_to_tensor([], 'string')])",
     "[tf.io.decode_csv(line, [1, ''], ';', False, '?', [0, 2]) for line in ('?;x;\"a', ['2;;?'])]",
-    *(fails(f"tf.io.decode_csv({line}, [[], 0])") for line in ("',1'", "'1'", "'1,2.5'", "['1,2,3', '4']", "['1,9e99']")),
+    *(
+        fails(f"tf.io.decode_csv({line}, [[], 0])")
+        for line in ("',1'", "'1'", "'1,2.5'", "['1,2,3', '4']", "['1,9e99']")
+    ),
     f"tf.sparse.to_dense({SPARSE}), tf.sparse.to_dense({SPARSE}, -1), tf.sparse.to_indicator({SPARSE}, 8)",
     f"tf.sparse.reshape({SPARSE}, [2, -1]), tf.sparse.from_dense([[0, 1.5]]), tf.sparse.from_dense(['', 'a'])",
     "tf.sparse.reorder(tf.SparseTensor([[1, 0], [0, 1]], [1, 2], [2, 2]))",

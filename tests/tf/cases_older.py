@@ -35,6 +35,8 @@ CASES = [
         for name in ("resize_bilinear", "resize_nearest_neighbor")
         for more in ("", ", align_corners=True", ", half_pixel_centers=True")
     ),
-    near(f"[{V1}.image.resize(IMAGES[0], [3, 4], method) for method in (0, 1, {V1}.image.ResizeMethod.AREA)]", atol=1e-3),
+    near(
+        f"[{V1}.image.resize(IMAGES[0], [3, 4], method) for method in (0, 1, {V1}.image.ResizeMethod.AREA)]", atol=1e-3
+    ),
     f"{V1}.image.resize_images(IMAGES, [5, 7])",
 ]

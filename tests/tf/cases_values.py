@@ -23,7 +23,11 @@ CASES = [
     "[tf.as_dtype(t) for t in ('string', 'float', np.int16, np.dtype('U2'), float, bool)]",
     *(f"tf.convert_to_tensor({value})" for value in VALUES),
     *(fails(f"tf.convert_to_tensor({value})") for value in ("1.5, tf.int32", "[[1], [2, 3]]", "None", "'a', tf.int32")),
-    *(f"{x} {sign} 3, 9 {sign} {x}" for x in (WHOLE, REAL) for sign in "+ - * / // % < <= > >= == !=".split()),
+    *(
+        f"{x} {sign} 3, 9 {sign} {x}"
+        for x in (WHOLE, REAL)
+        for sign in ["+", "-", "*", "/", "//", "%", "<", "<=", ">", ">=", "==", "!="]
+    ),
     f"{PIXELS} - 128, {PIXELS} / 255, {REAL} ** 2, -{REAL}, abs({WHOLE}), ({WHOLE} > 9) & ~({WHOLE} > 300)",
     f"{REAL} * np.array([0.5, 2.0]), np.array([0.5, 2.0]) * {REAL}, np.float64(2) * {REAL}, {REAL} - [1, 2]",
     fails(f"{WHOLE} * 0.5"),

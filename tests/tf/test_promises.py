@@ -67,7 +67,10 @@ def single_parses(monkeypatch):
         (parsed, True),
         (functools.partial(tf.io.parse_example, features=SPEC), True),
         (lambda r: [parsed(r)["ids"], {"a": 1 - tf.cast(x_of(r), tf.float32) / 2, "b": x_of(r) % 2 == 0}], True),
-        (lambda r: (lambda x: (x, x, x * x, tf.strings.as_string(x) + "!", tf.constant(9, tf.int64) < x))(x_of(r)), True),
+        (
+            lambda r: (lambda x: (x, x, x * x, tf.strings.as_string(x) + "!", tf.constant(9, tf.int64) < x))(x_of(r)),
+            True,
+        ),
         (lambda r: x_of(r) + tf.range(2, dtype=tf.int64), False),
         (lambda r: tf.maximum(x_of(r), [[1]]), False),
         (lambda r: tf.one_hot(x_of(r), 2, axis=0), False),

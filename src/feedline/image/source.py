@@ -85,7 +85,9 @@ class Pixels:
         _image.copy(_as_bytes(self._array[y : y + height, x : x + width]), _as_bytes(out), mirror)
         return out
 
-    def resize(self, box: Box, size: Size, method: _image.Method, antialias: bool, mirror: bool = False, reduction: int = 1) -> Array:
+    def resize(
+        self, box: Box, size: Size, method: _image.Method, antialias: bool, mirror: bool = False, reduction: int = 1
+    ) -> Array:
         if self._array.dtype.kind == "f" and method is not _image.Method.nearest:
             y, x, height, width = box
             blended = resample(np.atleast_3d(self._array)[y : y + height, x : x + width], size, method.name, antialias)

@@ -37,7 +37,9 @@ def function(func: Any = None, input_signature: Any = None, *options: Any, **mor
         given = [value if type(value) is Tensor else map_structure(_argument, value) for value in arguments]
         for place, dtype in zip(range(first, len(given)), dtypes):
             given[place] = given[place] if dtype is None else convert_to_tensor(arguments[place], dtype)
-        return map_structure(_result, func(*given, **{key: map_structure(_argument, value) for key, value in keywords.items()}))
+        return map_structure(
+            _result, func(*given, **{key: map_structure(_argument, value) for key, value in keywords.items()})
+        )
 
     return converting
 

@@ -94,7 +94,9 @@ def _block(name: str, lines: Iterable[str]) -> Iterator[str]:
 
 def _quoted(text: bytes) -> str:
     escapes = {9: r"\t", 10: r"\n", 13: r"\r", 34: r"\"", 39: r"\'", 92: r"\\"}
-    return '"' + "".join(escapes.get(code) or (chr(code) if 32 <= code < 127 else f"\\{code:03o}") for code in text) + '"'
+    return (
+        '"' + "".join(escapes.get(code) or (chr(code) if 32 <= code < 127 else f"\\{code:03o}") for code in text) + '"'
+    )
 
 
 class _List(_Message):

@@ -168,7 +168,9 @@ class Dataset(fl.Dataset):
         return super().from_generator(function, output_types, output_shapes, arguments, output_signature, name)
 
     @classmethod
-    def list_files(cls, file_pattern: Any, shuffle: Any = None, seed: int | None = None, name: str | None = None) -> Any:
+    def list_files(
+        cls, file_pattern: Any, shuffle: Any = None, seed: int | None = None, name: str | None = None
+    ) -> Any:
         patterns = as_patterns(_unwrapped(file_pattern))
         return super().list_files(list(filter(_matches, patterns[1:] and patterns)) or patterns, shuffle, seed, name)
 

@@ -61,7 +61,9 @@ def rows_of(lines: Iterable[bytes], delimiter: str, quotes: bool) -> Iterator[li
         for row in csv.reader(texts, delimiter=delimiter, quoting=0 if quotes else csv.QUOTE_NONE, strict=True):
             yield [cell.encode("latin-1") for cell in row]
     except csv.Error as error:
-        raise ValueError(f"A row has misplaced quotes ({error}). If they are text, set use_quote_delim=False.") from None
+        raise ValueError(
+            f"A row has misplaced quotes ({error}). If they are text, set use_quote_delim=False."
+        ) from None
 
 
 def _cells(line: bytes, delimiter: str, quotes: bool) -> list[bytes]:

@@ -162,7 +162,9 @@ def make_csv_dataset(
     buffer = shuffle_buffer_size if shuffle else None
     sound: Any = typed.ignore_errors() if ignore_errors else typed
     batches = _batches(sound, batch_size, num_epochs, buffer, shuffle_seed)
-    return batches.map(partial(_arranged, [names[number] for number in chosen], label_name)).prefetch(prefetch_buffer_size)
+    return batches.map(partial(_arranged, [names[number] for number in chosen], label_name)).prefetch(
+        prefetch_buffer_size
+    )
 
 
 def _parsed(features: Any, label: str | None, records: Any) -> Any:
