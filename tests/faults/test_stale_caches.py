@@ -393,6 +393,18 @@ def test_what_a_generator_left_unfinished_is_never_joined_to_another_order():
         assert sorted(ints(ds)) == list(range(50))
 
 
+@pytest.mark.parametrize("path", ["", "cache"])
+def test_a_generator_that_agrees_only_where_it_was_left_is_not_joined_either(path):
+    def numbers():
+        first, last = (0, 49) if os.path.exists("again") else (49, 0)
+        return iter([first, *range(1, 49), last])
+
+    ds = Dataset.from_generator(numbers).cache(path)
+    list(ds.take(5))
+    Path("again").touch()
+    assert sorted(ints(ds)) == list(range(50))
+
+
 def failing_while_down(error, **options):
     def load(x):
         if x == 3 and os.path.exists(os.path.join("data", "down")):

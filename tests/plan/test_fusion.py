@@ -106,13 +106,23 @@ def test_batched_calls_after_a_fused_filter_are_nearly_full():
     assert np.median(sizes) >= 40
 
 
+class Place:
+    """A process id that the tuner does not see, or it would find that a worker gives another result."""
+
+    def __init__(self):
+        self.pid = os.getpid()
+
+    def __feedline_fingerprint__(self):
+        return ""
+
+
 def test_tuned_functions_share_processes_from_the_next_pass(monkeypatch):
     def to_processes(state, sample, limits):
         return tuner.replace(state, settings=Settings(2, "process"), trial=None)
 
     def note(row):
         time.sleep(0.002)
-        return {"x": row["x"], "pids": (*row["pids"], os.getpid())}
+        return {"x": row["x"], "pids": (*row["pids"], Place())}
 
     monkeypatch.setattr(tuner, "decide", to_processes)
     rows = Dataset.range(300).map(lambda x: note({"x": x, "pids": ()}), fl.AUTOTUNE)
@@ -122,8 +132,8 @@ def test_tuned_functions_share_processes_from_the_next_pass(monkeypatch):
     for _ in range(100):
         found = list(ds)
         assert [row["x"] for row in found] == list(range(1, 300, 2))
-        first, second = found[-1]["pids"]
-        if first == second != os.getpid():
+        first, second = (place.pid for place in found[-1]["pids"])
+        if first == second != os.getpid() and "map() + filter() + map()" in ds.explain():
             break
     assert first == second != os.getpid()
     assert "map() + filter() + map()" in ds.explain()

@@ -156,7 +156,7 @@ class Jagged(Stacked):
         return map_leaves(loosen, spec)
 
 
-@tagged("padded", 2)
+@tagged("padded")
 @dataclass(frozen=True)
 class Padded(Stacked):
     """`shapes` and `values` have the elements' structure, and one value may stand for a whole branch."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterator
 
+from feedline.elements.chunk import Chunk
 from feedline.elements.pace import LARGEST_CHUNK
 from feedline.engine.cursor import Context, Cursor
 from feedline.engine.drawing import warn_of_frozen_draws
@@ -214,16 +216,28 @@ class Reading:
         finally:
             if store.filler is None:
                 store.release()
-        if checked and last is not None:
-            again = cursor.read(1)
-            if again is None or fingerprint(again.chunk.rows()).digest != fingerprint(last.rows()).digest:
-                store.forget()
-                if self._begun:
-                    raise CheckpointError(
-                        f"{store.origin} went on from an unfinished pass, but its input gave other elements than "
-                        "before. The cache is emptied. Make the input repeatable: shuffle and augment after the cache."
-                    )
-                raise CannotStore
+        if checked and last is not None and not self._repeats(cursor.read(1), last, at.done):
+            store.forget()
+            if self._begun:
+                raise CheckpointError(
+                    f"{store.origin} went on from an unfinished pass, but its input gave other elements than "
+                    "before. The cache is emptied. Make the input repeatable: shuffle and augment after the cache."
+                )
+            raise CannotStore
+
+    def _repeats(self, again: Piece | None, last: Chunk, number: int) -> bool:
+        """The last element may agree by chance, so the generator's checksum of the earlier ones must agree too."""
+        if again is None or fingerprint(again.chunk.rows()).digest != fingerprint(last.rows()).digest:
+            return False
+        stored = self._store.following(number)
+        if stored is None or json.dumps(stored) == json.dumps(again.mark.detail(1)):
+            return True
+        try:  # A detail may differ for other reasons. The generator knows its own part of it.
+            with self._open(Position(number, stored), self._ctx.scope, None) as source:
+                source.peek(1)
+        except CheckpointError:
+            return False
+        return True
 
     def _own_seeds(self) -> list[int]:
         return [self._ctx.draws.seed_and_pass(source)[0] for source in self._sources]
