@@ -11,7 +11,8 @@ from benchmarks.catalogue import BENCHMARKS
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__, epilog=" ".join(BENCHMARKS))
     parser.add_argument("names", nargs="*", metavar="NAME", help="one of those below, or a family such as autotune")
-    parser.add_argument("--rounds", type=int, default=3, help="3 unless given; 0 runs nothing")
+    parser.add_argument("--rounds", type=int, default=5, help="5 unless given; 0 runs nothing")
+    parser.add_argument("--again", action="store_true", help="add this run to the kept ones, and take the median run")
     parser.add_argument("--write", action="store_true", help="then update docs/benchmarks.md from the kept results")
     arguments = parser.parse_args()
     names = []
@@ -27,7 +28,7 @@ def main():
             print(error, file=sys.stderr)
             failed.append(name)
             continue
-        results.keep(name, rows)
+        results.keep(name, rows, arguments.again)
         print(*map(results.line, rows), sep="\n", flush=True)
     if failed:
         sys.exit(f"Failed, so the docs and their kept results are unchanged: {' '.join(failed)}")

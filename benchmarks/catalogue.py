@@ -116,10 +116,13 @@ BENCHMARKS = {
     ],
     "latency": [versus("latency", "latency feedline", {"latency grain": "Grain"}, 1.5)],
     "images": [
-        versus("images, no antialiasing", "images feedline-no-antialias", {"images tf.data": "tf.data"}, 1.3),
-        versus_tf_data("images", 1.15),
+        versus("images, no antialiasing", "images feedline-no-antialias", {"images tf.data": "tf.data"}, 1.8),
+        versus_tf_data("images", 1.8),
     ],
-    "image-loaders": [versus("images", "images feedline", {peer: label}) for peer, label in IMAGE_LOADERS.items()],
+    "image-loaders": [
+        versus("images", "images feedline", {peer: label}, 1.5 if peer == "images spdl-opencv" else None)
+        for peer, label in IMAGE_LOADERS.items()
+    ],
     "write": [
         versus("write", "write feedline", {"write tensorflow": "TensorFlow, one Example refilled"}, 10),
         versus("write", "write feedline", {"write tensorflow-anew": "TensorFlow, a new Example a record"}, 50),

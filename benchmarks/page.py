@@ -19,8 +19,7 @@ def write(kept, page=PAGE):
     if not rows:
         raise SystemExit("There are no results to write. Run a benchmark first.")
     machines = "; and on ".join(dict.fromkeys(run["machine"] for run in runs))
-    rounds = " or ".join(map(str, sorted({len(row["figures"]) for row in rows})))
-    parts = [f"Measured on {machines}. Rounds: {rounds}.", table(rows)]
+    parts = [f"Measured on {machines}.", table(rows)]
     if races := [row for row in rows if row["rival"]]:
         chart(races, page.with_suffix(".svg"))
         parts.insert(1, f"![feedline's speed as a multiple of each peer's]({page.stem}.svg)")

@@ -17,13 +17,29 @@ PACKAGES = ["numpy", "tensorflow-cpu", "torch", "grain", "spdl", "pillow", "simp
 PACKAGES += ["opencv-python-headless", "webdataset", "ray", "datasets", "transformers", "tokenizers", "pyarrow"]
 
 
-def load():
+def _runs():
     return json.loads(FILE.read_text()) if FILE.exists() else {}
 
 
-def keep(name, rows):
-    draft = FILE.with_suffix(".partial")
-    draft.write_text(json.dumps(load() | {name: {"machine": machine(), "rows": rows}}, indent=1))
+def load():
+    return {name: _joined(runs) for name, runs in _runs().items()}
+
+
+def _joined(runs):
+    """Each row is the median run's. With several runs, its figures are their medians."""
+    rows = []
+    for tries in zip(*(run["rows"] for run in runs)):
+        ranked = sorted(tries, key=lambda row: median(row["figures"]))
+        middle = ranked[len(ranked) // 2]
+        figures = [median(row["figures"]) for row in ranked] if len(runs) > 1 else middle["figures"]
+        rows.append(middle | {"figures": figures, "rounds": f"{len(runs)} x {len(middle['figures'])}"})
+    return {"machine": runs[-1]["machine"], "rows": rows}
+
+
+def keep(name, rows, again=False):
+    kept, draft = _runs(), FILE.with_suffix(".partial")
+    kept[name] = [*(kept.get(name, []) if again else []), {"machine": machine(), "rows": rows}]
+    draft.write_text(json.dumps(kept, indent=1))
     draft.replace(FILE)
 
 
@@ -66,6 +82,7 @@ def cells(row):
         "Against": row["against"] + (f" ({form})" if form else ""),
         "Result": number(median(figures)) + unit,
         "Range": f"{number(min(figures))} to {number(max(figures))}",
+        "Runs x rounds": row.get("rounds", ""),
         "Target": target,
         "Verdict": ", ".join(verdicts),
         "Measured": both("value") if row["theirs"] else "",
