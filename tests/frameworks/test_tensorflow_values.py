@@ -20,7 +20,7 @@ def values(tf):
         record = fl.io.encode_example({"v": list(range(1, n + 2))})
         return {
             "dense": tf.fill([2], n),
-            "scalar": tf.constant(n, tf.int16),
+            "scalar": tf.cast(n, tf.int16),
             "text": tf.constant(b"a\0"),
             "ragged": tf.ragged.constant([[1] * int(n), [2]]),
             "sparse": tf.io.parse_single_example(record, {"v": tf.io.VarLenFeature(tf.int64)})["v"],

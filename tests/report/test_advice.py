@@ -77,8 +77,30 @@ def test_partitions_deal_the_same_elements():
 
 @pytest.mark.parametrize(
     "before",
-    [lambda ds: ds.shuffle(9), lambda ds: ds.map(lambda x: x + random.random()), lambda ds: ds.shuffle(9).batch(2)],
+    [
+        lambda ds: ds.shuffle(9),
+        lambda ds: ds.map(lambda x: x + random.random()),
+        lambda ds: ds.shuffle(9).batch(2),
+        lambda ds: ds.take(2).flat_map(lambda _: ds.shuffle(9, seed=0)),
+        lambda ds: ds.take(2).interleave(lambda _: ds.random_map(lambda x, rng: rng.random(), seed=0)),
+    ],
 )
 def test_it_never_advises_a_cache_that_would_freeze_an_order_or_draws(before):
     ds = before(fl.Dataset.range(20)).map(advice.slow, fl.AUTOTUNE).repeat(3).prefetch()
     assert "cache" not in ds.profile().advice
+
+
+def test_a_cache_warns_that_it_freezes_an_inner_shuffle():
+    with pytest.warns(fl.PipelineWarning, match="first draws are repeated"):
+        list(Dataset.range(2).flat_map(lambda _: Dataset.range(9).shuffle(9, seed=0)).cache())
+
+
+def test_stacking_in_a_maps_workers_is_measured_against_those_workers():
+    report = Dataset.range(512).map(advice.slow, 4).batch(2).profile()
+    mapping, stacking = report.stages[1:]
+    assert stacking.load / stacking.own_seconds == pytest.approx(mapping.load / mapping.own_seconds)
+
+
+def test_workers_given_as_the_name_of_a_filter_are_refused():
+    with pytest.raises(TypeError, match="num_parallel_calls"):
+        Dataset.range(2).filter(bool, fl.AUTOTUNE)

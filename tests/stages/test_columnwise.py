@@ -171,6 +171,17 @@ def test_a_variable_stays_live():
     assert ints(ds) == [10, 11, 12]
 
 
+@pytest.mark.parametrize("sign", ["+", "-", "*", "/", "//", "%", "&", "|", "^"])
+def test_an_array_of_the_users_is_changed_in_place(sign):
+    def made():
+        names = {"held": np.array([10**6], float if sign == "/" else int), "__name__": __name__}
+        exec(f"def running(x, total=held):\n total {sign}= x\n return x + total", names)
+        return names["running"]
+
+    values = np.arange(1, 9).reshape(8, 1)
+    assert_same(list(Dataset.from_tensor_slices(values).map(made())), list(map(made(), values)))
+
+
 def test_an_error_keeps_its_row():
     ds = Dataset.from_tensor_slices(np.arange(9, dtype=np.uint8)).map(lambda x: x + 300)
     with warnings.catch_warnings(action="error"), pytest.raises(OverflowError) as caught:

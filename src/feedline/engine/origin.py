@@ -34,6 +34,11 @@ class Origin:
     """
 
     def __init__(self, kind: str, name: str | None = None, **arguments: Any) -> None:
+        if not (name is None or isinstance(name, str)):
+            raise TypeError(
+                f"The name of {kind} must be a string, not {name!r}. If that is another argument, pass it by keyword"
+                + (", as in num_parallel_calls=fl.AUTOTUNE." if kind == "filter" else ".")
+            )
         self.kind = kind
         self.name = name
         self.arguments = arguments

@@ -48,6 +48,7 @@ class Meter:
     waited: float = 0.0  # How long the next stage waited for this one's workers.
     workers: int = 0
     executor: str = "inline"
+    host: "Meter | None" = None  # Of the stage whose workers do this one's work too.
     chunk_size: int = 0
     buffered_bytes: int = 0
     peak_buffered_bytes: int = 0

@@ -57,7 +57,7 @@ class JaxLoader(Loader):
 def _with_x64(wide: bool) -> AbstractContextManager[Any]:
     if wide == jax.config.jax_enable_x64:
         return nullcontext()
-    switch = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64  # It moved in JAX 0.8.
+    switch = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64  # It moved in JAX 0.8.
     return switch(wide)  # type: ignore[no-any-return]
 
 

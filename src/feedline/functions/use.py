@@ -46,4 +46,5 @@ class Findings:
     draws: bool = False  # From the global generators.
     keyed: bool = False  # It draws from the element's seed.
     is_random: bool = False  # Some result came of a draw.
+    builds_random: bool = False  # It gave a dataset that draws afresh on each pass.
     changes: str | None = None

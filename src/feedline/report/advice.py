@@ -79,7 +79,8 @@ def _is_the_same_each_pass(stage: Stage) -> bool:
     """If not, a cache after it would freeze the first pass's order or draws, or never fill."""
     if stage.size() == INFINITE or any(source.fresh and not source.incidental for source in stage.all_randomness()):
         return False
-    return not any(function.seems_to_draw() for earlier in stage.walk() for function in earlier.functions)
+    functions = (function for earlier in stage.walk() for function in earlier.functions)
+    return not any(function.findings.builds_random or function.seems_to_draw() for function in functions)
 
 
 def _thrown_away(meter: Meter, later: list[Stage], statistics: Statistics) -> int | None:

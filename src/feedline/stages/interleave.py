@@ -19,6 +19,7 @@ from feedline.elements.pace import BULK
 from feedline.elements.spec import spec_of
 from feedline.engine import passes
 from feedline.engine.cursor import Context, Run
+from feedline.engine.drawing import random_stages
 from feedline.engine.options import AUTOTUNE, Options
 from feedline.engine.position import START, Detail, Mark, Position
 from feedline.engine.randomness import Draws, Randomness, building
@@ -189,7 +190,12 @@ class Interleave(Interleaving):
             building.depth -= 1
         if error:
             raise error
-        return stage_of(results[0], f"What the function of {self.origin.kind} returns")
+        inner, findings = (
+            stage_of(results[0], f"What the function of {self.origin.kind} returns"),
+            self.function.findings,
+        )
+        findings.builds_random = findings.builds_random or any(fresh for _, fresh, _ in random_stages(inner))
+        return inner
 
     @property
     def runs_function_inline(self) -> bool:

@@ -224,6 +224,8 @@ class _Producer:
         self._ctx, self._steps, self._executors = ctx, stage.steps, tuner.executors
         self._origins = [step.origin for step in stage.steps] + ([stage.stacker.origin] if stage.stacker else [])
         self._tallies = [] if ctx.owner else [ctx.meter(step.origin).tally(step) for step in stage.steps[:-1]]
+        if stage.stacker and not ctx.owner:
+            ctx.meter(stage.stacker.origin).host = ctx.meter(stage.leader.origin)
         self._calls_user = stage.calls_user
         self._batch = stage.stacker.size if stage.stacker else 1
         self._phase = at.done  # A batch begins there, even if the batch size has changed since the start.

@@ -192,7 +192,7 @@ class Reading:
 
     def _warn_of_draws(self) -> None:
         for stage in self._callers:
-            if any(function.findings.is_random for function in stage.functions):
+            if any(each.findings.is_random or each.findings.builds_random for each in stage.functions):
                 warn_of_frozen_draws(self._store.origin, stage)
 
     def _has(self, number: int) -> bool:

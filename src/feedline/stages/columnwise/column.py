@@ -79,6 +79,8 @@ class Column(Opaque):
         # A float that no integer holds is converted differently by vector code.
         if np.dtype(dtype).kind not in ("f" if values.dtype.kind == "f" else "biuf") or not self._plain_rows():
             raise NeedsRows
+        if not np.dtype(dtype).isnative:  # A scalar is always native.
+            raise NeedsRows
         return self._with(values.astype(dtype))
 
     def reshape(self, *shape: Any) -> Column:
@@ -152,7 +154,8 @@ for _name in (*_COMPARISONS, *_ARITHMETIC):
     setattr(Column, f"__{_name}__", _operator(_name))
 for _name in _ARITHMETIC:
     setattr(Column, f"__r{_name}__", _operator(_name, swapped=True))
-    setattr(Column, f"__i{_name}__", refuse)  # On a row it would work in place, and keep the dtype.
+    # It would change a row or the user's array in place, where Python's fallback only binds a name.
+    setattr(Opaque, f"__i{_name}__", refuse)
 
 
 def length(value: Any) -> Any:
