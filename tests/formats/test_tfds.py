@@ -167,6 +167,17 @@ def test_a_feature_of_an_unknown_class_can_be_left_out(tmp_path):
         fl.from_tfds(tmp_path, "train", columns=["label"])
 
 
+def test_a_subclass_is_not_taken_for_its_base(tmp_path):
+    write(tmp_path, [[{"id": 0, "depth": 1500}]], {"id": ID, "depth": {"pythonClassName": "mine.Millimetres", **ID}})
+    with pytest.raises(ValueError, match=r"'depth' is a mine\.Millimetres"):
+        fl.from_tfds(tmp_path, "train")
+    assert ids(fl.from_tfds(tmp_path, "train", columns=["id"])) == [0]
+    whole = {"pythonClassName": "mine.Episode", "featuresDict": {"features": {"id": ID}}}
+    (tmp_path / "features.json").write_text(json.dumps(whole))
+    with pytest.raises(ValueError, match=r"is a mine\.Episode"):
+        fl.from_tfds(tmp_path, "train", columns=["id"])
+
+
 def test_the_older_form_of_features_is_read(tmp_path):
     def old(name, content):
         return {"type": f"tensorflow_datasets.core.features.feature.{name}", "content": content}

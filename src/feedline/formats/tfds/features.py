@@ -12,6 +12,7 @@ from feedline.elements.structure import leaves
 
 Shape = tuple[int | None, ...]
 STRING = "string"
+_PACKAGE = "tensorflow_datasets."
 
 # The kind of content that each class has. Folders from before 2022 name only the class.
 _KINDS = {
@@ -51,7 +52,7 @@ def read_features(described: Any, columns: Sequence[str] | None) -> Any:
         tree = _tree(described, "", ())
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"features.json lacks or misstates {error}. Copy it again.") from None
-    if columns is not None:
+    if columns is not None and not isinstance(tree, ValueError):
         if isinstance(columns, str):
             raise TypeError(f"columns is a list of names, such as [{columns!r}].")
         if missing := [name for name in columns if name not in tree]:
@@ -111,17 +112,19 @@ def _checked(feature: Feature) -> Feature | ValueError:
 
 
 def _unreadable(key: str, reason: str) -> ValueError:
-    return ValueError(f"Feature {key!r} {reason}. Leave it out with columns=.")
+    return ValueError(f"Feature {key!r} {reason}. Leave it out with columns=, or parse the records yourself.")
 
 
 def _content(node: dict[str, Any]) -> tuple[str, str | None, dict[str, Any]]:
     """A feature's class, its kind and its settings."""
     class_name = str(node.get("pythonClassName") or node.get("type"))
     kind = next((kind for kind in _KINDS.values() if kind in node), None)
+    if not node.get("pythonClassName", _PACKAGE).startswith(_PACKAGE):
+        return class_name, None, {}  # A subclass is described as its base is, but may decode in another way.
     if kind:
         content = node[kind]
     else:
-        kind = _KINDS.get(class_name.rpartition(".")[2]) if class_name.startswith("tensorflow_datasets.") else None
+        kind = _KINDS.get(class_name.rpartition(".")[2]) if class_name.startswith(_PACKAGE) else None
         content = node["content"] if "type" in node else node["jsonFeature"]["json"] if kind else {}
         content = json.loads(content) if isinstance(content, str) else content
         if kind == "featuresDict" and not node.get("proto_cls"):
