@@ -1,8 +1,10 @@
+import io
 from collections import Counter, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from feedline import image
 from tests.image.pictures import difference, noise, saved
@@ -120,13 +122,24 @@ def test_a_mask_beside_an_image_is_not_blended(picture, mask):
     assert np.unique(labels).tolist() == [0, 200]
 
 
+@each_operation
+@pytest.mark.parametrize("stored", [Image.fromarray(LABELS.astype(np.uint16)), Image.fromarray(LABELS).convert("P")])
+def test_an_encoded_mask_does_not_lose_its_labels(operation, stored):
+    stored.save(file := io.BytesIO(), "PNG")
+    data, rng = file.getvalue(), np.random.default_rng(0)
+    with pytest.raises(ValueError, match=r"Image 1 .* channels=0"):
+        operation((noise(40, 60, 3), data), rng)
+    assert np.unique(operation((noise(40, 60, 3), image.decode(data, 0)), rng)[1]).tolist() == [0, 200]
+    assert operation(data, rng).shape[2] == operation((data, LABELS), rng)[0].shape[2] == 3  # As a picture.
+
+
 def test_a_mask_may_come_first_and_a_method_is_obeyed():
     pair, rng = (LABELS, noise(40, 60, 3)), np.random.default_rng(0)
     assert len(np.unique(image.random_resized_crop(pair, 16, rng)[0])) == 2
     assert len(np.unique(image.random_resized_crop(pair, 16, rng, method="bilinear")[0])) > 2
 
 
-@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize("channels", [1, 3, 4, 13])
 def test_channels_first_raises_but_many_bands_do_not(channels):
     pixels = noise(channels, 40, 60)
     for operation in *OPERATIONS.values(), lambda x, _: image.resize(x, 8), lambda x, _: image.center_crop(x, 1):

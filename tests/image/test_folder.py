@@ -42,6 +42,6 @@ def test_labels_follow_the_class_names_given(photos, tmp_path):
         fl.image.from_directory(tmp_path, ["cat"])
     with pytest.raises(ValueError, match="'cat' more than once"):
         fl.image.from_directory(tmp_path, ["cat", "dog", "cat"])
-    for unordered in "cat", {"cat", "dog"}, [0, 1]:
+    for unordered in "cat", {"cat", "dog"}, [0, 1], {"cat": 1, "dog": 0}:
         with pytest.raises(TypeError, match="list of folder names"):
             fl.image.from_directory(tmp_path, unordered)

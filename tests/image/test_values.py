@@ -41,6 +41,11 @@ def test_grey_levels_in_another_dtype_raise_with_fractions(dtype):
     assert difference(image.normalize(pixels.astype(dtype), MEAN * 255, STD * 255), expected) < 1e-5
 
 
+def test_a_missing_pixel_does_not_hide_grey_levels():
+    with pytest.raises(ValueError, match="up to 200"):
+        image.normalize(np.float32([[[np.nan], [200]]]), 0.5, 0.5)
+
+
 def test_fractions_may_overshoot():
     assert image.normalize(np.full((1, 1, 1), 1.5), 0.5, 0.5).item() == 2
 

@@ -6,18 +6,16 @@ Every draw is one `rng.random()`: it is the Generator's cheapest, and unlike a d
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from feedline.elements.structure import rebuild
-from feedline.image.codecs import as_array, open_image
+from feedline.image.codecs import open_image
 from feedline.image.geometry import as_method, as_size, room_for
 from feedline.image.source import Array, Box, Decodable, Image, Pixels, Size
 
 Images = Image | tuple[Image, ...]
-_Opened = TypeVar("_Opened", bound=Decodable)
 
 _ATTEMPTS = 10
 
@@ -28,7 +26,7 @@ def random_crop(image: Images, size: Size | int, rng: np.random.Generator) -> An
     >>> fl.image.random_crop(np.zeros((40, 60, 3), np.uint8), (32, 32), np.random.default_rng(0)).shape
     (32, 32, 3)
     """
-    sources = _open_all(image, open_image)
+    sources = _open_all(image)
     box = _placed(as_size(size), sources[0].size, rng)
     return _like(image, [source.crop(box) for source in sources])
 
@@ -40,7 +38,7 @@ def random_flip(image: Images, rng: np.random.Generator) -> Any:
     >>> [fl.image.random_flip(np.array([[1, 2, 3]], np.uint8), rng).tolist() for _ in range(2)]
     [[[1, 2, 3]], [[3, 2, 1]]]
     """
-    sources = _open_all(image, _open_pixels)
+    sources = list(map(_decoded, _open_all(image)))
     mirror = rng.random() < 0.5
     return _like(image, [source.crop((0, 0, *source.size), mirror) for source in sources])
 
@@ -73,7 +71,7 @@ def random_resized_crop(
     """
     if not (0 <= scale[0] <= scale[1] < math.inf and 0 < ratio[0] <= ratio[1] < math.inf):
         raise ValueError(f"scale and ratio are each a positive (least, most), not {scale} and {ratio}.")
-    sources, size = _open_all(image, open_image), as_size(size)
+    sources, size = _open_all(image), as_size(size)
     methods = (method,) * len(sources) if isinstance(method, str) else method or _default_methods(sources)
     if len(methods) != len(sources):
         raise ValueError(f"Got {len(methods)} methods for {len(sources)} images. Give one in all, or one for each.")
@@ -84,10 +82,14 @@ def random_resized_crop(
     )
 
 
-def _default_methods(sources: list[Decodable]) -> tuple[str, ...]:
+def _which_are_masks(sources: list[Decodable]) -> list[bool]:
     masks = [len(sources) > 1 and source.may_be_mask for source in sources]
     masks[0] &= not all(masks)  # A grey image comes before its mask.
-    return tuple("nearest" if mask else "bilinear" for mask in masks)
+    return masks
+
+
+def _default_methods(sources: list[Decodable]) -> tuple[str, ...]:
+    return tuple("nearest" if mask else "bilinear" for mask in _which_are_masks(sources))
 
 
 def _draw_box(image: Size, scale: tuple[float, float], ratio: tuple[float, float], rng: np.random.Generator) -> Box:
@@ -107,17 +109,23 @@ def _placed(crop: Size, image: Size, rng: np.random.Generator) -> Box:
     return int(rng.random() * (spare_rows + 1)), int(rng.random() * (spare_columns + 1)), *crop
 
 
-def _open_pixels(image: Image) -> Pixels:
-    return Pixels(as_array(image))
+def _decoded(source: Decodable) -> Pixels:
+    return source if isinstance(source, Pixels) else Pixels(source.crop((0, 0, *source.size)))
 
 
-def _open_all(images: Images, open_one: Callable[[Image], _Opened]) -> list[_Opened]:
+def _open_all(images: Images) -> list[Decodable]:
     if not isinstance(images, tuple):
-        return [open_one(images)]
-    sources = [open_one(image) for image in images]
+        return [open_image(images)]
+    sources = [open_image(image) for image in images]
     sizes = [source.size for source in sources]
     if len(set(sizes)) != 1:
         raise ValueError(f"Images that share a draw need one (height, width), not {sizes}. Resize them first.")
+    for number, (source, is_mask) in enumerate(zip(sources, _which_are_masks(sources))):
+        if is_mask and source.loses_labels:
+            raise ValueError(
+                f"Image {number} of the tuple looks like a mask with a palette or 16 bits, whose labels would be lost "
+                "in decoding it to RGB. Pass decode(data, channels=0) for a mask, or decode(data) for a picture."
+            )
     return sources
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from feedline.storage import files, remote
@@ -78,6 +78,8 @@ def list_directory(
 
 def _checked(class_names: Sequence[str]) -> list[str]:
     names = list(class_names)
+    if isinstance(class_names, Mapping):
+        raise TypeError("class_names is a list of folder names. For a dict of labels, pass sorted(d, key=d.get).")
     if isinstance(class_names, (str, set, frozenset)) or not all(isinstance(name, str) for name in names):
         raise TypeError(f"class_names is a list of folder names in the order of their labels, not {class_names!r}.")
     if twice := [name for name, count in Counter(names).items() if count > 1]:

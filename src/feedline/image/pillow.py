@@ -31,6 +31,7 @@ class PillowImage:
         self.channels = len(self._header.getbands())
         self._is_jpeg = isinstance(self._header, JpegImagePlugin.JpegImageFile)
         self.may_be_mask = self.channels == 1 and not self._is_jpeg
+        self.loses_labels = self._header.mode.startswith(("P", "I"))
         check_pixel_limit(data, *self.size)
 
     def crop(self, box: Box, channels: int = 3) -> Array:

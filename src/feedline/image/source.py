@@ -17,6 +17,7 @@ Size = tuple[int, int]
 Box = tuple[int, int, int, int]  # y, x, height, width
 
 MAX_PIXELS = 2**27
+_MOST_BANDS = 16  # Of a multispectral image, which most readers give channels-first.
 
 
 class ImageError(ValueError):
@@ -42,7 +43,10 @@ def check_pixel_limit(data: bytes, height: int, width: int) -> None:
 
 def check_channels_last(shape: tuple[int, ...]) -> None:
     """Few rows of many channels are far less likely than channels first. A square may be a patch of many bands."""
-    if len(shape) >= 3 and shape[-3] <= 4 < shape[-1] and shape[-3] != shape[-2]:
+    if len(shape) < 3:
+        return
+    rows, columns, channels = shape[-3:]
+    if (rows <= 4 < channels and rows != columns) or rows <= _MOST_BANDS < min(columns, channels):
         raise ValueError(
             f"fl.image takes height x width x channels, so an array of shape {shape} would have {shape[-1]} channels. "
             "If it is channels-first, pass np.moveaxis(image, -3, -1). normalize(channels_first=True) moves them back."
@@ -53,6 +57,7 @@ class Decodable(Protocol):
     """Boxes lie within `size`. Results are new, contiguous arrays."""
 
     size: Size
+    loses_labels: bool  # Its one stored channel is not what decoding to RGB gives.
 
     @property
     def may_be_mask(self) -> bool: ...
@@ -64,6 +69,8 @@ class Decodable(Protocol):
 
 class Pixels:
     """An array of height x width, with or without channels."""
+
+    loses_labels = False
 
     def __init__(self, array: Array) -> None:
         if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "buif":
@@ -124,7 +131,7 @@ def dct_reduction(box: Box, size: Size, method: _image.Method) -> int:
 class TurboJpeg:
     """A JPEG that libjpeg-turbo decodes a region at a time. `channels` is what is stored."""
 
-    may_be_mask = False
+    may_be_mask = loses_labels = False
 
     def __init__(self, data: bytes) -> None:
         self._data = data

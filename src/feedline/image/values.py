@@ -36,7 +36,7 @@ def normalize(image: Image, mean: ArrayLike, std: ArrayLike, *, channels_first: 
     if shift.max() <= 1 and spread.max() <= 1:
         if array.dtype == np.uint8:
             shift, spread = shift * np.float32(255), spread * np.float32(255)
-        elif (largest := array.max(initial=0)) > _MOST_OVERSHOOT:
+        elif (largest := np.fmax.reduce(array, None, initial=0)) > _MOST_OVERSHOOT:  # A NaN would hide it from `max`.
             raise ValueError(
                 f"mean and std are fractions, but this {array.dtype} image has values up to {largest:g}, and only "
                 "uint8 is scaled. Divide it by 255 first, or give mean and std in grey levels. If they are in its "
