@@ -188,6 +188,24 @@ def test_from_tensorflow_keeps_the_length_and_the_spec(tf):
         D.from_tensorflow(ds)
 
 
+def test_a_shuffle_of_tensorflows_is_neither_dealt_nor_split(tf):
+    numbers = tf.data.Dataset.range(20)
+    for source in (
+        numbers.shuffle(20).map(lambda n: n),
+        numbers.shuffle(20, seed=1),
+        numbers.shuffle(20, reshuffle_each_iteration=False),
+        numbers.flat_map(lambda n: numbers.shuffle(20)),
+        tf.data.Dataset.sample_from_datasets([numbers, numbers]),
+        tf.data.Dataset.list_files(__file__),
+    ):
+        with pytest.raises(ValueError, match="lost and repeated"):
+            D.from_tensorflow(source).distribute(0, 2)
+        with pytest.raises(ValueError, match="lost and repeated"):
+            D.from_tensorflow(source).split([0.5, 0.5], seed=0)
+    fixed = D.from_tensorflow(numbers.shuffle(20, seed=1, reshuffle_each_iteration=False).map(lambda n: n))
+    assert sorted(ints(fixed.distribute(0, 2)) + ints(fixed.distribute(1, 2))) == list(range(20))
+
+
 def test_from_tensorflow_gives_no_stale_or_repeated_elements(tf, tmp_path):
     for numbers in [1, 2], [3, 4]:
         with pytest.warns(fl.PipelineWarning, match=r"tf\.data\.Dataset"):

@@ -175,11 +175,11 @@ class Sources(Recipe):
         """
         if "tensorflow" not in sys.modules or not isinstance(dataset, sys.modules["tensorflow"].data.Dataset):
             raise TypeError(f"from_tensorflow needs a tf.data.Dataset, not {type(dataset).__name__}.")
-        from feedline.frameworks.tensorflow import Elements
+        from feedline.frameworks.tensorflow import Elements, order_varies
 
         function = UserFunction(Elements(dataset, cls.from_tensorflow))
         signature, length = as_signature(dataset.element_spec), int(dataset.cardinality())
-        return cls._wrap(FromTensorFlow(Origin("from_tensorflow", name), function, (), signature, length))
+        return cls._wrap(FromTensorFlow(Origin("from_tensorflow", name), function, (), signature, length, order_varies(dataset)))
 
     @classmethod
     def from_sequence(

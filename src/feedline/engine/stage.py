@@ -263,6 +263,11 @@ class Stage(Frozen):
         return 1
 
     @property
+    def shuffles_itself(self) -> bool:
+        """Whether another library gives it an order that differs between passes or processes."""
+        return False
+
+    @property
     def lists_files(self) -> bool:
         """Whether its elements are names of files, and not rows that hold some."""
         return False

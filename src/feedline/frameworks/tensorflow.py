@@ -47,6 +47,16 @@ class Elements:
         raise TypeError("A tf.data.Dataset cannot be pickled. Call save(path) on it, and load that.")
 
 
+def order_varies(dataset: Any) -> bool:
+    """Whether it has a random stage with no seed, or one that counts the iterators which each process has made."""
+    if hasattr(dataset, "_seed2"):
+        afresh = getattr(dataset, "_reshuffle_each_iteration", False) or getattr(dataset, "_rerandomize", False)
+        if afresh or not (int(dataset._seed) or int(dataset._seed2)):
+            return True
+    inner = (step.type for each in dataset._functions() for step in each.function.graph.get_operations())
+    return any("Shuffle" in name and "Dataset" in name for name in inner) or any(map(order_varies, dataset._inputs()))
+
+
 def to_tensorflow(dataset: Dataset, origin: Origin, output_signature: Any, state: Json) -> Any:
     feed = Loader(dataset, origin)
     if state is not None:

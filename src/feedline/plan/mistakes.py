@@ -10,7 +10,18 @@ from feedline.engine.randomness import Cut
 from feedline.engine.stage import INFINITE, Stage
 
 
+def _refuse_outside_shuffles(input: Stage) -> None:
+    for stage in input.walk():
+        if stage.shuffles_itself:
+            raise ValueError(
+                f"The dataset of {stage.origin} shuffles, so ranks or the parts of a split would each see another "
+                "order, and elements would be lost and repeated. Take that out, and shuffle after this stage. For "
+                "list_files, pass shuffle=False."
+            )
+
+
 def require_seeds(input: Stage) -> None:
+    _refuse_outside_shuffles(input)
     for stage, _, seeded in random_stages(input):
         if not seeded and not all(source.agreed for source in stage.randomness):
             raise ValueError(
@@ -20,6 +31,7 @@ def require_seeds(input: Stage) -> None:
 
 
 def require_fixed_order(input: Stage) -> None:
+    _refuse_outside_shuffles(input)
     for stage in input.walk():
         if stage.repetitions not in (None, 0, 1) and stage.inputs[0].size() != 1:
             raise ValueError(f"The repeats of {stage.origin} would land in different parts. Split before repeat().")

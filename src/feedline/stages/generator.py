@@ -161,7 +161,12 @@ class FromTensorFlow(Generator):
     """The function gives the elements of a `tf.data.Dataset`."""
 
     length: int = field(compare=False)
+    varies: bool = field(compare=False)
     trusted = True
+
+    @property
+    def shuffles_itself(self) -> bool:
+        return self.varies
 
     def size(self, count_files: bool = False) -> int:
         return self.length

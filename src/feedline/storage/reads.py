@@ -206,9 +206,11 @@ _EVENTS: dict[str, Callable[..., None]] = {
 def _listen() -> None:
     """An audit hook stays for the life of the process, so it is added only once a cache on disk is filled."""
 
+    events, local = _EVENTS, thread  # The hook outlives this module's variables at exit.
+
     def hear(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _EVENTS and (reads := thread.reads) is not None:
-            _EVENTS[event](reads, *arguments)
+        if event in events and (reads := local.reads) is not None:
+            events[event](reads, *arguments)
 
     sys.addaudithook(hear)
 
