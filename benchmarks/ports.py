@@ -1,4 +1,4 @@
-"""Input functions in the usual shapes. Each takes `tf`, which is TensorFlow or `feedline.tf`, and has a writer of its data.
+"""Input functions in the usual shapes. Each takes `tf`, TensorFlow or `feedline.tf`, and has a writer of its data.
 
 Without `training` they neither shuffle nor draw, so both imports give the same batches.
 """

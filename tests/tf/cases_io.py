@@ -181,11 +181,12 @@ CASES = [
     "tf.io.decode_raw(b'\\1\\0\\2\\0', tf.int16), tf.io.decode_raw(['ab', 'c'], tf.uint8, fixed_length=2)",
     "tf.io.decode_raw(b'\\1\\0', out_type=tf.uint16, little_endian=False)",
     "[tf.io.serialize_tensor(value) for value in ([[1, 2]], 1.5, 'a', np.ones(2))]",
-    "tf.io.parse_tensor(tf.io.serialize_tensor(['a']), tf.string), tf.io.parse_tensor(tf.io.serialize_tensor(1), 'int32')",
+    "tf.io.parse_tensor(tf.io.serialize_tensor(['a']), tf.string)",
+    "tf.io.parse_tensor(tf.io.serialize_tensor(1), 'int32')",
     fails("tf.io.parse_tensor(tf.io.serialize_tensor(1), tf.int64)"),
     "tf.io.encode_base64([b'\\xff\\xfe', b'']), tf.io.encode_base64('a', pad=True), tf.io.decode_base64('__4')",
     "[tf.io.decode_csv(lines, [[0], [0.5], ['x']]) for lines in (*LINES, LINES, LINES[:2], [LINES[:2]])]",
-    "tf.io.decode_csv(LINES[0], [tf.convert_to_tensor([], tf.int64), np.float64(1), tf.convert_to_tensor([], 'string')])",
+    "tf.io.decode_csv(LINES[0], [tf.constant([], tf.int64), np.float64(1), tf.constant([], 'string')])",
     "[tf.io.decode_csv(line, [1, ''], ';', False, '?', [0, 2]) for line in ('?;x;\"a', ['2;;?'])]",
     *(
         fails(f"tf.io.decode_csv({line}, [[], 0])")

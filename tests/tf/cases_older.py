@@ -24,7 +24,8 @@ def iterating(tf):
 CASES = [
     record_files,
     iterating,
-    f"{V1}.to_float(1), {V1}.to_int32(1.5), {V1}.to_int64([True]), {V1}.py_func(np.sqrt, [tf.constant(4.0)], tf.float32)",
+    f"{V1}.to_float(1), {V1}.to_int32(1.5), {V1}.to_int64([True])",
+    f"{V1}.py_func(np.sqrt, [tf.constant(4.0)], tf.float32)",
     f"{V1}.enable_eager_execution()",
     f"{V1}.where([True, False], np.ones((2, 2)), np.zeros((2, 2))), {V1}.where([True, False])",
     f"[{V1}.string_split(['a b,,c ', '', ' '], *more) for more in ([], [', '], [',', False], [''])]",

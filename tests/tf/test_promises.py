@@ -37,7 +37,8 @@ def noise(_):
 
 def test_it_needs_neither_tensorflow_nor_protobuf():
     code = (
-        "import sys, feedline.tf.compat.v1 as tf; from feedline.tf.io import gfile; tf.train.Example().SerializeToString();"
+        "import sys, feedline.tf.compat.v1 as tf; from feedline.tf.io import gfile;"
+        "tf.train.Example().SerializeToString();"
         "assert not {'tensorflow', 'google.protobuf', 'pyarrow', 'fsspec'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

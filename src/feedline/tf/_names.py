@@ -38,5 +38,5 @@ OTHERWISE = "NumPy on the tensor's array"
 WAYS = {
     **_ops.WAYS,
     "distribute": "dataset.distribute(), which gives each rank its share",
-    "estimator config summary saved_model": "TensorFlow itself for the model, with dataset.to_tensorflow() as its input",
+    "estimator config summary saved_model": "TensorFlow itself for the model, and feed it dataset.to_tensorflow()",
 }

@@ -36,7 +36,7 @@ class Column(Tensor):
     """`rows` has a row for each element. Records may still lie in the blocks that they were read into."""
 
     __slots__ = ("rows",)
-    _array = property(_refuse)  # type: ignore[assignment]
+    _array = property(_refuse)
 
     def __init__(self, rows: Array | Spans) -> None:
         self.rows = rows
@@ -69,9 +69,9 @@ class Column(Tensor):
         """An argument must not broadcast along the elements' axis."""
         if isinstance(other, Column) and other.ndim == self.ndim:
             return other.whole
-        if (hasattr(other, "__len__") or hasattr(other, "shape")) and not isinstance(other, type):
-            if array(other).ndim > self.ndim:
-                raise NeedsOne
+        has_axes = (hasattr(other, "__len__") or hasattr(other, "shape")) and not isinstance(other, type)
+        if has_axes and array(other).ndim > self.ndim:
+            raise NeedsOne
         return other
 
     __add__, __radd__ = _operators(operator.add)
@@ -91,7 +91,7 @@ class SparseColumn(SparseTensor):
     """A parsed sparse feature of many records, which can only be passed on."""
 
     __slots__ = ("column",)
-    rows = _parts = property(_refuse)  # type: ignore[assignment]
+    rows = _parts = property(_refuse)
 
     def __init__(self, column: Ragged) -> None:
         self.column = column

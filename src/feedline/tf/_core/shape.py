@@ -20,7 +20,7 @@ class TensorShape:
         elif dims is None or getattr(dims, "rank", 0) is None:
             self._axes = None
         else:
-            lengths = dims if hasattr(dims, "__iter__") and getattr(dims, "ndim", 1) else [dims]
+            lengths = dims if hasattr(dims, "__iter__") and getattr(dims, "ndim", None) != 0 else [dims]
             self._axes = tuple([None if n is None else operator.index(n) for n in lengths])
             if any(n is not None and n < 0 for n in self._axes):
                 raise ValueError(f"A shape cannot have a negative length, as {self} has. An unknown one is None.")

@@ -4,7 +4,7 @@ from feedline.tf import _names
 from feedline.tf._core import missing
 from feedline.tf._names import *  # noqa: F403
 from feedline.tf.compat.v1 import _older
-from feedline.tf.compat.v1._older import *  # type: ignore[assignment]  # noqa: F403
+from feedline.tf.compat.v1._older import *  # type: ignore[no-redef]  # noqa: F403
 
 __all__: list[str] = []
 __all__ += _names.__all__

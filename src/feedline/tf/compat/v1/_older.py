@@ -33,8 +33,8 @@ __all__ = [
     "enable_eager_execution", "floordiv", "gfile", "image", "log", "mod", "parse_example", "parse_single_example",
     "parse_single_sequence_example", "parse_tensor", "py_func", "python_io", "random_crop", "random_normal",
     "random_shuffle", "random_uniform", "read_file", "reduce_join", "serialize_tensor", "set_random_seed",
-    "sparse_tensor_to_dense", "string_join", "string_split", "string_to_hash_bucket_fast", "string_to_number", "strings",
-    "to_float", "to_int32", "to_int64", "where",
+    "sparse_tensor_to_dense", "string_join", "string_split", "string_to_hash_bucket_fast", "string_to_number",
+    "strings", "to_float", "to_int32", "to_int64", "where",
 ]  # fmt: skip
 
 ceil, floordiv, log, mod = math.ceil, math.floordiv, math.log, math.mod

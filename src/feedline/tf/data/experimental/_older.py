@@ -14,11 +14,11 @@ from feedline.tf.io import TFRecordWriter as _Writer
 from feedline.tf.io import parse_example
 
 __all__ = [
-    "Counter", "RandomDataset", "TFRecordWriter", "assert_cardinality", "at", "bucket_by_sequence_length", "cardinality",
-    "choose_from_datasets", "dense_to_ragged_batch", "dense_to_sparse_batch", "enable_debug_mode", "enumerate_dataset",
-    "from_list", "get_single_element", "get_structure", "group_by_window", "ignore_errors", "load", "map_and_batch",
-    "parallel_interleave", "parse_example_dataset", "rejection_resample", "sample_from_datasets", "save", "scan",
-    "shuffle_and_repeat", "snapshot", "take_while", "unbatch", "unique",
+    "Counter", "RandomDataset", "TFRecordWriter", "assert_cardinality", "at", "bucket_by_sequence_length",
+    "cardinality", "choose_from_datasets", "dense_to_ragged_batch", "dense_to_sparse_batch", "enable_debug_mode",
+    "enumerate_dataset", "from_list", "get_single_element", "get_structure", "group_by_window", "ignore_errors", "load",
+    "map_and_batch", "parallel_interleave", "parse_example_dataset", "rejection_resample", "sample_from_datasets",
+    "save", "scan", "shuffle_and_repeat", "snapshot", "take_while", "unbatch", "unique",
 ]  # fmt: skip
 Transformation = Callable[[Dataset], Any]
 
