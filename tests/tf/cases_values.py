@@ -43,5 +43,25 @@ CASES = [
     f"[(r, r.shape, r.row_lengths(), r.to_list(), r[2], r[1:], r[:, :2], r[:, -1:], r * 2) for r in [{RAGGED}]]",
     f"{RAGGED}.to_tensor(), {RAGGED}.to_tensor(-1, shape=[None, 2]), {RAGGED}.to_sparse(), {RAGGED}.nrows()",
     f"tf.RaggedTensor.from_row_splits({RAGGED}, [0, 1, 3]).to_sparse()",
+    f"({RAGGED} > 1) & ({RAGGED} < 4), 9 - {RAGGED}, {RAGGED}.value_rowids(), {RAGGED}.bounding_shape(1)",
+    *(
+        f"[(r.bounding_shape(), [r.merge_dims(a, b) for a in range(3) for b in (a, 2, -1)]) for r in [{rows}]]"
+        for rows in (
+            f"tf.RaggedTensor.from_row_splits({RAGGED}, [0, 1, 3])",
+            "tf.RaggedTensor.from_row_lengths(np.arange(12).reshape(3, 2, 2), [2, 0, 1])",
+        )
+    ),
+    "[tf.RaggedTensor.from_tensor([[0, 1, 0], [0, 0, 0]], *cut) for cut in ([], [[5, -1]], [None, 0])]",
+    "tf.RaggedTensor.from_tensor([[['a', ''], ['', '']]], padding=['', ''])",
+    "[tf.RaggedTensor.from_value_rowids([1, 2, 3], [0, 0, 2], rows) for rows in (None, 5)]",
+    *(fails(f"tf.RaggedTensor.from_value_rowids([1, 2], {rows})") for rows in ("[1, 0]", "[-1, 0]", "[0, 2], 2")),
+    f"tf.RaggedTensor.from_sparse({RAGGED}.to_sparse())",
+    fails("tf.RaggedTensor.from_sparse(tf.sparse.from_dense([[0, 1]]))"),
+    f"[tf.is_tensor(x) for x in ({GRID}, {RAGGED}, np.ones(1))], tf.executing_eagerly()",
+    f"{GRID}.shape.with_rank_at_least(2)",
+    fails(f"{GRID}.shape.with_rank_at_least(3)"),
+    "[(c.input_pipeline_id, c.get_per_replica_batch_size(8)) for c in [tf.distribute.InputContext(2, 1, 4)]]",
+    fails("tf.distribute.InputContext(num_replicas_in_sync=3).get_per_replica_batch_size(8)"),
+    "[(each.name, each.value) for each in tf.data.experimental.AutotuneAlgorithm]",
     "[(s, s.shape, s.dtype, s.with_values([1.5])) for s in [tf.SparseTensor([[0, 1]], ['a'], [2, 2])]]",
 ]

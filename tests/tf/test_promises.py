@@ -14,6 +14,7 @@ import feedline.tf as tf
 from feedline.formats.example.parser import ExampleParser
 from feedline.functions.analysis import Analysis
 from feedline.tf._core.elements import call, tensors
+from feedline.tf.strings._hashing import _fingerprint
 from tests.tf.harness import assert_same, plain
 
 SPEC = {"x": tf.io.FixedLenFeature([], tf.int64), "ids": tf.io.VarLenFeature(tf.int64)}
@@ -39,7 +40,7 @@ def test_it_needs_neither_tensorflow_nor_protobuf():
     code = (
         "import sys, feedline.tf.compat.v1 as tf; from feedline.tf.io import gfile;"
         "tf.train.Example().SerializeToString();"
-        "assert not {'tensorflow', 'google.protobuf', 'pyarrow', 'fsspec'} & set(sys.modules)"
+        "assert not {'tensorflow', 'google.protobuf', 'pyarrow', 'fsspec', 'farmhash'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 
@@ -102,13 +103,13 @@ def test_a_function_with_effects_is_called_for_each_element():
 
 def test_a_function_that_looks_at_a_value_is_called_on_each():
     def parse(record):
-        x = tf.io.parse_single_example(record, SPEC)["x"]
+        x = x_of(record)
         try:
-            return x if x > 3 else -x
-        except Exception:
+            return x if x > 99 else 0 - x
+        except:  # noqa: E722
             return x
 
-    assert values(RECORDS.map(parse)) == [0, -1, -2, -3, 4, 5]
+    assert values(MANY.map(parse)) == [n if n > 99 else -n for n in range(300)]
 
 
 def test_a_bad_record_is_named_and_can_be_skipped():
@@ -214,6 +215,29 @@ def test_gfile_works_on_urls(request):
     assert values(tf.data.TextLineDataset(tf.io.gfile.glob(f"{folder}/*.txt"))) == [b"text"]
     tf.io.gfile.rmtree(folder)
     assert not tf.io.gfile.exists(f"{folder}/c.txt")
+
+
+def test_hashing_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "farmhash", None)
+    _fingerprint.cache_clear()
+    with pytest.raises(ImportError, match=r"feedline\[hashing\]"):
+        list(tf.data.Dataset.from_tensors("a").map(lambda x: tf.strings.to_hash_bucket_fast(x, 2)).ignore_errors())
+    with pytest.raises(ImportError, match=r"feedline\[hashing\]"):
+        tf.lookup.StaticVocabularyTable(None, 2)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "way"),
+    [
+        (tf, "unravel_index", "np.unravel_index"),
+        (tf.ragged, "stack", "a ragged tensor's values"),
+        (tf.ragged.constant([[1]]), "row_starts", "NumPy on its values"),
+        (tf.TensorShape([1]), "dims", "its as_list"),
+    ],
+)
+def test_advice_fits_the_kind_of_value(owner, name, way):
+    with pytest.raises(AttributeError, match=f"Use {way}"):
+        getattr(owner, name)
 
 
 def test_a_misspelt_option_is_refused():

@@ -12,4 +12,5 @@ from feedline.tf._names import *  # noqa: F403
 
 __all__ = ["compat"]
 __all__ += _names.__all__
-__getattr__ = missing(__name__, _names.OTHERWISE, _names.WAYS)
+__getattr__ = missing(__name__, _names.OTHERWISE, _names.WAYS, like_numpy=True)
+__version__ = "2.21.0+feedline"  # The release whose results this follows.

@@ -16,12 +16,20 @@ from feedline.tf._core.wrapping import convert_to_tensor
 from feedline.tf.nest import map_structure
 
 
+def executing_eagerly() -> bool:
+    return True
+
+
+def is_tensor(x: Any) -> bool:
+    return isinstance(x, (Tensor, RaggedTensor, SparseTensor))
+
+
 def _argument(value: Any) -> Any:
     return convert_to_tensor(value) if isinstance(value, (np.ndarray, np.generic)) else value
 
 
 def _result(value: Any) -> Any:
-    return value if isinstance(value, (Tensor, RaggedTensor, SparseTensor)) else tensors(stored(value))
+    return value if is_tensor(value) else tensors(stored(value))
 
 
 def function(func: Any = None, input_signature: Any = None, *options: Any, **more: Any) -> Any:

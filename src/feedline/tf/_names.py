@@ -4,6 +4,7 @@ from feedline.tf import (
     _ops,
     data,
     debugging,
+    distribute,
     dtypes,
     errors,
     image,
@@ -19,24 +20,26 @@ from feedline.tf import (
 )
 from feedline.tf._core import RaggedTensor, SparseTensor, Tensor, TensorShape, convert_to_tensor
 from feedline.tf._core.specs import RaggedTensorSpec, SparseTensorSpec, TensorSpec
-from feedline.tf._functions import function, numpy_function, py_function
+from feedline.tf._functions import executing_eagerly, function, is_tensor, numpy_function, py_function
 from feedline.tf._ops import *  # noqa: F403
-from feedline.tf.debugging import Assert
+from feedline.tf.debugging import Assert, assert_equal, assert_greater, assert_less, assert_rank
 from feedline.tf.dtypes import *  # noqa: F403
 from feedline.tf.strings import as_string
 
 __all__ = [
-    "RaggedTensor", "RaggedTensorSpec", "SparseTensor", "SparseTensorSpec", "Tensor", "TensorShape", "TensorSpec",
-    "convert_to_tensor", "data", "dtypes", "errors", "function", "io", "nest", "numpy_function", "py_function",
-    "sparse", "train",
+    "Assert", "RaggedTensor", "RaggedTensorSpec", "SparseTensor", "SparseTensorSpec", "Tensor", "TensorShape",
+    "TensorSpec", "as_string", "assert_equal", "assert_greater", "assert_less", "assert_rank", "convert_to_tensor",
+    "data", "debugging", "distribute", "dtypes", "errors", "executing_eagerly", "function", "image", "io", "is_tensor",
+    "lookup", "math", "nest", "numpy_function", "py_function", "ragged", "random", "sparse", "strings", "train",
 ]  # fmt: skip
-__all__ += ["Assert", "as_string", "debugging", "image", "lookup", "math", "ragged", "random", "strings"]
 __all__ += _ops.__all__
 __all__ += dtypes.__all__
 
 OTHERWISE = "NumPy on the tensor's array"
 WAYS = {
     **_ops.WAYS,
-    "distribute": "dataset.distribute(), which gives each rank its share",
+    "bfloat16": "tf.float32 here, and cast the batch in the model",
+    "get_logger": "Python's logging",
+    "autograph": "the plain function, since nothing is traced",
     "estimator config summary saved_model": "TensorFlow itself for the model, and feed it dataset.to_tensorflow()",
 }

@@ -127,6 +127,7 @@ class StaticVocabularyTable(StaticHashTable):
         initializer = initializer or KeyValueTensorInitializer([], [], lookup_key_dtype or "string", "int64")
         if num_oov_buckets < 1 or initializer.value_dtype != "int64":
             raise ValueError("A vocabulary table has values of tf.int64, and at least one bucket for unknown keys.")
+        to_hash_bucket_fast("", 1)  # Without its extra, fail now and not at the first unknown key.
         super().__init__(initializer, -1)
         self._buckets = num_oov_buckets
 

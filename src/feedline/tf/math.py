@@ -83,4 +83,4 @@ __all__ = [
     "reduce_prod", "reduce_std", "reduce_sum", "reduce_variance", "round", "rsqrt", "sigmoid", "sign", "sin", "softmax",
     "sqrt", "square", "squared_difference", "subtract", "tan", "tanh", "top_k", "truediv",
 ]  # fmt: skip
-__getattr__ = missing(__name__, "NumPy or scipy.special")
+__getattr__ = missing(__name__, "NumPy or scipy.special", like_numpy=True)

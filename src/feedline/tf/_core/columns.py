@@ -1,11 +1,13 @@
 """Stand-ins that carry many elements through one call of a function.
 
 A `Column` looks like one element's tensor. It allows what treats each value alone, and raises `NeedsOne` at all else.
+The engine's stand-ins cannot serve here. They follow NumPy's rules for dtypes, and allow a function no branch, not even
+on a dtype.
 """
 
 from __future__ import annotations
 
-import operator
+import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -13,26 +15,30 @@ from feedline.elements.chunk import Spans
 from feedline.elements.ragged import Ragged
 from feedline.tf._core.composite import SparseTensor
 from feedline.tf._core.dtypes import DType
+from feedline.tf._core.operators import Operators
 from feedline.tf._core.shape import TensorShape
 from feedline.tf._core.tensor import Array, Tensor, array
 
 
+class _Refusals(threading.local):
+    count = 0
+
+
+refusals = _Refusals()
+
+
 class NeedsOne(BaseException):
-    """The function must see one element at a time. This passes its own `except Exception`."""
+    """The function must see one element at a time. Each is counted, since a bare `except` can swallow it."""
+
+    def __init__(self) -> None:
+        refusals.count += 1
 
 
 def _refuse(self: Any) -> NoReturn:
     raise NeedsOne
 
 
-def _operators(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    return (
-        lambda self, other: self.apply(function, other),
-        lambda self, other: self.apply(lambda ours, theirs: function(theirs, ours), other),
-    )
-
-
-class Column(Tensor):
+class Column(Operators, Tensor):
     """`rows` has a row for each element. Records may still lie in the blocks that they were read into."""
 
     __slots__ = ("rows",)
@@ -74,17 +80,7 @@ class Column(Tensor):
             raise NeedsOne
         return other
 
-    __add__, __radd__ = _operators(operator.add)
-    __sub__, __rsub__ = _operators(operator.sub)
-    __mul__, __rmul__ = _operators(operator.mul)
-    __truediv__, __rtruediv__ = _operators(operator.truediv)
-    __floordiv__, __rfloordiv__ = _operators(operator.floordiv)
-    __mod__, __rmod__ = _operators(operator.mod)
-    __and__, __rand__ = _operators(operator.and_)
-    __or__, __ror__ = _operators(operator.or_)
-    __lt__, __gt__ = _operators(operator.lt)
-    __le__, __ge__ = _operators(operator.le)
-    __eq__, __ne__ = _operators(operator.eq)[0], _operators(operator.ne)[0]
+    _combine = apply
 
 
 class SparseColumn(SparseTensor):

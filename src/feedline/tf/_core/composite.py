@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ import numpy as np
 from feedline.elements.ragged import Ragged, splits_of
 from feedline.elements.spec import object_array
 from feedline.tf._core.dtypes import DType, as_dtype
+from feedline.tf._core.missing import missing_member
+from feedline.tf._core.operators import Binary, Operators
 from feedline.tf._core.shape import TensorShape
 from feedline.tf._core.tensor import Array, Tensor, array, tensor_of
 
@@ -19,21 +22,12 @@ def _rows(value: Any) -> Any:
     return RaggedTensor(value) if isinstance(value, Ragged) else tensor_of(value)
 
 
-def _operators(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    def forward(self: RaggedTensor, other: Any) -> Any:
-        return self.with_flat_values(function(self.flat_values, self._operand(other)))
-
-    def backward(self: RaggedTensor, other: Any) -> Any:
-        return self.with_flat_values(function(self._operand(other), self.flat_values))
-
-    return forward, backward
-
-
-class RaggedTensor:
+class RaggedTensor(Operators):
     """Rows that differ in length. `ragged` is the `fl.Ragged` that holds them."""
 
     __slots__ = ("ragged",)
     __array_priority__ = 200
+    __getattr__ = missing_member("RaggedTensor", "NumPy on its values and row_splits, or on to_tensor()")
 
     def __init__(self, ragged: Ragged) -> None:
         self.ragged = ragged
@@ -45,6 +39,37 @@ class RaggedTensor:
     @classmethod
     def from_row_lengths(cls, values: Any, row_lengths: Any, name: Any = None, validate: bool = True) -> RaggedTensor:
         return cls.from_row_splits(values, splits_of(array(row_lengths)))
+
+    @classmethod
+    def from_value_rowids(
+        cls, values: Any, value_rowids: Any, nrows: Any = None, name: Any = None, validate: bool = True
+    ) -> RaggedTensor:
+        rows = array(value_rowids)
+        count = int(rows.max(initial=-1) + 1 if nrows is None else nrows)
+        if (np.diff(rows, prepend=0, append=count - bool(rows.size)) < 0).any():
+            raise ValueError(f"The rows of the values must be sorted, and from 0 to {count - 1}. They are {rows}.")
+        return cls.from_row_splits(values, np.searchsorted(rows, np.arange(count + 1)))
+
+    @classmethod
+    def from_tensor(cls, tensor: Any, lengths: Any = None, padding: Any = None) -> RaggedTensor:
+        """Each row, cut to its length or without the padding at its end."""
+        dense = array(tensor)
+        if dense.ndim < 2 or not (lengths is None or padding is None):
+            raise ValueError("from_tensor takes a tensor of two or more axes, and at most one of lengths and padding.")
+        count, width = dense.shape[:2]
+        kept = np.full(count, width) if lengths is None else array(lengths).clip(0, width)
+        if padding is not None:
+            is_value = (dense != array(padding, dense.dtype)).any(tuple(range(2, dense.ndim)))
+            kept = (is_value * np.arange(1, width + 1)).max(1, initial=0)
+        return cls.from_row_lengths(dense[np.arange(width) < kept[:, None]], kept)
+
+    @classmethod
+    def from_sparse(cls, st_input: SparseTensor, name: Any = None) -> RaggedTensor:
+        indices, values, shape = st_input.parts()
+        ragged = cls.from_value_rowids(values, indices[:, 0], shape[0])
+        if not np.array_equal(ragged.to_sparse().parts()[0], indices):
+            raise ValueError("Only a sparse matrix whose rows start at column 0 and have no gaps is ragged.")
+        return ragged
 
     @property
     def dtype(self) -> DType:
@@ -77,6 +102,21 @@ class RaggedTensor:
     def nrows(self) -> Tensor:
         return tensor_of(np.int64(len(self.ragged)))
 
+    def value_rowids(self) -> Tensor:
+        return Tensor(np.repeat(np.arange(len(self.ragged)), self.ragged.row_lengths()))
+
+    def bounding_shape(self, axis: Any = None, name: Any = None, out_type: Any = "int64") -> Tensor:
+        inner = self.values.bounding_shape() if self.ragged_rank > 1 else self.values.shape
+        lengths = [len(self.ragged), self.ragged.row_lengths().max(initial=0), *map(int, inner[1:])]
+        return tensor_of(np.array(lengths, as_dtype(out_type).dtype)[... if axis is None else array(axis)])
+
+    def merge_dims(self, outer_axis: int, inner_axis: int) -> Any:
+        """Makes one axis of those from `outer_axis` to `inner_axis`."""
+        axes = range(len(self.shape))
+        if axes[outer_axis] > axes[inner_axis]:
+            raise ValueError(f"The outer axis, {outer_axis}, comes after the inner one, {inner_axis}.")
+        return _rows(_merged(self.ragged, axes[outer_axis], axes[inner_axis]))
+
     def with_values(self, new_values: Any) -> RaggedTensor:
         return RaggedTensor.from_row_splits(new_values, self.ragged.row_splits)
 
@@ -106,6 +146,9 @@ class RaggedTensor:
     def to_sparse(self, name: Any = None) -> SparseTensor:
         return sparse_of(self.ragged)
 
+    def _combine(self, function: Binary, other: Any) -> RaggedTensor:
+        return self.with_flat_values(function(self.flat_values, self._operand(other)))
+
     def _operand(self, other: Any) -> Any:
         if isinstance(other, RaggedTensor):
             if not np.array_equal(self.ragged.row_splits, other.ragged.row_splits):
@@ -132,17 +175,6 @@ class RaggedTensor:
     def __iter__(self) -> Iterator[Any]:
         return map(_rows, self.ragged)
 
-    __add__, __radd__ = _operators(operator.add)
-    __sub__, __rsub__ = _operators(operator.sub)
-    __mul__, __rmul__ = _operators(operator.mul)
-    __truediv__, __rtruediv__ = _operators(operator.truediv)
-    __floordiv__, __rfloordiv__ = _operators(operator.floordiv)
-    __mod__, __rmod__ = _operators(operator.mod)
-    __lt__, __gt__ = _operators(operator.lt)
-    __le__, __ge__ = _operators(operator.le)
-    __eq__, __ne__ = _operators(operator.eq)[0], _operators(operator.ne)[0]
-    __hash__ = None  # type: ignore[assignment]
-
     def __reduce__(self) -> Any:
         return RaggedTensor, (self.ragged,)
 
@@ -151,6 +183,20 @@ class RaggedTensor:
 
     def __repr__(self) -> str:
         return f"<tf.RaggedTensor {self.to_list()}>"
+
+
+def _merged(rows: Any, outer: int, inner: int) -> Any:
+    if outer == inner:
+        return rows
+    if not isinstance(rows, Ragged):
+        return rows.reshape(*rows.shape[:outer], math.prod(rows.shape[outer : inner + 1]), *rows.shape[inner + 1 :])
+    if outer == 0:
+        return _merged(rows.values, 0, inner - 1)
+    if outer > 1:
+        return Ragged(_merged(rows.values, outer - 1, inner - 1), rows.row_splits)
+    values, splits = rows.values, rows.row_splits
+    splits = values.row_splits[splits] if isinstance(values, Ragged) else splits * values.shape[1]
+    return _merged(Ragged(_merged(values, 0, 1), splits), 1, inner - 1)
 
 
 def _bound(index: Any, default: Any, lengths: Array) -> Any:
@@ -172,6 +218,7 @@ class SparseTensor:
     """
 
     __slots__ = ("_parts", "rows")
+    __getattr__ = missing_member("SparseTensor", "NumPy on its values and indices, or on tf.sparse.to_dense of it")
 
     def __init__(self, indices: Any, values: Any, dense_shape: Any) -> None:
         self.rows: Any = None

@@ -7,12 +7,15 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
+from feedline.tf._core.missing import missing_member
+
 
 class TensorShape:
     """The lengths of a tensor's axes. `None` is an unknown length or, in place of them all, an unknown rank."""
 
     __slots__ = ("_axes",)
     _axes: tuple[int | None, ...] | None
+    __getattr__ = missing_member("TensorShape", "its as_list()")
 
     def __init__(self, dims: Any) -> None:
         if isinstance(dims, TensorShape):
@@ -69,6 +72,11 @@ class TensorShape:
     def with_rank(self, rank: int) -> TensorShape:
         self.assert_has_rank(rank)
         return self.merge_with([None] * rank)
+
+    def with_rank_at_least(self, rank: int) -> TensorShape:
+        if self and len(self) < rank:
+            raise ValueError(f"The shape is {self}, which has fewer than {rank} axes.")
+        return self
 
     def merge_with(self, other: Any) -> TensorShape:
         other = TensorShape(other)

@@ -6,4 +6,4 @@ from feedline.tf._names import *  # noqa: F403
 
 __all__: list[str] = []
 __all__ += _names.__all__
-__getattr__ = missing(__name__, _names.OTHERWISE, _names.WAYS)
+__getattr__ = missing(__name__, _names.OTHERWISE, _names.WAYS, like_numpy=True)

@@ -10,6 +10,9 @@ import feedline as fl
 from feedline.workers import budget
 
 AutoShardPolicy = enum.IntEnum("AutoShardPolicy", "OFF AUTO FILE DATA HINT", start=-1)
+AutotuneAlgorithm = enum.Enum(
+    "AutotuneAlgorithm", "DEFAULT HILL_CLIMB GRADIENT_DESCENT MAX_PARALLELISM STAGE_BASED", start=0
+)
 ExternalStatePolicy = enum.Enum("ExternalStatePolicy", "WARN IGNORE FAIL", start=0)
 
 

@@ -7,6 +7,7 @@ changes only the speed: as soon as it does anything else, it gets single element
 from __future__ import annotations
 
 import types
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,7 +26,7 @@ from feedline.provenance import is_installed_module
 from feedline.stages.filter import Filter
 from feedline.stages.map import Call, Map
 from feedline.tf._core import Tensor, array
-from feedline.tf._core.columns import Column, NeedsOne, SparseColumn
+from feedline.tf._core.columns import Column, NeedsOne, SparseColumn, refusals
 from feedline.tf._core.elements import tensors
 from feedline.workers.task import Limit, Progress, call_user
 
@@ -84,9 +85,10 @@ class _OnColumns(Call):
             element = _as_one(chunk)
         except NeedsOne:
             return None
-        try:
+        before = refusals.count
+        with suppress(NeedsOne):
             results, error = call_user(self.function, [element], numbers[:1], draws, None, random=self.random)
-        except NeedsOne:
+        if refusals.count != before:
             refused.for_good = True
             return None
         if error:  # Single calls find the element to blame.

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import struct
 from collections.abc import Callable
 from typing import Any
 
-import farmhash
 import numpy as np
 
 from feedline.tf._core import Array
@@ -29,6 +29,15 @@ def _murmur(data: bytes) -> int:
     return state ^ state >> 47
 
 
+@functools.cache
+def _fingerprint() -> Any:
+    try:
+        import farmhash
+    except ImportError as error:
+        raise ImportError("Hashing to buckets needs pyfarmhash: pip install 'feedline[hashing]'") from error
+    return farmhash.fingerprint64
+
+
 def _buckets(function: Callable[[bytes], int], input: Any, num_buckets: Any) -> Array:
     if operator.index(num_buckets) < 1:
         raise ValueError(f"num_buckets is 1 or more, not {num_buckets}.")
@@ -37,7 +46,7 @@ def _buckets(function: Callable[[bytes], int], input: Any, num_buckets: Any) -> 
 
 @elementwise
 def to_hash_bucket_fast(input: Any, num_buckets: Any) -> Array:
-    return _buckets(farmhash.fingerprint64, input, num_buckets)
+    return _buckets(_fingerprint(), input, num_buckets)
 
 
 @elementwise

@@ -18,4 +18,5 @@ __getattr__ = missing(
         "dataset, since there are no graphs",
         "logging flags app": "Python's logging and argparse, or absl",
     },
+    like_numpy=True,
 )
