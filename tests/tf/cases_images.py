@@ -41,6 +41,7 @@ GIF = saved(RGB, "GIF", save_all=True, append_images=[Image.fromarray(RGB[::-1])
 EXACT = "dct_method='INTEGER_ACCURATE'"
 
 CASES = [
+    "tf.image.flip_left_right(np.arange(105).reshape(3, 7, 5)), tf.image.resize(np.ones((3, 7, 5)), [2, 2])",
     *(
         near(f"[tf.image.resize(RGB, size, '{method}', antialias={antialias}) for size in SIZES]", 2e-3)
         for method in METHODS.split()

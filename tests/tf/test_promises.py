@@ -14,7 +14,8 @@ import feedline.tf as tf
 from feedline.formats.example.parser import ExampleParser
 from feedline.functions.analysis import Analysis
 from feedline.tf._core.elements import call, tensors
-from feedline.tf.strings._hashing import _fingerprint
+from feedline.tf.io import _csv
+from feedline.tf.strings._hashing import fingerprinter
 from tests.tf.harness import assert_same, plain
 
 SPEC = {"x": tf.io.FixedLenFeature([], tf.int64), "ids": tf.io.VarLenFeature(tf.int64)}
@@ -88,6 +89,20 @@ def test_whole_chunks_give_what_single_calls_give(function, at_once, single_pars
     assert (len(single_parses) < 30) == at_once
     singly = (function(record) for record in MANY)
     assert_same(found, ["dataset", *(plain(tensors(call(lambda: result))) for result in singly)])  # noqa: B023
+
+
+def test_lines_are_decoded_a_chunk_at_a_time(monkeypatch):
+    calls, one_row = [], _csv._one_row
+    monkeypatch.setattr(_csv, "_one_row", lambda *arguments: calls.append(1) or one_row(*arguments))
+    lines = tf.data.Dataset.from_tensor_slices([f'{n},{n % 2 or ""},"a,{n}"' for n in range(300)])
+    rows = lines.map(lambda line: tf.io.decode_csv(line, [0, 0.5, ""]))
+    assert list(rows.as_numpy_iterator()) == [(n, n % 2 or 0.5, b"a,%d" % n) for n in range(300)]
+    assert len(calls) < 30
+
+
+def test_a_cast_out_of_range_does_not_depend_on_the_chunk():
+    floats = tf.constant([-1e10, 1e10, -3.0, 4e9] * 16)
+    assert values(tf.cast(floats, tf.uint32)) == values(tf.cast(each, tf.uint32) for each in floats)
 
 
 def test_a_filter_takes_whole_chunks_too(single_parses):
@@ -219,7 +234,7 @@ def test_gfile_works_on_urls(request):
 
 def test_hashing_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "farmhash", None)
-    _fingerprint.cache_clear()
+    fingerprinter.cache_clear()
     with pytest.raises(ImportError, match=r"feedline\[hashing\]"):
         list(tf.data.Dataset.from_tensors("a").map(lambda x: tf.strings.to_hash_bucket_fast(x, 2)).ignore_errors())
     with pytest.raises(ImportError, match=r"feedline\[hashing\]"):

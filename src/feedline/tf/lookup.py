@@ -11,7 +11,8 @@ import numpy as np
 from feedline.io import read_file
 from feedline.tf._core import Array, RaggedTensor, SparseTensor, Tensor, array, as_dtype, missing, wrap
 from feedline.tf._ops.common import strings_of
-from feedline.tf.strings import as_string, to_hash_bucket_fast, to_number
+from feedline.tf.strings import to_number
+from feedline.tf.strings._hashing import fingerprinter
 
 __all__ = [
     "KeyValueTensorInitializer", "StaticHashTable", "StaticVocabularyTable", "TextFileIndex", "TextFileInitializer",
@@ -127,18 +128,21 @@ class StaticVocabularyTable(StaticHashTable):
         initializer = initializer or KeyValueTensorInitializer([], [], lookup_key_dtype or "string", "int64")
         if num_oov_buckets < 1 or initializer.value_dtype != "int64":
             raise ValueError("A vocabulary table has values of tf.int64, and at least one bucket for unknown keys.")
-        to_hash_bucket_fast("", 1)  # Without its extra, fail now and not at the first unknown key.
+        fingerprinter()  # Without its extra, fail now and not at the first unknown key.
         super().__init__(initializer, -1)
-        self._buckets = num_oov_buckets
+        self._buckets = int(num_oov_buckets)
 
     def size(self, name: Any = None) -> Any:
         return super().size() + self._buckets
 
     def _values_of(self, keys: Array) -> Array:
         ids = super()._values_of(keys)
-        if (unknown := ids == -1).any():
-            words = keys[unknown] if keys.dtype.hasobject else as_string(keys[unknown])
-            ids[unknown] = array(to_hash_bucket_fast(words, self._buckets)) + len(self._rows)
+        (unknown,) = (ids == -1).nonzero()
+        if len(unknown):
+            words = keys[unknown].tolist()
+            hashes = map(fingerprinter(), words if keys.dtype.hasobject else map(b"%d".__mod__, words))
+            first, buckets = len(self._rows), self._buckets
+            ids[unknown] = [first + each % buckets for each in hashes]
         return ids
 
     def __feedline_fingerprint__(self) -> Any:

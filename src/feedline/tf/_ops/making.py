@@ -47,9 +47,13 @@ def cast(x: Any, dtype: Any) -> Array:
 
 def recast(values: Array, target: np.dtype[Any]) -> Array:
     """Floats are cut towards zero, and held to the range of 8 or 16 bits as TensorFlow's vector code does."""
+    if values.dtype.kind in "biu" and target.char != "e":  # Nothing to warn of, and silencing costs more than a cast.
+        return values.astype(target, copy=False)
     with np.errstate(invalid="ignore", over="ignore"):
         if values.dtype.kind == "f" and target.kind in "iu" and target.itemsize <= 2:
             return saturated(values, target)
+        if values.dtype.kind == "f" and target == np.uint32:  # Else NumPy's result would depend on the length.
+            values = values.astype(np.int64)
         return values.astype(target, copy=False)
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import csv
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from feedline.elements.spec import object_array
-from feedline.tf._core import Array, DType, Tensor, array
+from feedline.tf._core import Array, DType, Tensor, array, columns
 
 Column = tuple[np.dtype[Any], Any]  # Its dtype and its default, which is None if every cell must have a value.
 _INT32, _FLOAT32, _OBJECT = map(np.dtype, (np.int32, np.float32, object))
@@ -102,6 +103,9 @@ def decode_csv(
     select_cols: Sequence[int] | None = None,
     name: str | None = None,
 ) -> list[Tensor]:
+    if type(records) is columns.Column:
+        fields = decode_csv(records.whole, record_defaults, field_delim, use_quote_delim, na_value, select_cols)
+        return [columns.Column(array(field)) for field in fields]
     given, width, mark = array(records, "string"), len(record_defaults), field_delim.encode()
     if select_cols is not None and (len(select_cols) != width or list(select_cols) != sorted(set(select_cols))):
         raise ValueError("select_cols must rise, and name a column for each of record_defaults.")
@@ -110,7 +114,7 @@ def decode_csv(
         return _one_row(cells, record_defaults, na_value.encode())
     lines = given.ravel().tolist()
     joined = mark.join(lines)
-    if select_cols is None and b'"' not in joined and {line.count(mark) for line in lines} == {width - 1}:
+    if select_cols is None and b'"' not in joined and set(map(bytes.count, lines, repeat(mark))) == {width - 1}:
         cells = joined.split(mark)
     else:
         rows = (_chosen(_cells(line, field_delim, use_quote_delim), select_cols, width) for line in lines)

@@ -30,12 +30,13 @@ def _murmur(data: bytes) -> int:
 
 
 @functools.cache
-def _fingerprint() -> Any:
+def fingerprinter() -> Callable[[bytes], int]:
+    """FarmHash's Fingerprint64, which comes from an extra."""
     try:
         import farmhash
     except ImportError as error:
         raise ImportError("Hashing to buckets needs pyfarmhash: pip install 'feedline[hashing]'") from error
-    return farmhash.fingerprint64
+    return farmhash.fingerprint64  # type: ignore[no-any-return]
 
 
 def _buckets(function: Callable[[bytes], int], input: Any, num_buckets: Any) -> Array:
@@ -46,7 +47,7 @@ def _buckets(function: Callable[[bytes], int], input: Any, num_buckets: Any) -> 
 
 @elementwise
 def to_hash_bucket_fast(input: Any, num_buckets: Any) -> Array:
-    return _buckets(_fingerprint(), input, num_buckets)
+    return _buckets(fingerprinter(), input, num_buckets)
 
 
 @elementwise

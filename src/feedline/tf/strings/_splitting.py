@@ -19,10 +19,11 @@ def _into_rows(function: Callable[[bytes], Sequence[Any]], input: Any, dtype: An
     if isinstance(input, RaggedTensor):
         return input.with_values(_into_rows(function, input.values, dtype))
     values = strings_of(input)
+    if not values.ndim:
+        row = function(values.item())
+        return np.fromiter(row, dtype, len(row))
     rows = list(map(function, values.ravel().tolist()))
-    found: Any = np.fromiter(chain.from_iterable(rows), dtype)
-    if values.ndim:
-        found = RaggedTensor.from_row_splits(found, splits_of(list(map(len, rows))))
+    found = RaggedTensor.from_row_splits(np.fromiter(chain.from_iterable(rows), dtype), splits_of(list(map(len, rows))))
     for axis in range(values.ndim - 1, 0, -1):
         found = RaggedTensor.from_row_lengths(found, [values.shape[axis]] * math.prod(values.shape[:axis]))
     return found
