@@ -190,7 +190,30 @@ def functions(tf):
 
 
 X = "tf.data.experimental"
+
+
+def later_values(tf):
+    """Only code that is not traced sees them."""
+    size, numbers = 2, tf.data.Dataset.range(3)
+
+    def scaled(x):
+        return x * size
+
+    eager = tf.py_function(Tout=tf.int64)(scaled)
+    datasets = [
+        numbers.map(tf.function(scaled)),
+        numbers.filter(lambda x: x < size),
+        numbers.flat_map(lambda x: tf.data.Dataset.from_tensors(x).map(scaled)),
+        numbers.map(lambda x: tf.numpy_function(scaled, [x], tf.int64)),
+        numbers.map(eager),
+        tf.data.Dataset.from_generator(lambda: [size], tf.int32),
+    ]
+    size = 3
+    return datasets
+
+
 CASES = [
+    later_values,
     values_in_a_function,
     parsing_alone,
     sparse_elements,

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 
+import cloudpickle
 import numpy as np
 import pytest
 
@@ -209,6 +210,21 @@ def test_a_cache_follows_the_tensors_that_a_function_holds(tmp_path):
 def test_functions_made_in_a_loop_keep_their_values():
     parts = [tf.data.Dataset.range(1).map(lambda _: label) for label in range(3)]  # noqa: B023
     assert [values(part) for part in parts] == [[0], [1], [2]]
+
+
+@pytest.mark.parametrize("options", [{}, {"num_parallel_calls": 2, "executor": "process"}])
+def test_a_variable_keeps_the_value_that_its_stage_was_added_with(options, tmp_path):
+    step = 1
+    ds = tf.data.Dataset.range(3).map(lambda x: x * step, **options)
+    step = 2
+    assert (
+        values(ds) == values(ds.cache(str(tmp_path))) == values(cloudpickle.loads(cloudpickle.dumps(ds))) == [0, 1, 2]
+    )
+    long = tf.data.Dataset.range(5000).map(lambda x: x * step, **options)
+    with iter(long) as elements:
+        next(elements)
+        step = 3
+        assert values(elements) == list(range(2, 10_000, 2))
 
 
 def test_what_a_receiver_changes_reaches_no_source():

@@ -34,6 +34,7 @@ from feedline.tf._core.specs import specs_of
 from feedline.tf.data._iterator import Iterator, NumpyIterator
 from feedline.tf.data._options import Options, in_effect
 from feedline.tf.data._steps import TensorFilter, TensorMap, is_pure
+from feedline.tf.data._traced import TracedFunction
 
 
 def _on_tensors(name: str, function: Any) -> Callable[..., Any]:
@@ -109,7 +110,9 @@ class Dataset(fl.Dataset):
         return Dataset(stage)
 
     def _function(self, name: str, value: Any, use: Use = IN_ORDER) -> UserFunction:
-        return super()._function(name, value if name == "collate_fn" else _on_tensors(name, value), use)
+        if name == "collate_fn":
+            return super()._function(name, value, use)
+        return TracedFunction(super()._function(name, _on_tensors(name, value), use))
 
     def __iter__(self) -> Any:
         self._iterated_at = _call_site()
@@ -204,10 +207,9 @@ class Dataset(fl.Dataset):
         unseeded = analysis.reach.keyed and keyed.get_seed() is None and not _gives_seeds(analysis.reach)
         added = method(_Unseeded(self._stage) if unseeded else self, function, *arguments, **options)
         (step,) = added._stage.steps
+        step = replace(step, function=TracedFunction(step.function))
         kind = {Map: TensorMap, Filter: TensorFilter}.get(type(step))
-        if kind is None:
-            return added  # type: ignore[no-any-return]
-        return Dataset(replace(added._stage, steps=(kind(**vars(step), pure=is_pure(analysis)),)))
+        return Dataset(replace(added._stage, steps=(kind(**vars(step), pure=is_pure(analysis)) if kind else step,)))
 
     def scan(self, initial_state: Any, scan_func: Callable[[Any, Any], Any], name: str | None = None) -> Any:
         return super().scan(_state(initial_state), scan_func, name)

@@ -28,9 +28,10 @@ from feedline.stages.map import Call, Map
 from feedline.tf._core import Tensor, array
 from feedline.tf._core.columns import Column, NeedsOne, SparseColumn, refusals
 from feedline.tf._core.elements import tensors
+from feedline.tf.data._traced import CALLS_PYTHON
 from feedline.workers.task import Limit, Progress, call_user
 
-_SHOWS_CALLS = frozenset({"print", "open", "py_function", "numpy_function", "py_func"})
+_SHOWS_CALLS = CALLS_PYTHON | {"print", "open"}
 
 
 def is_pure(analysis: Analysis) -> bool:
