@@ -7,12 +7,15 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
+from feedline.tf._core.missing import missing_member
+
 
 class TensorShape:
     """The lengths of a tensor's axes. `None` is an unknown length or, in place of them all, an unknown rank."""
 
     __slots__ = ("_axes",)
     _axes: tuple[int | None, ...] | None
+    __getattr__ = missing_member("TensorShape", "its as_list()")
 
     def __init__(self, dims: Any) -> None:
         if isinstance(dims, TensorShape):
@@ -20,7 +23,7 @@ class TensorShape:
         elif dims is None or getattr(dims, "rank", 0) is None:
             self._axes = None
         else:
-            lengths = dims if hasattr(dims, "__iter__") and getattr(dims, "ndim", 1) else [dims]
+            lengths = dims if hasattr(dims, "__iter__") and getattr(dims, "ndim", None) != 0 else [dims]
             self._axes = tuple([None if n is None else operator.index(n) for n in lengths])
             if any(n is not None and n < 0 for n in self._axes):
                 raise ValueError(f"A shape cannot have a negative length, as {self} has. An unknown one is None.")
@@ -69,6 +72,11 @@ class TensorShape:
     def with_rank(self, rank: int) -> TensorShape:
         self.assert_has_rank(rank)
         return self.merge_with([None] * rank)
+
+    def with_rank_at_least(self, rank: int) -> TensorShape:
+        if self and len(self) < rank:
+            raise ValueError(f"The shape is {self}, which has fewer than {rank} axes.")
+        return self
 
     def merge_with(self, other: Any) -> TensorShape:
         other = TensorShape(other)
