@@ -119,11 +119,6 @@ class Pins:
                 self._built = len(self._kept), self._build()
         return self._built[1]
 
-    def fixed(self) -> Callable[..., Any]:
-        """The function with every variable at the value that it was made with."""
-        self._kept.update(self._values)
-        return self.function()
-
     def save_globals(self) -> None:
         """A clone stores a module's variables in its overlay, where the module would not see them."""
         for overlay, name in self._unsaved:
