@@ -80,6 +80,6 @@ class Steps:
         lengths = list(map(len, rows))
         if min(lengths) < max(lengths):
             # A rank may have no batch at all. It borrows anew each time, so that a resumed run has the same one.
-            borrowed = broadcast_object_list(batches[-1:] or [None], lengths.index(max(lengths)))[0]
+            borrowed = broadcast_object_list([batches[-1] if batches else None], lengths.index(max(lengths)))[0]
             batches += [Filler(borrowed) for _ in range(max(lengths) - len(batches))]
         return Step(batches, rows)

@@ -131,7 +131,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         if self._resumed_from and not args.ignore_data_skip:
             epochs.load(Path(self._resumed_from))
         epochs.measure(None if args.max_steps > 0 else args.num_train_epochs)
-        accumulated, max_steps = args.gradient_accumulation_steps, args.max_steps
+        accumulated, max_steps = args.gradient_accumulation_steps, int(args.max_steps)
         rows = (batch_size_of(epochs.source) or 1) * args.world_size
 
         def steps_in(epoch: int) -> int:
