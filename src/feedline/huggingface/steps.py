@@ -31,7 +31,7 @@ class Step(NamedTuple):
 
 
 def as_inputs(batch: Any, wanted: Collection[str] | None, masks: Collection[Any], doubles: bool) -> Batch:
-    """What transformers' default collator would have made of these examples, without the columns that are not wanted."""
+    """What transformers' default collator would make of these examples, without the columns that are not wanted."""
     if not isinstance(batch, Mapping):
         raise TypeError(
             f"A Trainer's batches are dicts of the model's arguments, not {type(batch).__name__}. Map them to dicts."

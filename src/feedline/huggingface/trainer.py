@@ -46,8 +46,8 @@ def _is_ours(dataset: Any) -> bool:
 class Trainer(transformers.Trainer):  # type: ignore[misc]
     """transformers' `Trainer`, with the same arguments, that also takes feedline datasets of batches.
 
-    `train_dataset`, `eval_dataset` and the dataset of `predict` each give dicts of a model's arguments, one rank's batch
-    at a time. So the batch sizes and `dataloader_` settings in `args` are not used, and there is no `data_collator`.
+    `train_dataset`, `eval_dataset` and the dataset of `predict` give dicts of a model's arguments, one rank's batch at
+    a time. So the batch sizes and `dataloader_` settings in `args` are not used, and there is no `data_collator`.
     A dataset with no `distribute` is dealt to the ranks. Each example counts once, and a checkpoint resumes exactly.
 
     >>> import transformers
