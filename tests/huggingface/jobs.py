@@ -40,6 +40,19 @@ def anything(row):
     return True
 
 
+def is_own(row):
+    return row["number"] % int(os.environ["WORLD_SIZE"]) == int(os.environ["RANK"])
+
+
+def noisy_tensors(examples):
+    batch = torch.utils.data.default_collate(examples)
+    return {**batch, "x": batch["x"] + torch.rand(batch["x"].shape)}
+
+
+def width(row):
+    return 1 + row["number"] % 3
+
+
 class Classifier(torch.nn.Module):
     def __init__(self, dropout=0.0):
         super().__init__()
@@ -100,6 +113,11 @@ TRAINING = {
     "partitions": lambda: rows().shuffle(seed=0).partition(3).distribute().batch(4),
     "partitions, not dealt": lambda: rows().shuffle(seed=0).filter(anything).partition(3).batch(4),
     "all on each rank": lambda: rows().distribute(0, 1).batch(4),
+    "all on each rank, as tensors": lambda: rows().distribute(0, 1).batch(4, collate_fn=noisy_tensors),
+    "one shard on each rank, no seed": lambda: rows().shard(1, 0).shuffle().batch(4),
+    "data of its own": lambda: rows().filter(is_own).distribute(0, 1).shuffle(9).batch(4),
+    "buckets": lambda: rows().bucket_by_sequence_length(width, [2], [6, 4]).prefetch(2),
+    "batches by tokens": lambda: rows().batch_by_tokens(width, max_tokens=12, sort_window=8),
     "shards": lambda: rows().shard(int(os.environ["WORLD_SIZE"]), int(os.environ["RANK"])).batch(4),
     "one batch": lambda: fl.Dataset.from_generator(lambda: rows().batch(SIZE)),
 }
@@ -130,6 +148,18 @@ def same_steps(folder, world):
     batches = rows().batch(4), texts().padded_batch(4)
     sources = (fl.Dataset.from_generator(each.__iter__) for each in batches)
     return [train(each, folder, model(), **changes) for each, model in zip(sources, (Classifier, language_model))]
+
+
+def partly_dealt(folder):
+    """The errors for datasets of which only one source is dealt."""
+    sources, errors = [rows().take(12).distribute(), rows().skip(12)], []
+    mixed = (fl.Dataset.sample_from_datasets(sources, seed=0, by=by) for by in (None, width))
+    for dataset in (*mixed, sources[0].concatenate(sources[1])):
+        try:
+            train(dataset.batch(4), folder)
+        except ValueError as error:
+            errors.append(str(error))
+    return errors
 
 
 def stock(folder):
@@ -186,6 +216,7 @@ def on_two(folder, world):
         "straight": {name: saving(name, folder / name, world) for name in RESUMED},
         "after the kill": saving("partitions", folder / "again", world, resume=folder / "killed/checkpoint-2"),
         "resumed": resumed(folder, world),
+        "partly dealt": partly_dealt(folder),
         "stock": stock(folder),
     }
 

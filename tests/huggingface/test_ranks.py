@@ -12,6 +12,7 @@ from tests.frameworks.test_ranks import run_together
 
 pytestmark = [pytest.mark.interop, pytest.mark.xdist_group("trainer")]
 ALL = list(range(25))
+UNLIKE = "all on each rank, as tensors", "data of its own"  # Their noise or their order depends on the ranks.
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +38,11 @@ def test_every_example_is_trained_on_once_an_epoch(found):
         assert first["steps"][0] == first["steps"][1], name  # The schedule ends with the data.
 
 
+def test_a_source_that_every_rank_would_train_on_is_refused(found):
+    for rank in found.two:
+        assert ["Source 1 of" in error for error in rank["partly dealt"]] == [True] * 3
+
+
 def test_each_epoch_has_its_own_order(found):
     for name in "not dealt", "no seed", "dealt", "partitions":
         seen = found.two[0]["trained"][name]["seen"]
@@ -55,12 +61,12 @@ def test_evaluation_equals_that_of_one_rank(found):
             assert sorted(two.predictions[1]) == ALL, name
             assert np.array_equal(two.label_ids, two.predictions[1] % 2), name
             assert two.metrics["test_losses"] == len(ALL), name
-            for key in "test_loss", "test_accuracy":
+            for key in () if name in UNLIKE else ("test_loss", "test_accuracy"):
                 assert two.metrics[key] == pytest.approx(one.metrics[key], rel=1e-5), name
 
 
 def test_predictions_keep_the_order_of_the_dataset(found):
-    for name in found.two[0]["trained"].keys() - {"partitions"}:
+    for name in found.two[0]["trained"].keys() - {"partitions", *UNLIKE}:
         two, one = found.two[1]["evaluated"][name], found.one["evaluated"][name]
         np.testing.assert_allclose(two.predictions[0], one.predictions[0], atol=1e-6, err_msg=name)
 

@@ -144,6 +144,65 @@ def test_a_dataset_that_cannot_be_trained_on_is_refused(jobs, tmp_path, build, m
         jobs.train(build(jobs.texts()), tmp_path, jobs.language_model())
 
 
+def tiny(jobs, kind, **changes):
+    sizes = {"vocab_size": 16, "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 2, "eos_token_id": 0}
+    heads = {"num_attention_heads": 1, "num_key_value_heads": 1}
+    config = jobs.transformers.AutoConfig.for_model(kind, **sizes, **heads, **changes)
+    return jobs.transformers.AutoModelForCausalLM.from_config(config)
+
+
+def packed_texts(jobs):
+    return jobs.texts().pack(16, bins=4, format="causal_lm").batch(2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes", "removes", "message"),
+    [
+        ("bloom", {}, True, "takes no position_ids"),
+        ("bloom", {}, False, "does not keep them apart"),
+        ("lfm2", {"layer_types": ["conv", "full_attention"]}, True, "does not keep them apart"),
+    ],
+)
+def test_packed_rows_are_refused_where_examples_would_see_each_other(jobs, tmp_path, kind, changes, removes, message):
+    args = jobs.arguments(tmp_path, remove_unused_columns=removes)
+    trainer = jobs.Trainer(tiny(jobs, kind, **changes), args, train_dataset=packed_texts(jobs))
+    for run in trainer.train, lambda: trainer.evaluate(packed_texts(jobs)):
+        with pytest.raises(ValueError, match=message):
+            run()
+    joined = packed_texts(jobs).map(lambda batch: {key: batch[key] for key in ("input_ids", "labels")})
+    assert trainer.evaluate(joined)["eval_loss"] > 0
+
+
+def test_a_mask_is_refused_on_packed_rows_and_not_on_padded_ones(jobs, tmp_path):
+    trainer = jobs.Trainer(jobs.language_model(), jobs.arguments(tmp_path))
+    with pytest.raises(ValueError, match="Remove the mask"):
+        trainer.evaluate(packed_texts(jobs).map(lambda batch: {**batch, "attention_mask": np.ones((2, 16), int)}))
+    padded = {"input_ids": [0, 0, 5, 6], "labels": [-100, -100, 5, 6], "position_ids": [0, 0, 0, 1]}
+    assert trainer.evaluate(fl.Dataset.from_tensors({**padded, "attention_mask": [0, 0, 1, 1]}).batch(1))["eval_loss"]
+
+
+@pytest.mark.parametrize("kind", ["llama", "mixtral"])
+def test_trying_packed_rows_leaves_the_model_as_it_was(jobs, tmp_path, caplog, kind):
+    model = tiny(jobs, kind, attention_dropout=0.5).to(jobs.torch.bfloat16)
+    model.get_input_embeddings().requires_grad_(False)
+    model.model.layers[0].eval()
+    modes = [each.training for each in model.modules()]
+    trainer = jobs.Trainer(model, jobs.arguments(tmp_path), train_dataset=packed_texts(jobs))
+    draws = jobs.torch.get_rng_state()
+    assert len(list(trainer.get_train_dataloader())) > 1 and "Could not check" not in caplog.text
+    assert [each.training for each in model.modules()] == modes and draws.equal(jobs.torch.get_rng_state())
+    assert all(parameter.grad is None for parameter in model.parameters())
+
+
+def test_tokens_may_be_bytes(jobs, tmp_path):
+    trainer, losses = jobs.Trainer(jobs.language_model(), jobs.arguments(tmp_path)), set()
+    for dtype in np.uint8, np.uint16, np.int64:
+        np.arange(16, dtype=dtype).tofile(path := tmp_path / dtype.__name__)
+        windows = fl.TokenDataset(path, 4, dtype=dtype).batch(2)
+        losses.add(trainer.evaluate(windows.map(lambda ids: {"input_ids": ids, "labels": ids}))["eval_loss"])
+    assert len(losses) == 1
+
+
 def test_a_collator_and_an_endless_evaluation_are_refused(jobs, tmp_path):
     with pytest.raises(ValueError, match="collate_fn"):
         jobs.Trainer(jobs.Classifier(), jobs.arguments(tmp_path), data_collator=list).evaluate(jobs.rows().batch(4))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import pickle
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
@@ -14,7 +12,9 @@ from feedline.dataset import Dataset
 from feedline.engine import keys
 from feedline.engine.settling import settled
 from feedline.engine.stage import INFINITE, Stage, Unary
-from feedline.stages.batch import Group
+from feedline.persist.fingerprint import fingerprint
+from feedline.stages.batch import Collate, Group
+from feedline.stages.concatenate import Concatenate
 from feedline.stages.prefetch import Prefetch
 from feedline.stages.settings import WithOptions
 from feedline.stages.transform import Transform
@@ -26,15 +26,17 @@ def dealt(dataset: Dataset, rank: tuple[int, int], seed: int, whole_batches: boo
     A dataset that is not divided yet is dealt even to one rank, so that its state fits a job of any size.
     """
     root = settled(dataset._stage, rank).rewritten(_lossless_for(dataset._stage))
-    if _is_divided(Dataset(root), rank[1]):
+    if _is_divided(root, rank[1], seed):
+        if rank[1] > 1:
+            _refuse_whole_sources(root)
         return Dataset(root)
-    for number, source in enumerate(root.all_randomness()):
-        if source.fresh and not source.seeded:
-            source.seed, source.agreed = keys.mix(seed % 2**32, number) >> 16, True
+    _seed_alike(root, seed)
     later: list[Unary] = []
     while not whole_batches and isinstance(root, Unary) and _may_follow_dealing(root):
         later.append(root)
         root = root.input
+    if later and _collates(later[-1]):  # Buckets and the like cannot be parted from the step that pads them.
+        root = later.pop()
     root = Dataset(root).distribute(*rank, remainder="uneven")._stage
     for stage in reversed(later):
         root = stage.with_inputs((root,))
@@ -64,16 +66,47 @@ def _lossless_for(root: Stage) -> Callable[[Stage], Stage]:
     return lossless
 
 
-def _is_divided(dataset: Dataset, world_size: int) -> bool:
-    root = dataset._stage
+def _seed_alike(root: Stage, seed: int) -> None:
+    for number, source in enumerate(root.all_randomness()):
+        if source.fresh and not source.seeded:
+            source.seed, source.agreed = keys.mix(seed % 2**32, number) >> 16, True
+
+
+def _is_divided(root: Stage, world_size: int, seed: int) -> bool:
     if any(dealing.ranks.resolve()[1] == world_size for _, dealing in root.dealings()):
         return True
     if not root.shares() or world_size == 1:
         return bool(root.dealings())
     # `shard` may only be a sample, and `distribute(0, 1)` may mean files of its own or all of them. The data tells.
-    with dataset.take(1).iterate(epoch=0) as batches:
-        first = hashlib.sha256(pickle.dumps(list(islice(batches, 1)))).digest()
+    seeds = [(source, (source.seed, source.agreed)) for source in root.all_randomness()]
+    _seed_alike(root, seed)  # Or the same data in another order would pass for other data.
+    try:
+        with Dataset(root).take(1).iterate(epoch=0) as batches:
+            first = fingerprint(list(islice(batches, 1))).digest
+    finally:
+        for source, own in seeds:
+            source.seed, source.agreed = own
     return len(set(gather_object([(tuple(root.shares()), first)]))) > 1
+
+
+def _refuse_whole_sources(root: Stage) -> None:
+    """Of a dataset that is divided. Each rank would have all of a source that was joined to it after that."""
+    if root.share is not None:
+        return
+    for number, source in enumerate(root.inputs if isinstance(root, Concatenate) else root.mixes):
+        if not source.shares():
+            raise ValueError(
+                f"Source {number} of {root.origin} is not divided among the ranks, and another is. Each rank would "
+                "get all of it. Put one distribute() after they are joined, or distribute(0, 1) on a source that "
+                "each rank has to itself."
+            )
+    for input in root.inputs:
+        if input.shares():
+            _refuse_whole_sources(input)
+
+
+def _collates(stage: Stage) -> bool:
+    return isinstance(stage, Transform) and isinstance(stage.steps[0], Collate)
 
 
 def _may_follow_dealing(stage: Stage) -> bool:

@@ -58,6 +58,9 @@ def as_inputs(batch: Any, wanted: Collection[str] | None, masks: Collection[Any]
     tokens = inputs.get("input_ids")
     if find_batch_size(inputs) is None or (tokens is not None and np.ndim(tokens) < 2):
         raise ValueError("This Trainer takes datasets of batches. End the dataset with batch() or padded_batch().")
+    for key in inputs.keys() & {"input_ids", "labels"}:  # Elsewhere, bytes may be pixels.
+        if getattr(inputs[key], "dtype", None) in (torch.uint8, torch.int8) and tokens is not None:
+            inputs[key] = inputs[key].long()
     return inputs
 
 

@@ -18,6 +18,7 @@ from feedline.frameworks.loader import Loader
 from feedline.huggingface.dealing import batch_size_of, dealt
 from feedline.huggingface.epochs import Epochs
 from feedline.huggingface.evaluation import Evaluation
+from feedline.huggingface.packed import PackedRows
 from feedline.huggingface.steps import Batch, Filler, as_inputs
 
 # Models take these through `**kwargs`, so their signatures do not name them.
@@ -79,11 +80,15 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         wanted = {*self._signature_columns, *(_UNNAMED if self.model_accepts_loss_kwargs else ())}
         doubles = any(parameter.dtype == torch.double for parameter in self.model.parameters())
         kept = wanted if self.args.remove_unused_columns else None
+        packed = PackedRows(self.model, may_run=not (self.is_fsdp_enabled or self.is_deepspeed_enabled))
 
         def convert(batch: Any) -> Batch:
             inputs = as_inputs(batch, kept, masks, doubles)
             # With a cache, transformers lets the examples of a packed row attend to each other.
-            return {**inputs, "use_cache": False} if "position_ids" in inputs and "use_cache" in wanted else inputs
+            if "position_ids" in inputs and "use_cache" in wanted:
+                inputs["use_cache"] = False
+            packed.check(batch, inputs)
+            return inputs
 
         # Whole batches are the very ones that one rank would evaluate. Training deals early, to share the work.
         return dealt(dataset, (state.process_index, state.num_processes), seed, not training), convert, state
