@@ -40,6 +40,13 @@ def test_pretraining_killed_on_two_ranks_resumes_on_one(tmp_path):
 
 
 def test_distilgpt2_learns_packed_chats(tmp_path):
+    from huggingface_hub import hf_hub_download
+
+    try:
+        for name in "config.json", "tokenizer.json", "model.safetensors":
+            hf_hub_download("distilbert/distilgpt2", name)
+    except OSError as error:
+        pytest.skip(f"distilgpt2 is not in the cache, and cannot be downloaded: {error}")
     found = results("finetune_chat.py", tmp_path)
     assert float(found["packed loss"]) == pytest.approx(float(found["unpacked loss"]), abs=1e-3)
     assert float(found["loss after training"]) < float(found["packed loss"]) / 2
