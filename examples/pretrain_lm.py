@@ -39,7 +39,7 @@ def batches(folder, world_size):
     prose = fl.ParquetDataset(f"{folder}/prose-*.parquet", ["text"]).shuffle(400, seed=0, blocks=True).repeat()
     code = fl.JsonDataset(f"{folder}/code-*.jsonl.zst", ["text"]).shuffle(400, seed=1, blocks=True).repeat()
     return (
-        fl.Dataset.sample_from_datasets([prose, code], [0.8, 0.2], seed=0)
+        fl.Dataset.sample_from_datasets([prose, code], [0.8, 0.2], seed=0, by="text")  # Shares of the characters.
         .map(tokenize, fl.AUTOTUNE, batched=64)
         .pack(LENGTH, split=True, format="causal_lm")
         .partition(4)
