@@ -8,13 +8,21 @@ from feedline.redaction import redacted
 
 
 class DataLossError(OSError):
-    """A file is damaged. `record` counts from 0; `offset` is in bytes, of the inflated stream if compressed.
+    """A file is damaged or cut short. To skip the damage and carry on, use `Dataset.ignore_errors`.
 
-    `record` is -1 where a file was entered in its middle, so that the records before were not counted.
+    Each argument is also an attribute.
 
-    >>> error = fl.DataLossError("truncated", "train.tfrecord", offset=64, record=2)
-    >>> print(error)
-    train.tfrecord, record 2 at offset 64: truncated
+    Args:
+        reason: What is wrong, such as `"truncated"`.
+        path: The file's path or URL.
+        offset: Where the damaged record is, in bytes. In a compressed file, it counts the bytes after decompression.
+        record: The number of the damaged record, counted from 0. It is -1 if reading began in the middle of the file,
+            so that the number is not known.
+
+    Examples:
+        >>> error = fl.DataLossError("truncated", "train.tfrecord", offset=64, record=2)
+        >>> print(error)
+        train.tfrecord, record 2 at offset 64: truncated
     """
 
     def __init__(self, reason: str, path: str, offset: int, record: int) -> None:
@@ -31,30 +39,40 @@ class DataLossError(OSError):
 
 
 class CheckpointError(ValueError):
-    """A state cannot be saved, or does not belong to the pipeline that it was given to.
+    """A checkpoint cannot be saved, or does not match the pipeline or the data that you are resuming.
 
-    >>> fl.Dataset.range(9).iterate(state=iter(fl.Dataset.range(5)).state_dict())
-    Traceback (most recent call last):
-    feedline.errors.CheckpointError: ...
+    Examples:
+        >>> fl.Dataset.range(9).iterate(state=iter(fl.Dataset.range(5)).state_dict())
+        Traceback (most recent call last):
+        feedline.errors.CheckpointError: ...
     """
 
 
 class WorkerError(RuntimeError):
-    """Work on another process or host could not be done, through no exception of the function's own.
+    """A worker process or a cluster could not do its work, for example because the process crashed.
 
-    >>> import os
-    >>> list(fl.Dataset.range(1).map(lambda x: os._exit(3), 1, executor="process"))
-    Traceback (most recent call last):
-    feedline.errors.WorkerError: ...
+    An exception that your own function raises in a worker keeps its own type.
+
+    Examples:
+        >>> import os
+        >>> list(fl.Dataset.range(1).map(lambda x: os._exit(3), 1, executor="process"))
+        Traceback (most recent call last):
+        feedline.errors.WorkerError: ...
     """
 
 
 class NoRandomAccessError(TypeError):
-    """An element was asked for by index from a dataset that can only be read in order.
+    """`ds[i]` or a full `shuffle()` was used on a dataset that can only be read in order.
 
-    >>> fl.Dataset.range(9).filter(bool)[0]
-    Traceback (most recent call last):
-    feedline.errors.NoRandomAccessError: ...
+    Add `cache()` before it, or give `shuffle` a buffer size.
+
+    Args:
+        message: What prevents random access.
+
+    Examples:
+        >>> fl.Dataset.range(9).filter(bool)[0]
+        Traceback (most recent call last):
+        feedline.errors.NoRandomAccessError: ...
     """
 
     def __init__(self, message: str) -> None:
@@ -62,8 +80,9 @@ class NoRandomAccessError(TypeError):
 
 
 class PipelineWarning(UserWarning):
-    """A pipeline is legal but almost surely wrong. The message says how to mend it.
+    """A pipeline can run, but almost surely does not do what you meant. The message says how to fix it.
 
-    >>> import warnings
-    >>> warnings.simplefilter("error", fl.PipelineWarning)  # Turn these warnings into exceptions.
+    Examples:
+        >>> import warnings
+        >>> warnings.simplefilter("error", fl.PipelineWarning)  # Turn these warnings into exceptions.
     """

@@ -61,11 +61,19 @@ __all__ = [
 
 
 def infer_schema(files: Any, *, max_records: int | None = 10_000) -> Spec:
-    """A spec that parses these files, judged from `max_records` records spread over them, or from all for `None`.
+    """Looks at the Examples in TFRecord files, and returns a spec that `parse_example` can parse them with.
 
-    >>> paths = fl.io.write_tfrecords([{"x": 1}, {"x": 2}], "data.tfrecord")
-    >>> list(fl.io.infer_schema(paths))
-    ['x']
+    A feature that has the same length in every record becomes a `FixedLenFeature`, and any other a `VarLenFeature`.
+
+    Args:
+        files: A path, a glob pattern or a URL, or a list of those.
+        max_records: About how many records to look at, taken equally from the start of each file. `None` reads them
+            all.
+
+    Examples:
+        >>> paths = fl.io.write_tfrecords([{"x": 1}, {"x": 2}], "data.tfrecord")
+        >>> list(fl.io.infer_schema(paths))
+        ['x']
     """
     paths = expand(files)
     each = -1 if max_records is None else -(-check.whole("max_records", max_records, 1) // max(len(paths), 1))
@@ -79,13 +87,24 @@ def write_tfrecords(
     num_shards: int = 1,
     compression: Any = None,
 ) -> list[str]:
-    """Writes a record for each element: `bytes` as they are, and a dict as an Example. Returns the paths written.
+    """Writes a dataset, or any iterable, to TFRecord files, with one record for each element.
 
-    Elements are dealt to the shards in turn. The files appear only when all are complete, and replace what was written
-    to `path` before, with any number of shards.
+    The files appear only when all are complete. They replace what was written to `path` before, even if that had
+    another number of shards.
 
-    >>> fl.io.write_tfrecords(fl.Dataset.from_tensor_slices({"x": [1, 2, 3]}), "data", num_shards=2)
-    ['data-00000-of-00002', 'data-00001-of-00002']
+    Args:
+        dataset_or_iterable: The elements to write. A dict is stored as a `tf.train.Example`, and `bytes` as they are.
+        path: The path or URL to write to. With several shards, each file's name gets an ending such as
+            `-00000-of-00004`.
+        num_shards: How many files to write. They get one element each in turn.
+        compression: `"GZIP"`, `"ZLIB"` or a `TFRecordOptions`. By default the files are not compressed.
+
+    Returns:
+        The paths of the files.
+
+    Examples:
+        >>> fl.io.write_tfrecords(fl.Dataset.from_tensor_slices({"x": [1, 2, 3]}), "data", num_shards=2)
+        ['data-00000-of-00002', 'data-00001-of-00002']
     """
     origin, source = Origin("write_tfrecords"), dataset_or_iterable
     if isinstance(source, (dict, bytes, str)):

@@ -153,14 +153,17 @@ class Pass:
 
 
 class Iterator:
-    """What `iter(dataset)` returns. It closes at its end, on an error, on leaving a `with` block, or when dropped.
+    """One epoch of a dataset. Get one from `iter(ds)` or `ds.iterate()`, and use it to save a checkpoint.
 
-    >>> ds = fl.Dataset.range(5)
-    >>> with iter(ds) as it:
-    ...     first = next(it)
-    ...     state = it.state_dict()
-    >>> [int(x) for x in ds.iterate(state=state)]
-    [1, 2, 3, 4]
+    It closes itself when the data ends, on an error, at the end of a `with` block, or when it is garbage-collected.
+
+    Examples:
+        >>> ds = fl.Dataset.range(5)
+        >>> with iter(ds) as it:
+        ...     first = next(it)
+        ...     state = it.state_dict()
+        >>> [int(x) for x in ds.iterate(state=state)]
+        [1, 2, 3, 4]
     """
 
     def __init__(self, root: Stage, draws: Draws | None = None, start: Start = Start(), rewrite: bool = True) -> None:  # noqa: B008
@@ -275,7 +278,13 @@ class Iterator:
         return mark.shift(length - len(self._rows))
 
     def state_dict(self) -> dict[str, Json]:
-        """A small JSON value from which `Dataset.iterate` goes on after the elements delivered so far."""
+        """Returns a checkpoint of the position after the elements that you have received so far.
+
+        It is a small dict that can be stored as JSON. To resume, pass it to `Dataset.iterate` as `state`.
+
+        Raises:
+            CheckpointError: The pipeline runs with `deterministic=False`, so it has no position to save.
+        """
         return self.state_at(self.mark().position(0))
 
     def state_at(self, position: Position) -> dict[str, Json]:
@@ -287,7 +296,7 @@ class Iterator:
         return checkpoint.save(self._root, self._description, self.draws, position, run)
 
     def report(self) -> Report:
-        """What each stage has cost so far, what the tuner chose, and what to do about it."""
+        """Returns a report on this epoch so far: the time of each stage, its workers, and how to make it faster."""
         from feedline.report import Report
 
         mark, length = self._current
@@ -295,7 +304,7 @@ class Iterator:
         return Report.of(self._root, self._pass.ctx, delivered)
 
     def close(self) -> None:
-        """Ends every thread and process that works for this iterator. Its state and report stay available."""
+        """Stops this iterator's threads and worker processes. You can still call `state_dict` and `report`."""
         self._closed, self._held = True, None
         self._pass.close()
         (mark, length), rows = self._current, self._rows

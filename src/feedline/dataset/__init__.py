@@ -37,13 +37,21 @@ def _call_site() -> tuple[int, int]:
 
 
 class Dataset(Sources, Transforming, Ordering, Batching, Combining, Performance, Queries, Adapters):
-    """An immutable recipe for a stream of elements. It can be iterated many times, at once, and pickled.
+    """A sequence of elements, and the steps that produce them. Loop over it to get one epoch.
 
-    >>> ds = fl.Dataset.range(6).map(lambda x: x * x).batch(3)
-    >>> ds
-    <Dataset range(stop=6) -> map() -> batch(batch_size=3)>
-    >>> list(ds)
-    [array([0, 1, 4]), array([ 9, 16, 25])]
+    Start with a source, such as `Dataset.from_tensor_slices` or `fl.TFRecordDataset`, rather than by calling
+    `Dataset()`. Then add stages with methods such as `map` and `batch`. Each returns a new dataset and leaves the old
+    one as it was. A dataset can be pickled, and looped over many times, also by several loops at once.
+
+    `len(ds)` gives the number of elements, where that is known. `ds[i]` computes one element alone, if the dataset has
+    random access: that is, if an element can be found without going through those before it.
+
+    Examples:
+        >>> ds = fl.Dataset.range(6).map(lambda x: x * x).batch(3)
+        >>> ds
+        <Dataset range(stop=6) -> map() -> batch(batch_size=3)>
+        >>> list(ds)
+        [array([0, 1, 4]), array([ 9, 16, 25])]
     """
 
     _iterated_at: tuple[int, int] | None = None
@@ -65,21 +73,32 @@ class Dataset(Sources, Transforming, Ordering, Batching, Combining, Performance,
         return Iterator(self._stage)
 
     def as_numpy_iterator(self) -> Iterator:
-        """The same as `iter`: elements are NumPy values already.
+        """Returns an iterator over the next epoch. It is the same as `iter(ds)`, since elements are NumPy values.
 
-        >>> next(fl.Dataset.range(9).batch(2).as_numpy_iterator())
-        array([0, 1])
+        Examples:
+            >>> next(fl.Dataset.range(9).batch(2).as_numpy_iterator())
+            array([0, 1])
         """
         return Iterator(self._stage)
 
     def iterate(self, *, epoch: int | None = None, state: Json = None) -> Iterator:
-        """An iterator over the next pass, over pass number `epoch`, or over the rest of the pass that `state` is of.
+        """Returns an iterator that starts at a chosen epoch, or resumes from a checkpoint.
 
-        A state of other stages, arguments or data raises `CheckpointError`. Large data is compared by samples.
+        Pass `epoch` or `state`, but not both. With neither, this is the same as `iter(ds)`.
 
-        >>> ds = fl.Dataset.range(9).shuffle(seed=0)
-        >>> list(ds.iterate(epoch=0)) == list(ds)
-        True
+        Args:
+            epoch: The number of the epoch to run, counted from 0. It decides the order of shuffles and the results of
+                other random stages.
+            state: What `Iterator.state_dict` returned. The new iterator gives the rest of that epoch.
+
+        Raises:
+            CheckpointError: The state was saved by a pipeline with other stages, arguments or data. Large data is
+                compared by samples, so a small edit may go unnoticed.
+
+        Examples:
+            >>> ds = fl.Dataset.range(9).shuffle(seed=0)
+            >>> list(ds.iterate(epoch=0)) == list(ds)
+            True
         """
         if state is not None:
             if epoch is not None:

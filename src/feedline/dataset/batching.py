@@ -59,10 +59,25 @@ class Batching(Recipe):
         *,
         collate_fn: Callable[[list[Any]], Any] | None = None,
     ) -> Dataset:
-        """Stacks consecutive elements, or passes them as a list to `collate_fn`.
+        """Combines consecutive elements into batches, by stacking their arrays along a new first axis.
 
-        >>> list(fl.Dataset.range(5).batch(3))
-        [array([0, 1, 2]), array([3, 4])]
+        A batch has the same structure as an element: dicts give a dict of arrays, and tuples a tuple. For arrays that
+        differ in shape, use `padded_batch` or `ragged_batch`.
+
+        Args:
+            batch_size: The number of elements in each batch.
+            drop_remainder: Whether to leave out the last batch if it has fewer than `batch_size` elements.
+            num_parallel_calls: How many workers build batches at once, or `fl.AUTOTUNE` to let feedline choose. By
+                default, stacking is tuned automatically, and a `collate_fn` is called for one batch at a time.
+            deterministic: Pass `False` to let parallel calls of `collate_fn` deliver their batches as they finish, in
+                any order. Such a pipeline cannot be checkpointed.
+            name: A label for this stage in reports and error messages.
+            collate_fn: A function that takes a list of elements and returns the batch, as in PyTorch. It replaces the
+                stacking.
+
+        Examples:
+            >>> list(fl.Dataset.range(5).batch(3))
+            [array([0, 1, 2]), array([3, 4])]
         """
         groups = self._groups("batch", name, batch_size, drop_remainder)
         parallel = check.workers(num_parallel_calls) or (AUTOTUNE if collate_fn is None else None)
@@ -80,12 +95,24 @@ class Batching(Recipe):
         *,
         pad_to_multiple_of: int | None = None,
     ) -> Dataset:
-        """Batches arrays of different sizes by padding them to `padded_shapes`, or to the largest.
+        """Combines consecutive elements into batches, and pads their arrays at the end to make them the same shape.
 
-        `pad_to_multiple_of` rounds the first axis up, so that a compiler sees few shapes.
+        Args:
+            batch_size: The number of elements in each batch.
+            padded_shapes: The shape to pad each array to, without the batch axis, such as `[128]`. For elements that
+                are dicts or tuples, pass a dict or tuple of shapes. An axis that is `None` is padded to the longest in
+                the batch, as all are by default. An array that does not fit is an error.
+            padding_values: The value to pad with, or a dict or tuple with one for each array. By default, 0 or an empty
+                string. In a dict with `input_ids`, the `labels` are padded with -100, so that the loss ignores the
+                padding, unless you name them here or the one value is negative.
+            drop_remainder: Whether to leave out the last batch if it has fewer than `batch_size` elements.
+            name: A label for this stage in reports and error messages.
+            pad_to_multiple_of: Rounds the padded length of each array's first axis up to a multiple of this number, so
+                that a compiled model sees fewer different shapes.
 
-        >>> fl.Dataset.range(1, 3).map(np.arange).padded_batch(2, padding_values=-1).peek().tolist()
-        [[0, -1], [0, 1]]
+        Examples:
+            >>> fl.Dataset.range(1, 3).map(np.arange).padded_batch(2, padding_values=-1).peek().tolist()
+            [[0, -1], [0, 1]]
         """
         style = Padded(padded_shapes, padding_values, _multiple(pad_to_multiple_of))
         style = style.keeping(declared_spec(self._stage)) if style.multiple else style
@@ -96,37 +123,62 @@ class Batching(Recipe):
     def ragged_batch(
         self, batch_size: int, drop_remainder: bool = False, row_splits_dtype: Any = np.int64, name: str | None = None
     ) -> Dataset:
-        """Batches arrays of different lengths as `fl.Ragged`. A leaf whose shape is declared and fixed stays dense.
+        """Combines arrays of different lengths into `fl.Ragged` batches, with no padding.
 
-        >>> fl.Dataset.range(1, 3).map(np.arange).ragged_batch(2).peek().to_list()
-        [[0], [0, 1]]
+        Single numbers, and arrays whose shape is declared as fixed, are stacked as by `batch`.
+
+        Args:
+            batch_size: The number of elements in each batch.
+            drop_remainder: Whether to leave out the last batch if it has fewer than `batch_size` elements.
+            row_splits_dtype: The integer dtype of each `Ragged`'s `row_splits`.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> fl.Dataset.range(1, 3).map(np.arange).ragged_batch(2).peek().to_list()
+            [[0], [0, 1]]
         """
         style = Jagged(declared_spec(self._stage), as_dtype(row_splits_dtype))
         return self._collated(self._groups("ragged_batch", name, batch_size, drop_remainder), style)
 
     def sparse_batch(self, batch_size: int, row_shape: Any = None, name: str | None = None) -> Dataset:
-        """`ragged_batch`. `row_shape` has no effect.
+        """The same as `ragged_batch`. feedline uses `fl.Ragged` where TensorFlow has sparse tensors.
 
-        >>> fl.Dataset.range(1, 3).map(np.arange).sparse_batch(2).peek().to_list()
-        [[0], [0, 1]]
+        Args:
+            batch_size: The number of elements in each batch.
+            row_shape: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> fl.Dataset.range(1, 3).map(np.arange).sparse_batch(2).peek().to_list()
+            [[0], [0, 1]]
         """
         return self.ragged_batch(batch_size, name=name)
 
     def unbatch(self, name: str | None = None) -> Dataset:
-        """Splits each element along its first axis.
+        """Splits each batch along its first axis, and gives the rows as separate elements.
 
-        >>> list(map(int, fl.Dataset.range(3).batch(2).unbatch()))
-        [0, 1, 2]
+        Args:
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> list(map(int, fl.Dataset.range(3).batch(2).unbatch()))
+            [0, 1, 2]
         """
         return self._wrap(Unbatch(self._call("unbatch", name), self._stage))
 
     def rebatch(
         self, batch_size: int | Sequence[int], drop_remainder: bool = False, name: str | None = None
     ) -> Dataset:
-        """Cuts batches to another size, or to several sizes in turn.
+        """Changes the batch size of a dataset that is already batched.
 
-        >>> [len(batch) for batch in fl.Dataset.range(7).batch(3).rebatch([2, 1, 4])]
-        [2, 1, 4]
+        Args:
+            batch_size: The new batch size, or a list of sizes to use in turn.
+            drop_remainder: Whether to leave out the last batch if it is short.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> [len(batch) for batch in fl.Dataset.range(7).batch(3).rebatch([2, 1, 4])]
+            [2, 1, 4]
         """
         sizes = tuple(check.whole("batch_size", size, 1) for size in np.atleast_1d(batch_size))
         if not sizes:
@@ -142,10 +194,21 @@ class Batching(Recipe):
         drop_remainder: bool = False,
         name: str | None = None,
     ) -> Dataset:
-        """Sliding windows, each with a dataset in place of every leaf.
+        """Groups consecutive elements into windows, which may overlap. Each window is a small dataset.
 
-        >>> [list(map(int, window)) for window in fl.Dataset.range(4).window(3, 1, drop_remainder=True)]
-        [[0, 1, 2], [1, 2, 3]]
+        If the elements are tuples or dicts, a window is a tuple or dict of datasets. To turn windows of numbers into
+        arrays, follow this with `flat_map(lambda window: window.batch(size))`.
+
+        Args:
+            size: The number of elements in each window.
+            shift: How many elements to move forward from one window to the next. By default, `size`.
+            stride: The step between the elements within a window. With 2, a window has every second element.
+            drop_remainder: Whether to leave out the last windows if they have fewer than `size` elements.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> [list(map(int, window)) for window in fl.Dataset.range(4).window(3, 1, drop_remainder=True)]
+            [[0, 1, 2], [1, 2, 3]]
         """
         size, stride = check.whole("size", size, 1), check.whole("stride", stride, 1)
         shift, drop = size if shift is None else check.whole("shift", shift, 1), bool(drop_remainder)
@@ -160,10 +223,21 @@ class Batching(Recipe):
         window_size_func: Callable[[Any], Any] | None = None,
         name: str | None = None,
     ) -> Dataset:
-        """Collects elements by an integer key, and gives the elements of `reduce_func(key, window)` as each fills.
+        """Collects elements that have the same key into groups, and passes each group to a function when it is full.
 
-        >>> list(fl.Dataset.range(4).group_by_window(lambda x: x % 2, lambda key, window: window.batch(2), 2))
-        [array([0, 2]), array([1, 3])]
+        Groups that are not full are passed on when the input ends. Give either `window_size` or `window_size_func`.
+
+        Args:
+            key_func: A function that takes an element and returns its key, an integer.
+            reduce_func: A function that takes a key and a dataset of that group's elements, and returns a dataset, such
+                as `window.batch(8)`. The elements of that dataset are the output.
+            window_size: The number of elements in a full group.
+            window_size_func: A function that takes a key and returns the size of a full group for that key.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> list(fl.Dataset.range(4).group_by_window(lambda x: x % 2, lambda key, window: window.batch(2), 2))
+            [array([0, 2]), array([1, 3])]
         """
         if (window_size is None) == (window_size_func is None):
             raise ValueError("Pass one of window_size and window_size_func.")
@@ -188,15 +262,28 @@ class Batching(Recipe):
         drop_remainder: bool = False,
         name: str | None = None,
     ) -> Dataset:
-        """Padded batches of elements of similar length.
+        """Sorts elements into buckets by length, and makes padded batches from each, so that little padding is needed.
 
-        In place of a function, `element_length_func` may be the key of the leaf to measure, which is faster.
-        `pad_to_bucket_boundary` leaves alone the axes that are declared as fixed. If the shapes are not declared, it
-        pads the first axis, and any other in which the elements of a batch differ.
+        Args:
+            element_length_func: A function that takes an element and returns its length. You can instead pass the key
+                of the field to measure, which is faster.
+            bucket_boundaries: The lengths at which a new bucket starts, in rising order. `[10, 20]` makes three
+                buckets: below 10, from 10 to 19, and 20 or more.
+            bucket_batch_sizes: The batch size for each bucket, so one more number than there are boundaries.
+            padded_shapes: The shapes to pad to, as for `padded_batch`.
+            padding_values: The values to pad with, as for `padded_batch`.
+            pad_to_bucket_boundary: Whether to pad to the longest length that the bucket allows, rather than to the
+                longest in the batch. Every length must then be below the last boundary. Axes that are declared as fixed
+                are not padded. If no shapes are declared, the first axis is padded, and any other in which the elements
+                of a batch differ.
+            no_padding: Whether to stack the elements as `batch` does, with no padding.
+            drop_remainder: Whether to leave out the last batch of each bucket if it is short.
+            name: A label for this stage in reports and error messages.
 
-        >>> ds = fl.Dataset.from_generator(lambda: [[1], [2, 2, 2], [3], [4, 4]])
-        >>> [batch.tolist() for batch in ds.bucket_by_sequence_length(len, [2], [2, 2])]
-        [[[1], [3]], [[2, 2, 2], [4, 4, 0]]]
+        Examples:
+            >>> ds = fl.Dataset.from_generator(lambda: [[1], [2, 2, 2], [3], [4, 4]])
+            >>> [batch.tolist() for batch in ds.bucket_by_sequence_length(len, [2], [2, 2])]
+            [[[1], [3]], [[2, 2, 2], [4, 4, 0]]]
         """
         boundaries = [check.whole("A boundary", boundary) for boundary in bucket_boundaries]
         sizes = [check.whole("A batch size", size, 1) for size in bucket_batch_sizes]
@@ -219,16 +306,22 @@ class Batching(Recipe):
         sort_window: int | None = None,
         name: str | None = None,
     ) -> Dataset:
-        """Padded batches of consecutive elements, each as large as `max_tokens` allows, padding included.
+        """Makes padded batches that are limited by their total length, so that short elements make larger batches.
 
-        `length_fn` is a function of an element, or the key of a leaf: an array, whose first axis is measured, or a
-        number. Lengths and `max_tokens` may be floats, such as seconds. `padding_values` is as in `padded_batch`.
-        `sort_window` sorts that many elements at a time by length and batches each lot alone, which saves padding.
-        `name` labels the stage in reports and errors.
+        Args:
+            length_fn: A function that takes an element and returns its length, or the key of a field. That field is an
+                array, whose first axis is measured, or a number. Lengths may be floats, such as seconds of audio.
+            max_tokens: The limit for a batch's number of elements times its longest length. So padding counts too. An
+                element that exceeds it alone is an error, so cut or filter those first.
+            padding_values: The values to pad with, as for `padded_batch`.
+            sort_window: Pass a number to sort that many elements at a time by length before they are batched, which
+                saves padding. No batch mixes two such windows. By default the order is kept.
+            name: A label for this stage in reports and error messages.
 
-        >>> ds = fl.Dataset.from_generator(lambda: [[1], [3, 3, 3], [2, 2]])
-        >>> [batch.shape for batch in ds.batch_by_tokens(len, 4, sort_window=100)]
-        [(2, 2), (1, 3)]
+        Examples:
+            >>> ds = fl.Dataset.from_generator(lambda: [[1], [3, 3, 3], [2, 2]])
+            >>> [batch.shape for batch in ds.batch_by_tokens(len, 4, sort_window=100)]
+            [(2, 2), (1, 3)]
         """
         most, length = as_length(max_tokens, "max_tokens"), self._length(length_fn)
         if not most:
@@ -250,27 +343,34 @@ class Batching(Recipe):
         drop_remainder: bool = False,
         name: str | None = None,
     ) -> Dataset:
-        """Fills rows of `length` from dicts of 1-D arrays, and adds `<key>_segment_ids` and `<key>_positions`.
+        """Packs several short examples into each row of a fixed length, so that little of a batch is padding.
+
+        The examples are dicts of 1-D arrays, such as token ids. Each key gets two more: `<key>_segment_ids` numbers the
+        examples in the row from 1, with 0 for padding, and `<key>_positions` counts from 0 within each example. Follow
+        this with `batch`.
 
         Args:
-            length: The length of a row, or a dict with one for each key.
-            split: Joins the examples end to end and cuts where a row ends. Otherwise they stay whole.
-            bins: How many rows are open at once. An example goes to the fullest that has room for it. With 1, the
-                order is kept. It has no effect with `split`, whose rows are all full.
-            format: `"causal_lm"` takes `input_ids` and optional `labels`, and gives `input_ids`, `labels` and
-                `position_ids` as int64. The labels are -100 on padding and on each example's first token. Call a
-                transformers model with `use_cache=False`, or the examples of a row attend to each other.
-            pad_value: One value, or a dict by key. `labels` beside `input_ids` get -100, unless the dict names them
-                or the one value is negative.
-            drop_remainder: Leaves out the last row if it is not full.
-            name: The name of this stage in reports and errors.
+            length: The length of a row, or a dict with a length for each key.
+            split: Whether to join the examples end to end and cut them wherever a row ends. By default each example
+                stays whole, the rest of a row is padded, and an example that is longer than a row is an error.
+            bins: How many rows to fill at once. Each example goes to the fullest row that has room for it, so more bins
+                leave less padding. With 1, the order is kept. It has no effect with `split`.
+            format: Pass `"causal_lm"` to get rows for a transformers language model, in place of the keys above. The
+                examples need `input_ids` and may have `labels`. The rows have `input_ids`, `labels` and `position_ids`,
+                as int64. The labels are -100 on padding and on each example's first token. Call the model with
+                `use_cache=False`, or else the examples in a row attend to each other.
+            pad_value: The value to pad with, or a dict with one for each key. In a dict with `input_ids`, the `labels`
+                are padded with -100, unless you name them here or the one value is negative.
+            drop_remainder: Whether to leave out the last row if it is not full.
+            name: A label for this stage in reports and error messages.
 
-        >>> row = fl.Dataset.from_generator(lambda: [{"t": [5, 6]}, {"t": [7]}]).pack(4).peek()
-        >>> {key: value.tolist() for key, value in row.items()}
-        {'t': [5, 6, 7, 0], 't_segment_ids': [1, 1, 2, 0], 't_positions': [0, 1, 0, 0]}
-        >>> chats = fl.Dataset.from_sequence([{"input_ids": [5, 6]}, {"input_ids": [7, 8]}])
-        >>> chats.pack(5, bins=32, format="causal_lm").peek()["labels"].tolist()
-        [-100, 6, -100, 8, -100]
+        Examples:
+            >>> row = fl.Dataset.from_generator(lambda: [{"t": [5, 6]}, {"t": [7]}]).pack(4).peek()
+            >>> {key: value.tolist() for key, value in row.items()}
+            {'t': [5, 6, 7, 0], 't_segment_ids': [1, 1, 2, 0], 't_positions': [0, 1, 0, 0]}
+            >>> chats = fl.Dataset.from_sequence([{"input_ids": [5, 6]}, {"input_ids": [7, 8]}])
+            >>> chats.pack(5, bins=32, format="causal_lm").peek()["labels"].tolist()
+            [-100, 6, -100, 8, -100]
         """
         if format not in (None, CAUSAL_LM):
             raise ValueError(f"format must be None or {CAUSAL_LM!r}, not {format!r}.")

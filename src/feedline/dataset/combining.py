@@ -53,11 +53,18 @@ def _shares(name: str, values: Any, length: int | None = None) -> tuple[float, .
 class Combining(Recipe):
     @classmethod
     def zip(cls, *args: Any, datasets: Any = None, name: str | None = None) -> Dataset:
-        """Elements from several datasets side by side, nested as they are, until the shortest ends.
+        """Joins several datasets side by side, like Python's `zip`. It ends when the shortest one does.
 
-        >>> letters = fl.Dataset.from_tensor_slices(["a", "b"])
-        >>> list(fl.Dataset.zip({"x": letters, "y": letters.skip(1)}))
-        [{'x': 'a', 'y': 'b'}]
+        Args:
+            *args: The datasets, to get tuples of their elements. Or one tuple or dict of datasets, to get elements with
+                that structure.
+            datasets: The same tuple or dict, passed by keyword instead.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> letters = fl.Dataset.from_tensor_slices(["a", "b"])
+            >>> list(fl.Dataset.zip({"x": letters, "y": letters.skip(1)}))
+            [{'x': 'a', 'y': 'b'}]
         """
         if bool(args) == (datasets is not None):
             raise TypeError("Pass the datasets either as arguments or as datasets=.")
@@ -71,10 +78,15 @@ class Combining(Recipe):
         )
 
     def concatenate(self, dataset: Dataset, name: str | None = None) -> Dataset:
-        """This dataset's elements, and then those of another.
+        """Gives the elements of this dataset, and then those of another.
 
-        >>> list(map(int, fl.Dataset.range(2).concatenate(fl.Dataset.range(5, 7))))
-        [0, 1, 5, 6]
+        Args:
+            dataset: The dataset that comes second. Its elements must have the same structure.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> list(map(int, fl.Dataset.range(2).concatenate(fl.Dataset.range(5, 7))))
+            [0, 1, 5, 6]
         """
         first, second = self._stage, stage_of(dataset, "The argument of concatenate")
         before = first.sources if isinstance(first, Concatenate) else (first,)  # A long chain stays flat.
@@ -89,11 +101,20 @@ class Combining(Recipe):
         stop_on_empty_dataset: bool = True,
         name: str | None = None,
     ) -> Dataset:
-        """Takes each element from the dataset whose number `choice_dataset` gives.
+        """Mixes several datasets in an order that you give.
 
-        >>> a, b = (fl.Dataset.from_tensors(letter).repeat() for letter in "ab")
-        >>> list(fl.Dataset.choose_from_datasets([a, b], fl.Dataset.from_tensor_slices([0, 1, 1])))
-        ['a', 'b', 'b']
+        Args:
+            datasets: The datasets to mix. Their elements must have the same structure.
+            choice_dataset: A dataset of integers. Each is the position in `datasets` of the one to take the next
+                element from. The result ends when this does.
+            stop_on_empty_dataset: Whether to end as soon as a chosen dataset has run out. With `False`, such choices
+                are skipped.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> a, b = (fl.Dataset.from_tensors(letter).repeat() for letter in "ab")
+            >>> list(fl.Dataset.choose_from_datasets([a, b], fl.Dataset.from_tensor_slices([0, 1, 1])))
+            ['a', 'b', 'b']
         """
         stages, stop = _alike(datasets, "choose_from_datasets"), bool(stop_on_empty_dataset)
         origin = Origin("choose_from_datasets", name, datasets=len(stages), stop_on_empty_dataset=stop)
@@ -111,14 +132,29 @@ class Combining(Recipe):
         *,
         by: Any = None,
     ) -> Dataset:
-        """Takes each element from a dataset drawn by `weights`, which are a list or a dataset of lists.
+        """Mixes several datasets at random, by picking one of them for each element.
 
-        With `by`, which is the key of the leaf to measure or a function that gives an element's length, the weights are
-        shares of the total length, such as of tokens, and not of the elements.
+        Each dataset keeps its own order. To hold the proportions throughout, `repeat()` each one first, or pass
+        `stop_on_empty_dataset=True`.
 
-        >>> a, b = (fl.Dataset.from_tensors(letter).repeat(2) for letter in "ab")
-        >>> sorted(fl.Dataset.sample_from_datasets([a, b], [0.9, 0.1], seed=0))
-        ['a', 'a', 'b', 'b']
+        Args:
+            datasets: The datasets to mix. Their elements must have the same structure.
+            weights: How often to pick each dataset, such as `[0.9, 0.1]`. They need not add up to 1. By default they
+                are equal. To change them over time, pass a dataset of such lists, one for each pick.
+            seed: An integer that makes the result the same in every run. By default, each run differs.
+            stop_on_empty_dataset: Whether to end as soon as a picked dataset has run out. By default, the others go on
+                until all have.
+            rerandomize_each_iteration: Pass `False` to make the same picks in every epoch. By default each epoch has
+                new ones.
+            name: A label for this stage in reports and error messages.
+            by: The key of a field to measure, or a function that returns an element's length. The weights are then
+                shares of the total length, such as the number of tokens, rather than of the number of elements. They
+                must be a list.
+
+        Examples:
+            >>> a, b = (fl.Dataset.from_tensors(letter).repeat(2) for letter in "ab")
+            >>> sorted(fl.Dataset.sample_from_datasets([a, b], [0.9, 0.1], seed=0))
+            ['a', 'a', 'b', 'b']
         """
         stages, stop = _alike(datasets, "sample_from_datasets"), bool(stop_on_empty_dataset)
         fresh = rerandomize_each_iteration is not False
@@ -153,11 +189,20 @@ class Combining(Recipe):
         seed: int | None = None,
         name: str | None = None,
     ) -> Dataset:
-        """Drops elements at random until the classes have the shares `target_dist`. Gives `(class, element)`.
+        """Balances classes by dropping elements at random. It gives `(class, element)` pairs.
 
-        >>> ds = fl.Dataset.range(6).rejection_resample(lambda x: x % 2, [0, 1], [0.5, 0.5], seed=0)
-        >>> [int(x) for _, x in ds]
-        [1, 3, 5]
+        Args:
+            class_func: A function that takes an element and returns its class, an integer counted from 0.
+            target_dist: The share that each class should have in the result, such as `[0.5, 0.5]`.
+            initial_dist: The share that each class has in the input, if you know it. By default it is estimated from
+                the elements seen so far.
+            seed: An integer that makes the result the same in every run. By default, each run differs.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> ds = fl.Dataset.range(6).rejection_resample(lambda x: x % 2, [0, 1], [0.5, 0.5], seed=0)
+            >>> [int(x) for _, x in ds]
+            [1, 3, 5]
         """
         target = _shares("target_dist", target_dist)
         initial = None if initial_dist is None else _shares("initial_dist", initial_dist, len(target))

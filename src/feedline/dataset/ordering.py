@@ -80,13 +80,29 @@ class Ordering(Recipe):
         *,
         blocks: bool = False,
     ) -> Dataset:
-        """Shuffles through a buffer or, with no `buffer_size`, permutes the whole dataset by index.
+        """Puts the elements in a random order, which is new in each epoch.
 
-        With `blocks=True` the source is also read in a new order on each pass: its files are permuted, and then large
-        blocks of them, of which several are read at once.
+        Call it with no `buffer_size` for a full shuffle, which moves only indices and so takes little memory. That
+        needs random access, which arrays, sequences, caches and most uncompressed files have. For anything else, pass a
+        `buffer_size`.
 
-        >>> sorted(map(int, fl.Dataset.range(5).shuffle(seed=0)))
-        [0, 1, 2, 3, 4]
+        Args:
+            buffer_size: How many elements to hold in memory. Each output is picked at random from those, and replaced
+                by the next input. A larger buffer mixes better.
+            seed: An integer that makes the result the same in every run. By default, each run differs. It is required
+                if `distribute` follows.
+            reshuffle_each_iteration: Pass `False` to use the same order in every epoch.
+            name: A label for this stage in reports and error messages.
+            blocks: Whether to also read the source in a new order in each epoch, which helps when the files are sorted.
+                The files are shuffled, then large blocks of them, and several blocks are read at once. It needs a
+                `buffer_size`.
+
+        Raises:
+            NoRandomAccessError: There is no `buffer_size`, and the dataset can only be read in order.
+
+        Examples:
+            >>> sorted(map(int, fl.Dataset.range(5).shuffle(seed=0)))
+            [0, 1, 2, 3, 4]
         """
         fresh = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
         if isinstance(buffer_size, bool):
@@ -113,55 +129,86 @@ class Ordering(Recipe):
         return self._wrap(Shuffle(origin, input, min(check.whole("buffer_size", size, 1), _LARGEST_BUFFER), random))
 
     def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
-        """Repeats `count` times, or for ever. Random stages before it draw afresh each time.
+        """Goes through the dataset several times, or for ever.
 
-        Repeating an empty dataset for ever raises.
+        Shuffles and other random stages before it give new results each time. Repeating an empty dataset for ever is an
+        error.
 
-        >>> list(map(int, fl.Dataset.range(2).repeat(2)))
-        [0, 1, 0, 1]
+        Args:
+            count: How many times to go through it. `None` or -1 means for ever.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> list(map(int, fl.Dataset.range(2).repeat(2)))
+            [0, 1, 0, 1]
         """
         count = -1 if count is None else check.whole("count", count)
         return self._wrap(Repeat(self._call("repeat", name, count=count), self._stage, count))
 
     def take(self, count: int, name: str | None = None) -> Dataset:
-        """The first `count` elements, or all for -1.
+        """Keeps only the first elements.
 
-        A `take` and a `skip` of one reshuffling dataset raise, since the parts would leak. Use `split`.
+        To make training and validation sets, use `split`. Using both `take` and `skip` on a dataset that is reshuffled
+        in each epoch is an error, because elements would move between the two parts.
 
-        >>> list(map(int, fl.Dataset.counter().take(2)))
-        [0, 1]
+        Args:
+            count: How many elements to keep at most. -1 keeps all.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> list(map(int, fl.Dataset.counter().take(2)))
+            [0, 1]
         """
         count = check.whole("count", count)
         return self._wrap(Take(self._call("take", name, count=count), self._stage, count))
 
     def skip(self, count: int, name: str | None = None) -> Dataset:
-        """All but the first `count` elements, or none for -1.
+        """Leaves out the first elements.
 
-        A `take` and a `skip` of one reshuffling dataset raise, since the parts would leak. Use `split`.
+        To make training and validation sets, use `split`. Using both `take` and `skip` on a dataset that is reshuffled
+        in each epoch is an error, because elements would move between the two parts.
 
-        >>> list(map(int, fl.Dataset.range(4).skip(2)))
-        [2, 3]
+        Args:
+            count: How many elements to leave out. -1 leaves out all.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> list(map(int, fl.Dataset.range(4).skip(2)))
+            [2, 3]
         """
         count = check.whole("count", count)
         return self._wrap(Skip(self._call("skip", name, count=count), self._stage, count))
 
     def take_while(self, predicate: Callable[..., Any], name: str | None = None) -> Dataset:
-        """The elements before the first for which `predicate` is false.
+        """Gives elements until one fails a test, and ends there.
 
-        >>> list(map(int, fl.Dataset.counter().take_while(lambda x: x < 2)))
-        [0, 1]
+        Args:
+            predicate: A function that takes an element and returns true to keep it and go on.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> list(map(int, fl.Dataset.counter().take_while(lambda x: x < 2)))
+            [0, 1]
         """
         return self._wrap(
             TakeWhile(self._call("take_while", name), self._stage, self._function("predicate", predicate))
         )
 
     def shard(self, num_shards: int, index: int, name: str | None = None) -> Dataset:
-        """Every `num_shards`-th element from `index` on. For the ranks of a job, `distribute` keeps them even.
+        """Keeps one element in every `num_shards`.
 
-        An unseeded order before it gets a fixed seed, so that every process shards the same order.
+        For the ranks of a training job, prefer `distribute`, which finds the rank and gives each the same number of
+        elements. A shuffle with no seed before `shard` gets a fixed one, so that every process divides the same order.
 
-        >>> list(map(int, fl.Dataset.range(7).shard(3, 1)))
-        [1, 4]
+        Args:
+            num_shards: How many parts to divide the dataset into.
+            index: Which part to keep, from 0 to `num_shards - 1`. It is also the position of the first element that is
+                kept.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> list(map(int, fl.Dataset.range(7).shard(3, 1)))
+            [1, 4]
         """
         shards, index = check.whole("num_shards", num_shards, 1), check.whole("index", index, 0)
         if index >= shards:
@@ -173,16 +220,28 @@ class Ordering(Recipe):
     def split(
         self, fractions: Sequence[float], seed: int = 0, name: str | None = None, *, key: Any = None
     ) -> list[Dataset]:
-        """Disjoint random parts, the same in every pass and process.
+        """Divides the dataset at random into parts that do not overlap, such as training and validation sets.
 
-        For data in memory, plain TFRecord and fixed-length files, and caches, their sizes are exact. Otherwise an
-        element's number decides its part, and they are close.
-        With `key`, the name of a leaf or a function, a hash of the key decides: elements that share one stay together,
-        in whatever order they come and whatever is added later.
+        The parts are the same in every epoch and every process. Split before `shuffle` and `repeat`.
 
-        >>> train, validation = fl.Dataset.range(10).split([0.8, 0.2])
-        >>> len(train), len(validation), set(train) & set(validation)
-        (8, 2, set())
+        Without `key`, the sizes are exact for data in memory, caches, and uncompressed TFRecord and fixed-length files.
+        Otherwise they are close to the fractions.
+
+        Args:
+            fractions: The share of the elements in each part, such as `[0.8, 0.2]`. They must add up to 1.
+            seed: Change it to get another split.
+            name: A label for this stage in reports and error messages.
+            key: The name of a field, or a function of an element, that gives a value such as a patient's id. Elements
+                with the same value go to the same part, whatever their order and whatever data is added later. By
+                default, an element's position decides its part.
+
+        Returns:
+            One dataset for each fraction.
+
+        Examples:
+            >>> train, validation = fl.Dataset.range(10).split([0.8, 0.2])
+            >>> len(train), len(validation), set(train) & set(validation)
+            (8, 2, set())
         """
         fractions = [float(fraction) for fraction in fractions]
         if not fractions or min(fractions) < 0 or not math.isclose(sum(fractions), 1, abs_tol=1e-6):
@@ -219,17 +278,29 @@ class Ordering(Recipe):
         mask_key: Any = "mask",
         name: str | None = None,
     ) -> Dataset:
-        """Deals the elements to the ranks of a job in turn, and gives this rank's.
+        """Gives each rank (process) of a training job its own share of the elements.
 
-        Rank and world size default to the launcher's, or to those of an initialised torch or JAX. The last, short round
-        is dropped (`"drop"`), filled from the start (`"wrap"`), left as it is (`"uneven"`), or filled with elements
-        whose new `mask_key` is false (`"pad"`). Straight after `partition`, it deals the partitions instead.
+        Build the same pipeline on every rank, give each random stage before this one a seed, and put `batch` after it.
+        The ranks get one element each in turn. Straight after `partition`, they get whole partitions instead.
 
-        Random stages before it need a seed. A look at the first element uses up no pass. With a process group, ranks
-        that are on different passes, or that built different pipelines, raise.
+        Looking at the first element on one rank does not use up an epoch. Where `torch.distributed` or JAX is
+        initialised, ranks that are in different epochs, or that built different pipelines, raise `ValueError`.
 
-        >>> list(map(int, fl.Dataset.range(5).distribute(1, 2, remainder="wrap")))
-        [1, 3, 0]
+        Args:
+            rank: The number of this process, counted from 0. By default it comes from `torch.distributed` or JAX if one
+                is initialised, and otherwise from the launcher's environment variables.
+            world_size: The number of ranks. By default it is found in the same way, and is 1 outside any job.
+            remainder: What to do when the elements do not divide evenly among the ranks. `"drop"` leaves out the last
+                few, which suits training. `"wrap"` fills up with elements from the start. `"pad"` fills up with
+                elements that are marked as padding, which suits evaluation and needs elements that are dicts.
+                `"uneven"` lets some ranks get fewer.
+            mask_key: With `remainder="pad"`, the key that is added to each element. Its value is true for real elements
+                and false for padding.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> list(map(int, fl.Dataset.range(5).distribute(1, 2, remainder="wrap")))
+            [1, 3, 0]
         """
         if remainder not in REMAINDERS:
             raise ValueError(f"remainder must be one of {', '.join(map(repr, REMAINDERS))}, not {remainder!r}.")
@@ -248,15 +319,23 @@ class Ordering(Recipe):
         return self._wrap(Mask(origin, deal, mask_key, kind is Distribute) if remainder == "pad" else deal)
 
     def partition(self, count: int, *, executor: str = "auto", name: str | None = None) -> Dataset:
-        """Runs everything before it as `count` independent pipelines, each on a share of the data, and takes their
-        elements in turn.
+        """Runs all earlier stages as several independent pipelines, each on its own share of the data.
 
-        The output depends on `count`, and never on cores or `executor`, which is `"auto"`, `"thread"`, `"process"` or
-        `"ray"`. With `distribute()` straight after it, a rank runs only its own partitions, and a job can resume on any
-        number of ranks up to `count`. A stage that needs the whole stream and has no random access raises.
+        The result takes one element from each partition in turn. Its order depends on `count`, and never on the number
+        of cores or on `executor`. Put `distribute()` straight after it, and each rank runs only its own partitions.
+        Such a job can resume from a checkpoint on any number of ranks up to `count`.
 
-        >>> list(map(int, fl.Dataset.range(7).partition(3)))
-        [0, 3, 5, 1, 4, 6, 2]
+        It is an error if an earlier stage needs to see all the data and has no random access.
+
+        Args:
+            count: The number of partitions. It must be at least the largest number of ranks that you will use.
+            executor: Where the partitions run: `"thread"`, `"process"`, `"ray"` for a Ray cluster, or `"auto"` to let
+                feedline choose.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> list(map(int, fl.Dataset.range(7).partition(3)))
+            [0, 3, 5, 1, 4, 6, 2]
         """
         if (count := check.whole("count", count, 1)) > MOST_PARTITIONS:
             raise ValueError(f"count may be up to {MOST_PARTITIONS:,}, and is {count:,}.")

@@ -46,10 +46,16 @@ def _local_folder(path: str | os.PathLike[str], may_be_read_only: bool) -> str:
 
 class Performance(Recipe):
     def prefetch(self, buffer_size: int | None = AUTOTUNE, name: str | None = None) -> Dataset:
-        """Keeps up to `buffer_size` elements ready, from a thread of its own.
+        """Prepares elements on a background thread while your training step runs. Put it last in the pipeline.
 
-        >>> len(list(fl.Dataset.range(3).prefetch(fl.AUTOTUNE)))
-        3
+        Args:
+            buffer_size: How many elements to keep ready. After `batch`, an element is a batch. By default feedline
+                chooses, and 0 turns prefetching off.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> len(list(fl.Dataset.range(3).prefetch(fl.AUTOTUNE)))
+            3
         """
         if buffer_size == 0:
             return self._wrap(self._stage)
@@ -58,15 +64,25 @@ class Performance(Recipe):
         )
 
     def cache(self, filename: str | os.PathLike[str] = "", name: str | None = None, *, version: Any = None) -> Dataset:
-        """Keeps the elements for later passes: in memory, or in the folder `filename` for later runs too.
+        """Stores the elements during the first epoch, so that later epochs need not compute them again.
 
-        A cache on disk is rebuilt when the stages before it, their functions, or the files that they read change.
-        For what it cannot see, such as a database, change `version`. A cache in memory keeps what it first read.
+        Put it after slow stages that give the same result every time, and before `shuffle` and random augmentation.
 
-        >>> calls = []
-        >>> ds = fl.Dataset.range(3).map(calls.append).cache()
-        >>> len(list(ds) + list(ds)), len(calls)
-        (6, 3)
+        A cache on disk is rebuilt when the stages before it, their functions, or the files that they read change. A
+        cache in memory keeps what it first read.
+
+        Args:
+            filename: A local folder to store the elements in, so that later runs can use them too. By default they are
+                kept in memory, and spill to disk if they outgrow the RAM budget.
+            name: A label for this stage in reports and error messages.
+            version: Any value, such as a number or a date. Change it to rebuild a cache on disk after a change that
+                feedline cannot see, such as in a database.
+
+        Examples:
+            >>> calls = []
+            >>> ds = fl.Dataset.range(3).map(calls.append).cache()
+            >>> len(list(ds) + list(ds)), len(calls)
+            (6, 3)
         """
         path = _local_folder(filename, may_be_read_only=True) if os.fspath(filename) else ""
         return self._wrap(Cache(self._call("cache", name, version=_shown(version)), self._stage, path, version))
@@ -81,10 +97,19 @@ class Performance(Recipe):
         *,
         version: Any = None,
     ) -> Dataset:
-        """`cache(path)`. `compression`, `reader_func` and `shard_func` have no effect.
+        """Stores the elements on disk for later epochs and later runs. It is the same as `cache(path)`.
 
-        >>> list(map(int, fl.Dataset.range(2).snapshot("snapshot")))
-        [0, 1]
+        Args:
+            path: The local folder to store the elements in.
+            compression: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+            reader_func: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+            shard_func: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+            name: A label for this stage in reports and error messages.
+            version: Any value. Change it to rebuild the snapshot, as for `cache`.
+
+        Examples:
+            >>> list(map(int, fl.Dataset.range(2).snapshot("snapshot")))
+            [0, 1]
         """
         return self.cache(path, name, version=version)
 
@@ -95,14 +120,20 @@ class Performance(Recipe):
         shard_func: Any = None,
         checkpoint_args: Any = None,
     ) -> None:
-        """Writes one pass to a folder for `Dataset.load`, in place of an earlier save.
+        """Runs one epoch now, and writes its elements to a folder that `Dataset.load` can open.
 
-        After `distribute` or `shard` each rank writes its own part, and `load` joins them. The other arguments have no
-        effect.
+        After `distribute` or `shard`, call it on every rank. Each writes its own part, and `load` joins them.
 
-        >>> fl.Dataset.range(3).save("numbers")
-        >>> len(fl.Dataset.load("numbers"))
-        3
+        Args:
+            path: The local folder to write to. It is created if needed, and an earlier save there is replaced.
+            compression: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+            shard_func: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+            checkpoint_args: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+
+        Examples:
+            >>> fl.Dataset.range(3).save("numbers")
+            >>> len(fl.Dataset.load("numbers"))
+            3
         """
         from feedline.stages.caching.saved import keeping_the_remainder, part_of, save
 
@@ -114,30 +145,41 @@ class Performance(Recipe):
             save(running.chunks(), folder, part_of(stage, rank))
 
     def with_options(self, options: Options, name: str | None = None) -> Dataset:
-        """Sets options for the whole pipeline. Later ones override earlier ones where they differ from the default.
+        """Sets options, such as a limit on cores or memory, for the whole pipeline, wherever in it you call this.
 
-        >>> fl.Dataset.range(3).with_options(fl.Options(ram_budget=2**30)).options().ram_budget
-        1073741824
+        Args:
+            options: An `fl.Options`. If you set options more than once, later values replace earlier ones, except for
+                those left at their defaults.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> fl.Dataset.range(3).with_options(fl.Options(ram_budget=2**30)).options().ram_budget
+            1073741824
         """
         if not isinstance(options, Options):
             raise TypeError(f"with_options takes fl.Options, not {type(options).__module__}.{type(options).__name__}.")
         return self._wrap(WithOptions(self._call("with_options", name), self._stage, replace(options)))
 
     def options(self) -> Options:
-        """The options that this pipeline will run with.
+        """Returns the options that this pipeline will run with.
 
-        >>> fl.Dataset.range(3).options().deterministic
-        True
+        Examples:
+            >>> fl.Dataset.range(3).options().deterministic
+            True
         """
         return options_of(self._stage)
 
     def close(self) -> None:
-        """Ends the worker processes and frees the memory that wait for the next pass. So does dropping the dataset.
+        """Ends the worker processes that wait between epochs, and frees the memory that is kept for the next.
 
-        >>> ds = fl.Dataset.range(2).map(int, 1, executor="process")
-        >>> list(ds)
-        [0, 1]
-        >>> ds.close()
+        You seldom need it, since the same happens when the dataset is garbage-collected. The dataset can still be used
+        afterwards.
+
+        Examples:
+            >>> ds = fl.Dataset.range(2).map(int, 1, executor="process")
+            >>> list(ds)
+            [0, 1]
+            >>> ds.close()
         """
         for stage in self._stage.walk():
             stage.origin.release()

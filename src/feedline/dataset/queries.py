@@ -45,18 +45,31 @@ class _Text(str):
 
 class Queries(Recipe):
     def cardinality(self) -> int:
-        """The number of elements, `fl.INFINITE_CARDINALITY` or `fl.UNKNOWN_CARDINALITY`. It reads no data.
+        """Returns the number of elements, if that is known without reading any data.
 
-        >>> fl.Dataset.range(10).batch(4).cardinality()
-        3
+        To count the records in files, use `len(ds)`.
+
+        Returns:
+            The number, `fl.INFINITE_CARDINALITY` for a dataset with no end, or else `fl.UNKNOWN_CARDINALITY`.
+
+        Examples:
+            >>> fl.Dataset.range(10).batch(4).cardinality()
+            3
         """
         return self._stage.size()
 
     def assert_cardinality(self, expected_cardinality: int, name: str | None = None) -> Dataset:
-        """Declares the number of elements. A pass that finds another number raises.
+        """Declares the number of elements, so that `len(ds)` works after a stage such as `filter`.
 
-        >>> len(fl.Dataset.range(4).filter(lambda x: x % 2).assert_cardinality(2))
-        2
+        An epoch that turns out to have another number raises an error.
+
+        Args:
+            expected_cardinality: The number of elements, or `fl.INFINITE_CARDINALITY` if there is no end.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> len(fl.Dataset.range(4).filter(lambda x: x % 2).assert_cardinality(2))
+            2
         """
         expected = check.whole("expected_cardinality", expected_cardinality, INFINITE)
         return self._wrap(
@@ -65,10 +78,13 @@ class Queries(Recipe):
 
     @property
     def element_spec(self) -> Any:
-        """The elements' structure, with an `fl.ArraySpec` for each leaf. What is not declared comes from the first.
+        """The structure of an element, with an `fl.ArraySpec` that gives the shape and dtype of each array in it.
 
-        >>> fl.Dataset.from_tensor_slices({"x": np.zeros((9, 2))}).batch(4).element_spec
-        {'x': ArraySpec(shape=(None, 2), dtype=float64)}
+        Whatever no stage declares is found by computing the first element.
+
+        Examples:
+            >>> fl.Dataset.from_tensor_slices({"x": np.zeros((9, 2))}).batch(4).element_spec
+            {'x': ArraySpec(shape=(None, 2), dtype=float64)}
         """
         firsts: dict[Stage, Any] = {}
         return self._stage.spec(
@@ -76,28 +92,41 @@ class Queries(Recipe):
         )
 
     def peek(self) -> Any:
-        """The first element of the next pass.
+        """Returns the first element of the next epoch, without using up that epoch.
 
-        >>> fl.Dataset.range(9).batch(2).peek()
-        array([0, 1])
+        Raises:
+            ValueError: The dataset is empty.
+
+        Examples:
+            >>> fl.Dataset.range(9).batch(2).peek()
+            array([0, 1])
         """
         return _first(self._stage)
 
     def fingerprint(self) -> np.uint64:
-        """A hash of the stages, their arguments, functions and files. Speed settings do not change it.
+        """Returns a hash of the pipeline's stages, arguments, functions and files, to tell whether it has changed.
 
-        >>> bool(fl.Dataset.range(3).fingerprint() == fl.Dataset.range(3).prefetch(1).fingerprint())
-        True
+        Settings that affect only speed, such as `prefetch`, do not change it.
+
+        Examples:
+            >>> bool(fl.Dataset.range(3).fingerprint() == fl.Dataset.range(3).prefetch(1).fingerprint())
+            True
         """
         from feedline.persist.cache_key import key_of
 
         return np.uint64(int(key_of(self._stage).digest, 16))
 
     def reduce(self, initial_state: Any, reduce_func: Callable[[Any, Any], Any], name: str | None = None) -> Any:
-        """Folds a pass into one value, with `reduce_func(state, element)`.
+        """Runs one epoch and combines its elements into a single value, such as a sum, which it returns.
 
-        >>> int(fl.Dataset.range(4).reduce(0, lambda total, x: total + x))
-        6
+        Args:
+            initial_state: The value to start with.
+            reduce_func: A function that takes `(state, element)` and returns the new state.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> int(fl.Dataset.range(4).reduce(0, lambda total, x: total + x))
+            6
         """
         warn_if_endless(Origin("reduce", name), self._stage)
         state = copy_arrays(initial_state)
@@ -107,10 +136,17 @@ class Queries(Recipe):
         return state
 
     def get_single_element(self, name: str | None = None) -> Any:
-        """The element of a dataset that has exactly one.
+        """Returns the only element of a dataset. For the first of many, use `peek`.
 
-        >>> fl.Dataset.range(3).batch(3).get_single_element()
-        array([0, 1, 2])
+        Args:
+            name: A label for this stage in reports and error messages.
+
+        Raises:
+            ValueError: The dataset has no elements, or more than one.
+
+        Examples:
+            >>> fl.Dataset.range(3).batch(3).get_single_element()
+            array([0, 1, 2])
         """
         with Iterator(Take(Origin("get_single_element", name), self._stage, 2)) as elements:
             found = list(elements)
@@ -119,14 +155,16 @@ class Queries(Recipe):
         return found[0]
 
     def explain(self) -> str:
-        """Prints the plan as it will run, a line for each stage or fused task, and returns that text.
+        """Prints how the pipeline will run, and returns the same text.
 
-        Planning builds the index, or fills the cache, that a `shuffle()` needs.
+        There is a line for each stage, or for each group of stages that run together. If a full `shuffle()` needs an
+        index of the files or a filled cache, this call builds it, which can take time.
 
-        >>> text = fl.Dataset.from_tensor_slices([1, 2, 3]).shuffle(2).explain()  # doctest: +NORMALIZE_WHITESPACE
-        from_tensor_slices(length=3)       on indices
-        shuffle(buffer_size=2)             on indices
-        read from_tensor_slices(length=3)  tuned: threads
+        Examples:
+            >>> text = fl.Dataset.from_tensor_slices([1, 2, 3]).shuffle(2).explain()  # doctest: +NORMALIZE_WHITESPACE
+            from_tensor_slices(length=3)       on indices
+            shuffle(buffer_size=2)             on indices
+            read from_tensor_slices(length=3)  tuned: threads
         """
         with Pass(self._stage) as running, turns.waiting():
             ctx = running.ctx
@@ -135,12 +173,18 @@ class Queries(Recipe):
         return _Text(text)
 
     def profile(self, seconds: float = 5.0, *, max_elements: int | None = None, step_seconds: float = 0.0) -> Report:
-        """Runs the next pass, for at most so long or so many elements, and returns its report.
+        """Runs the pipeline for a while, and returns a report that names the slowest stage and says what to do.
 
-        `step_seconds` stands in for a training step after each element.
+        It does not use up an epoch. It stops at the end of the data, or at the first limit that it reaches.
 
-        >>> fl.Dataset.range(1000).batch(10).profile().elements
-        100
+        Args:
+            seconds: How long to run. The time is checked after each element.
+            max_elements: How many elements to read at most. By default there is no limit.
+            step_seconds: How long to sleep after each element, to imitate your training step.
+
+        Examples:
+            >>> fl.Dataset.range(1000).batch(10).profile().elements
+            100
         """
         deadline = time.perf_counter() + seconds
         with Iterator(self._stage, draws=passes.upcoming(self._stage)) as elements:

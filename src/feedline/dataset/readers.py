@@ -58,18 +58,24 @@ def _known_files(paths: Dataset) -> list[File]:
 
 
 class FileDataset(Dataset):
-    """The elements of files in a format of your own.
+    """Reads files in a format of your own.
 
-    `files` are paths, globs, URLs, shard specs or a dataset of paths. `format` is an instance of an `fl.Format`.
-    `num_parallel_reads` takes elements from that many files in turn. `name` labels the stage in reports and errors.
+    Args:
+        files: A path, a glob pattern or a URL, a list of those, or a dataset of paths. Numbered shards can be written
+            as `"train@8"` or `"train-{000..127}"`.
+        format: An instance of your subclass of `fl.Format`, which says how to read one file.
+        num_parallel_reads: How many files to read at once, taking one element from each in turn. This changes the order
+            of the elements. `fl.AUTOTUNE` means 16. By default, the files are read one after another.
+        name: A label for this stage in reports and error messages.
 
-    >>> class Numbers(fl.Format):
-    ...     def read(self, file, block):
-    ...         with file.open() as lines:
-    ...             yield from map(int, lines)
-    >>> _ = open("numbers.txt", "w").write("1\\n2\\n")
-    >>> list(fl.FileDataset("numbers.txt", Numbers()))
-    [1, 2]
+    Examples:
+        >>> class Numbers(fl.Format):
+        ...     def read(self, file, block):
+        ...         with file.open() as lines:
+        ...             yield from map(int, lines)
+        >>> _ = open("numbers.txt", "w").write("1\\n2\\n")
+        >>> list(fl.FileDataset("numbers.txt", Numbers()))
+        [1, 2]
     """
 
     def __init__(
@@ -81,14 +87,27 @@ class FileDataset(Dataset):
 
 
 class TFRecordDataset(Dataset):
-    """The records of TFRecord files, as `bytes`. Both checksums are always verified.
+    """Reads the records of TFRecord files, as `bytes`. To turn Examples into dicts, follow it with `parse_example`.
 
-    The compression is found from the content unless it is given. `num_parallel_reads` takes records from that many
-    files in turn. A record of more than `max_record_bytes` is refused.
+    Checksums are always verified, and a damaged file raises `fl.DataLossError`. Uncompressed files have random access,
+    so `ds[i]` and a full `shuffle()` work on them.
 
-    >>> paths = fl.io.write_tfrecords([b"a", b"b"], "data.tfrecord", compression="GZIP")
-    >>> list(fl.TFRecordDataset("data.tfrecord"))
-    [b'a', b'b']
+    Args:
+        filenames: A path, a glob pattern or a URL, a list of those, or a dataset of paths. Numbered shards can be
+            written as `"train@8"` or `"train-{000..127}"`.
+        compression_type: Leave it out, and the compression is detected from each file's content. To set it yourself,
+            pass `"GZIP"`, `"ZLIB"`, `"ZSTD"`, `"XZ"`, `"BZIP2"`, or `""` for none.
+        buffer_size: The most bytes to read from a file at a time. It affects only speed and memory, and can be left
+            out.
+        num_parallel_reads: How many files to read at once, taking one element from each in turn. This changes the order
+            of the elements. `fl.AUTOTUNE` means 16. By default, the files are read one after another.
+        name: A label for this stage in reports and error messages.
+        max_record_bytes: The size of the largest record to accept. A larger one is an error.
+
+    Examples:
+        >>> paths = fl.io.write_tfrecords([b"a", b"b"], "data.tfrecord", compression="GZIP")
+        >>> list(fl.TFRecordDataset("data.tfrecord"))
+        [b'a', b'b']
     """
 
     def __init__(
@@ -108,15 +127,25 @@ class TFRecordDataset(Dataset):
 
 
 class TextLineDataset(Dataset):
-    """The lines of text files, as `bytes` without their line ends. Files that are not compressed have random access.
+    """Reads the lines of text files, as `bytes` without their line endings.
 
-    `filenames` names the files. The compression is found from the content unless `compression_type` gives it.
-    `buffer_size` is the bytes to read at once. `num_parallel_reads` takes lines from that many files in turn. `name`
-    labels the stage in reports and errors.
+    Uncompressed files have random access, so `ds[i]` and a full `shuffle()` work on them.
 
-    >>> _ = open("poem.txt", "w").write("one\\ntwo\\n")
-    >>> list(fl.TextLineDataset("poem.txt"))
-    [b'one', b'two']
+    Args:
+        filenames: A path, a glob pattern or a URL, a list of those, or a dataset of paths. Numbered shards can be
+            written as `"train@8"` or `"train-{000..127}"`.
+        compression_type: Leave it out, and the compression is detected from each file's content. To set it yourself,
+            pass `"GZIP"`, `"ZLIB"`, `"ZSTD"`, `"XZ"`, `"BZIP2"`, or `""` for none.
+        buffer_size: The most bytes to read from a file at a time. It affects only speed and memory, and can be left
+            out.
+        num_parallel_reads: How many files to read at once, taking one element from each in turn. This changes the order
+            of the elements. `fl.AUTOTUNE` means 16. By default, the files are read one after another.
+        name: A label for this stage in reports and error messages.
+
+    Examples:
+        >>> _ = open("poem.txt", "w").write("one\\ntwo\\n")
+        >>> list(fl.TextLineDataset("poem.txt"))
+        [b'one', b'two']
     """
 
     def __init__(
@@ -133,15 +162,23 @@ class TextLineDataset(Dataset):
 
 
 class JsonDataset(Dataset):
-    """The rows of JSON Lines files, or of files with one array of objects, as dicts of Python's own values.
+    """Reads JSON Lines files, or files that hold one array of objects. Each object becomes a dict of Python values.
 
-    `files` names the files, which may be compressed. Those that are not have random access. `columns` lists the keys
-    to keep: a row that lacks one gets `None`, and a key that is found in no row is an error. `num_parallel_reads` takes
-    rows from that many files in turn. `name` labels the stage in reports and errors.
+    The files may be compressed. Uncompressed ones have random access, so `ds[i]` and a full `shuffle()` work on them.
 
-    >>> _ = open("pets.jsonl", "w").write('{"name": "Rex", "toys": ["ball"]}\\n{"name": "Tom", "age": 3}\\n')
-    >>> list(fl.JsonDataset("pets.jsonl", ["name", "toys"]))
-    [{'name': 'Rex', 'toys': ['ball']}, {'name': 'Tom', 'toys': None}]
+    Args:
+        files: A path, a glob pattern or a URL, a list of those, or a dataset of paths. Numbered shards can be written
+            as `"train@8"` or `"train-{000..127}"`.
+        columns: The keys to keep. By default, all. A row that lacks one gets `None` for it, but a key that no row has
+            is an error.
+        num_parallel_reads: How many files to read at once, taking one element from each in turn. This changes the order
+            of the elements. `fl.AUTOTUNE` means 16. By default, the files are read one after another.
+        name: A label for this stage in reports and error messages.
+
+    Examples:
+        >>> _ = open("pets.jsonl", "w").write('{"name": "Rex", "toys": ["ball"]}\\n{"name": "Tom", "age": 3}\\n')
+        >>> list(fl.JsonDataset("pets.jsonl", ["name", "toys"]))
+        [{'name': 'Rex', 'toys': ['ball']}, {'name': 'Tom', 'toys': None}]
     """
 
     def __init__(
@@ -158,11 +195,26 @@ class JsonDataset(Dataset):
 
 
 class FixedLengthRecordDataset(Dataset):
-    """Records of `record_bytes` each, between a header and a footer.
+    """Reads binary files whose records all have the same size, as `bytes`. `fl.io.decode_raw` makes them numbers.
 
-    >>> _ = open("data.bin", "wb").write(b"#abcd")
-    >>> list(fl.FixedLengthRecordDataset("data.bin", 2, header_bytes=1))
-    [b'ab', b'cd']
+    Args:
+        filenames: A path, a glob pattern or a URL, a list of those, or a dataset of paths. Numbered shards can be
+            written as `"train@8"` or `"train-{000..127}"`.
+        record_bytes: The size of each record, in bytes.
+        header_bytes: How many bytes to skip at the start of each file. By default, none.
+        footer_bytes: How many bytes to skip at the end of each file. By default, none.
+        buffer_size: The most bytes to read from a file at a time. It affects only speed and memory, and can be left
+            out.
+        compression_type: Leave it out, and the compression is detected from each file's content. To set it yourself,
+            pass `"GZIP"`, `"ZLIB"`, `"ZSTD"`, `"XZ"`, `"BZIP2"`, or `""` for none.
+        num_parallel_reads: How many files to read at once, taking one element from each in turn. This changes the order
+            of the elements. `fl.AUTOTUNE` means 16. By default, the files are read one after another.
+        name: A label for this stage in reports and error messages.
+
+    Examples:
+        >>> _ = open("data.bin", "wb").write(b"#abcd")
+        >>> list(fl.FixedLengthRecordDataset("data.bin", 2, header_bytes=1))
+        [b'ab', b'cd']
     """
 
     def __init__(
@@ -188,38 +240,49 @@ class FixedLengthRecordDataset(Dataset):
 
 
 class CsvDataset(Dataset):
-    """The rows of CSV or TSV files, as dicts. It needs the `tables` extra.
+    """Reads the rows of CSV or TSV files, as dicts from column name to value. It needs the `tables` extra.
 
-    An option left as `None` is worked out from the files. Where they can be read in two ways, the error names the
-    option that settles it. Up to 256 MiB of local files are typed from all their rows, and others from a sample.
+    Start by passing only the files: the delimiter, the header and the column types are detected. If a file could be
+    read in two ways, the error names the option to set. Types are worked out from every row of up to 256 MiB of local
+    files, and otherwise from a sample.
 
     Args:
-        files: Paths, globs or URLs, or a dataset of paths. They may be compressed, and may order columns differently.
-        delimiter: One ASCII character. A comma, semicolon, tab or bar is found.
-        column_names: Names for files with no header. With `header=True`, they replace it.
-        dtypes: A dict by name, a list in order, or one type for all: an integer type, `float32`, `float64`, `bool`,
-            `str` or `bytes`. A declared number type accepts leading zeros.
-        encoding: Any of Python's text encodings. It is never guessed.
-        columns: The columns to read, in this order. By default, all.
-        header: Whether the first row is a header.
-        skip_rows: The number of lines above the header. Titles and lines that begin with `#` are found.
-        total_row: `True` leaves out each file's last row, and `False` keeps it. By default, a last row that begins
-            with "Total" is an error.
-        decimal: The decimal mark, `"."` or `","`.
-        thousands: The mark between thousands: `","`, `"."`, `" "` or `"'"`. The last two are not found.
-        na_values: More cells that mean missing, in every column.
-        fill: Values for missing cells, by column. Without one, whole numbers with gaps become floats.
-        quotechar: The quote, or `None` if quotes are ordinary text, as in many tab-separated files.
-        multiline: Whether to trust a quoted cell whose lines look like rows. By default its quote counts as a stray
-            one, and its first line is a bad row. Other quoted line breaks need no option.
-        strip: Whether to remove spaces round text. By default, if a space follows each delimiter.
-        pad_rows: Whether a row with too few cells ends in missing values. Otherwise it is a bad row.
-        num_parallel_reads: Takes rows from this many files in turn.
-        name: The name of this stage in reports and errors.
+        files: A path, a glob pattern or a URL, a list of those, or a dataset of paths. Numbered shards can be written
+            as `"train@8"` or `"train-{000..127}"`. The files may be compressed, and may have their columns in different
+            orders.
+        delimiter: The ASCII character between cells. A comma, semicolon, tab or `|` is detected.
+        column_names: The names of the columns, for files with no header. With `header=True`, they replace the header's
+            names.
+        dtypes: The types of the columns: a dict by name, a list in column order, or one type for all. A type is an
+            integer type, `"float32"`, `"float64"`, `bool`, `str` or `bytes`. Declare a number type to read cells with
+            leading zeros as numbers.
+        encoding: The text encoding, by any name that Python knows. It is never guessed.
+        columns: The names of the columns to read, in the order that you want. By default, all.
+        header: Whether the first row holds the column names. By default this is detected.
+        skip_rows: How many lines to skip above the header. By default, titles and lines that begin with `#` are
+            detected and skipped.
+        total_row: Pass `True` to leave out the last row of each file, or `False` to keep it. By default it is kept, but
+            one that begins with "Total" is an error.
+        decimal: The decimal mark, `"."` or `","`. By default it is detected.
+        thousands: The thousands separator: `","`, `"."`, `" "` or `"'"`. Only the first two are detected.
+        na_values: Further texts that mean a missing value, in any column, such as `["?"]`.
+        fill: A dict from column name to the value for its missing cells. Without one, a column of integers that has
+            missing cells becomes floats.
+        quotechar: The character that quotes a cell. Pass `None` if quotes are ordinary text, as in many tab-separated
+            files.
+        multiline: Pass `True` if quoted cells hold several lines that look like rows of the table. By default such a
+            quote is taken for a mistake, and its line is a bad row. Other line breaks inside quotes need no option.
+        strip: Whether to remove spaces around text. By default they are removed if a space follows every delimiter.
+        pad_rows: Whether to complete a row that has too few cells with missing values. By default such a row is an
+            error, which `ignore_errors` can skip.
+        num_parallel_reads: How many files to read at once, taking one element from each in turn. This changes the order
+            of the elements. `fl.AUTOTUNE` means 16. By default, the files are read one after another.
+        name: A label for this stage in reports and error messages.
 
-    >>> _ = open("sales.csv", "w").write("item;price\\ntea;1,5\\n")
-    >>> fl.CsvDataset("sales.csv").batch(1).peek()["price"].tolist()
-    [1.5]
+    Examples:
+        >>> _ = open("sales.csv", "w").write("item;price\\ntea;1,5\\n")
+        >>> fl.CsvDataset("sales.csv").batch(1).peek()["price"].tolist()
+        [1.5]
     """
 
     def __init__(
@@ -269,24 +332,32 @@ class CsvDataset(Dataset):
 
 
 class ParquetDataset(Dataset):
-    """The rows of Parquet files, as dicts. It needs the `tables` extra.
+    """Reads the rows of Parquet files, as dicts from column name to value. It needs the `tables` extra.
 
-    `files` are paths, folders, globs, URLs, shard specs or a dataset of paths. Each `key=value` folder below a named
-    folder or a wildcard adds a column. Every footer is read at once, to give each column one type in all the files.
+    The schemas of all the files are read when you create it, so that each column has one type throughout. There is no
+    random access, so give `shuffle` a buffer size.
 
-    `columns` are the ones to read, in order; no others are downloaded. `fill` gives a column's value for nulls, and
-    `dtypes` its type, or that of a list's items. Both are dicts, in which a field of a struct is `"column.field"`. A
-    value that would wrap round, or an integer that would be rounded, is a bad row.
+    Args:
+        files: A path, a glob pattern or a URL, a list of those, or a dataset of paths. Numbered shards can be written
+            as `"train@8"` or `"train-{000..127}"`. A folder stands for the files in it. Each folder named `key=value`
+            below that folder, or below a wildcard, adds a column.
+        columns: The names of the columns to read, in the order that you want. No others are downloaded. By default,
+            all.
+        fill: A dict from column name to the value for its nulls. Name a field of a struct as `"column.field"`.
+        dtypes: A dict from column name to the dtype to convert it to, with names as in `fill`. For a list column it is
+            the dtype of the items. A value that would overflow, or an integer that would be rounded, makes its row an
+            error.
+        nested: How to give lists and structs. With `"columns"`, a list is an array, and a list of structs is a dict of
+            arrays. With `"python"` they are Python lists and dicts, which is slower but is what chat templates take.
+        num_parallel_reads: How many files to read at once, taking one element from each in turn. This changes the order
+            of the elements. `fl.AUTOTUNE` means 16. By default, the files are read one after another.
+        name: A label for this stage in reports and error messages.
 
-    With `nested="columns"` a list is an array, and a list of structs is a dict of arrays. With `"python"` they are
-    Python's lists and dicts, as chat templates take them, which is slower.
-
-    `num_parallel_reads` takes rows from that many files in turn. `name` labels the stage in reports and errors.
-
-    >>> import pyarrow, pyarrow.parquet
-    >>> pyarrow.parquet.write_table(pyarrow.table({"x": [1, 2], "y": ["a", "b"]}), "rows.parquet")
-    >>> list(fl.ParquetDataset("rows.parquet", ["y"]))
-    [{'y': 'a'}, {'y': 'b'}]
+    Examples:
+        >>> import pyarrow, pyarrow.parquet
+        >>> pyarrow.parquet.write_table(pyarrow.table({"x": [1, 2], "y": ["a", "b"]}), "rows.parquet")
+        >>> list(fl.ParquetDataset("rows.parquet", ["y"]))
+        [{'y': 'a'}, {'y': 'b'}]
     """
 
     def __init__(
@@ -307,17 +378,28 @@ class ParquetDataset(Dataset):
 
 
 class TarDataset(Dataset):
-    """The samples of WebDataset shards, as `{"__key__": str, extension: bytes}`.
+    """Reads tar files in the WebDataset layout, where the files of one sample share a name and differ in extension.
 
-    `files` may be compressed, and plain ones have random access. `num_parallel_reads` takes samples from that many
-    files in turn. A link gives the content of its target. A shard whose samples' files lie apart is refused.
+    Each sample is a dict with its name under `"__key__"`, and each file's `bytes` under that file's extension. The
+    files of a sample must be next to each other in the archive. A link gives the content of its target.
 
-    >>> import tarfile
-    >>> _ = open("cat.cls", "w").write("3")
-    >>> with tarfile.open("shard.tar", "w") as shard:
-    ...     shard.add("cat.cls")
-    >>> list(fl.TarDataset("shard.tar"))
-    [{'__key__': 'cat', 'cls': b'3'}]
+    The archives may be compressed. Uncompressed ones have random access, so `ds[i]` and a full `shuffle()` work on
+    them.
+
+    Args:
+        files: A path, a glob pattern or a URL, a list of those, or a dataset of paths. Numbered shards can be written
+            as `"train@8"` or `"train-{000..127}"`.
+        num_parallel_reads: How many files to read at once, taking one element from each in turn. This changes the order
+            of the elements. `fl.AUTOTUNE` means 16. By default, the files are read one after another.
+        name: A label for this stage in reports and error messages.
+
+    Examples:
+        >>> import tarfile
+        >>> _ = open("cat.cls", "w").write("3")
+        >>> with tarfile.open("shard.tar", "w") as shard:
+        ...     shard.add("cat.cls")
+        >>> list(fl.TarDataset("shard.tar"))
+        [{'__key__': 'cat', 'cls': b'3'}]
     """
 
     def __init__(self, files: Any, *, num_parallel_reads: int | None = None, name: str | None = None) -> None:

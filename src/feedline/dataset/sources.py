@@ -44,10 +44,16 @@ def _legacy_signature(types: Any, shapes: Any) -> Any:
 class Sources(Recipe):
     @classmethod
     def range(cls, *args: int, output_type: Any = np.int64, name: str | None = None) -> Dataset:
-        """The numbers of Python's `range`.
+        """Makes a dataset of evenly spaced numbers, like Python's `range`.
 
-        >>> list(map(int, fl.Dataset.range(1, 8, 3)))
-        [1, 4, 7]
+        Args:
+            *args: `stop`, or `start, stop`, or `start, stop, step`. The numbers end before `stop`.
+            output_type: The NumPy dtype of the numbers.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> list(map(int, fl.Dataset.range(1, 8, 3)))
+            [1, 4, 7]
         """
         numbers = range(*args)
         origin = Origin(
@@ -57,10 +63,17 @@ class Sources(Recipe):
 
     @classmethod
     def counter(cls, start: float = 0, step: float = 1, dtype: Any = np.int64, name: str | None = None) -> Dataset:
-        """Counts for ever.
+        """Makes a dataset that counts for ever. Use `take` to end it.
 
-        >>> list(map(int, fl.Dataset.counter(10, -2).take(3)))
-        [10, 8, 6]
+        Args:
+            start: The first number.
+            step: What is added to get each next number.
+            dtype: The NumPy dtype of the numbers. Choose a float type if `start` or `step` is a float.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> list(map(int, fl.Dataset.counter(10, -2).take(3)))
+            [10, 8, 6]
         """
         if as_dtype(dtype).kind != "f":
             start, step = check.whole("start", start), check.whole("step", step)
@@ -72,10 +85,17 @@ class Sources(Recipe):
     def random(
         cls, seed: int | None = None, rerandomize_each_iteration: bool | None = None, name: str | None = None
     ) -> Dataset:
-        """Endless random integers below 2**32. They differ on each pass unless `rerandomize_each_iteration=False`.
+        """Makes an endless dataset of random integers from 0 to `2**32 - 1`.
 
-        >>> int(fl.Dataset.random(seed=1).peek()) == int(fl.Dataset.random(seed=1).peek())
-        True
+        Args:
+            seed: An integer that makes the result the same in every run. By default, each run differs.
+            rerandomize_each_iteration: Pass `False` to get the same numbers in every epoch. By default each epoch has
+                new ones.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> int(fl.Dataset.random(seed=1).peek()) == int(fl.Dataset.random(seed=1).peek())
+            True
         """
         fresh = rerandomize_each_iteration is not False
         origin = Origin("random", name, seed=check.seed(seed), fixed=not fresh)
@@ -83,22 +103,34 @@ class Sources(Recipe):
 
     @classmethod
     def from_tensors(cls, tensors: Any, name: str | None = None) -> Dataset:
-        """One element.
+        """Makes a dataset with exactly one element. For an element per row, use `from_tensor_slices`.
 
-        >>> fl.Dataset.from_tensors([1, 2]).get_single_element()
-        array([1, 2])
+        Args:
+            tensors: The element: an array, a number or a string, or a tuple or dict of those. A list becomes an array.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> fl.Dataset.from_tensors([1, 2]).get_single_element()
+            array([1, 2])
         """
         return cls._wrap(Slices.of_element(Origin("from_tensors", name), tensors))
 
     @classmethod
     def from_tensor_slices(cls, tensors: Any, name: str | None = None) -> Dataset:
-        """An element for each row of arrays, which may be nested. They are copied only as they are read.
+        """Makes a dataset with one element for each row of arrays that are in memory.
 
-        A list of datasets gives those datasets, for `flat_map` or `interleave`.
+        Rows are copied only as they are read, so the arrays are not held twice.
 
-        >>> features, label = fl.Dataset.from_tensor_slices(([[1, 2], [3, 4]], ["a", "b"]))[1]
-        >>> features, label
-        (array([3, 4]), 'b')
+        Args:
+            tensors: An array or a list, or a tuple or dict of those that all have the same length. Each element has the
+                same structure, with one row in place of each array. A list of datasets gives those datasets, for
+                `flat_map` or `interleave`.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> features, label = fl.Dataset.from_tensor_slices(([[1, 2], [3, 4]], ["a", "b"]))[1]
+            >>> features, label
+            (array([3, 4]), 'b')
         """
         stage = Slices.of_arrays(Origin("from_tensor_slices", name), tensors)
         stage.origin.arguments["length"] = stage.size()
@@ -106,14 +138,19 @@ class Sources(Recipe):
 
     @classmethod
     def from_array(cls, array: Any, name: str | None = None) -> Dataset:
-        """The rows of an array that need not fit in memory, read lazily along its own chunks.
+        """Makes a dataset of the rows of an array on disk, which may be larger than memory.
 
-        `array` is a memmap, an HDF5 dataset, a Zarr array or anything else with a `shape`, a `dtype` and slicing, or a
-        dict or tuple of them. `name` labels the stage in reports and errors.
+        Rows are read as they are needed. An array that is stored in chunks is read a chunk at a time.
 
-        >>> np.save("rows.npy", np.arange(6).reshape(3, 2))
-        >>> fl.Dataset.from_array(np.load("rows.npy", mmap_mode="r"))[1]
-        array([2, 3])
+        Args:
+            array: A NumPy memmap, an HDF5 dataset, a Zarr array, or anything else that has a `shape` and a `dtype` and
+                can be sliced. It may also be a dict or tuple of such arrays, all with the same length.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> np.save("rows.npy", np.arange(6).reshape(3, 2))
+            >>> fl.Dataset.from_array(np.load("rows.npy", mmap_mode="r"))[1]
+            array([2, 3])
         """
         for leaf in leaves(array):
             if not all(hasattr(leaf, attribute) for attribute in ("shape", "dtype", "__getitem__")):
@@ -139,16 +176,29 @@ class Sources(Recipe):
         output_signature: Any = None,
         name: str | None = None,
     ) -> Dataset:
-        """What `generator(*args)` yields, called anew for each pass. With a signature, elements are cast and checked.
+        """Makes a dataset of what a Python generator yields.
 
-        A generator that the call made is closed when the pass ends. One that was made elsewhere stays open, and the
-        next pass goes on with it, after whatever `prefetch` or a parallel stage had read ahead.
+        Pass a function that makes a new generator each time, and that yields the same elements each time. Shuffle with
+        a later stage. To resume from a checkpoint, feedline runs the generator again from its start, and raises
+        `CheckpointError` if it gives other elements. `ignore_errors` does not skip what the generator itself raises.
 
-        A resume replays the generator, and raises if it gives other elements. `ignore_errors` does not skip what the
-        generator itself raises.
+        The generator is closed when the epoch ends. If the function returns one that was made elsewhere, that one stays
+        open, and the next epoch continues it, after whatever `prefetch` or a parallel stage had read ahead.
 
-        >>> list(fl.Dataset.from_generator(lambda: iter("ab")))
-        ['a', 'b']
+        Args:
+            generator: A function that returns a generator or any other iterable. It is called at the start of each
+                epoch.
+            output_types: The older way to declare dtypes: one for each array, in the elements' structure. Prefer
+                `output_signature`.
+            output_shapes: The shapes that go with `output_types`, in the same structure.
+            args: The positional arguments to call `generator` with.
+            output_signature: An `fl.ArraySpec` for each array, in the elements' structure. Elements are then converted
+                to those dtypes and their shapes are checked. By default they are taken as they come.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> list(fl.Dataset.from_generator(lambda: iter("ab")))
+            ['a', 'b']
         """
         if output_signature is not None:
             output_signature = as_signature(output_signature)
@@ -163,15 +213,21 @@ class Sources(Recipe):
 
     @classmethod
     def from_tensorflow(cls, dataset: Any, name: str | None = None) -> Dataset:
-        """The elements of `dataset`, a `tf.data.Dataset`, as NumPy values. It keeps its length and its spec.
+        """Makes a dataset of the elements of a `tf.data.Dataset`, as NumPy values, with the same length and spec.
 
-        TensorFlow runs it, in this process. A resume replays it, and raises if it gives other elements, so shuffle
-        after this stage. `name` labels the stage in reports and errors.
+        TensorFlow runs its own stages, in this process. Shuffle after this stage and not before: to resume from a
+        checkpoint, feedline reads the TensorFlow dataset again, and raises `CheckpointError` if it gives other
+        elements.
 
-        >>> import tensorflow as tf
-        >>> ds = fl.Dataset.from_tensorflow(tf.data.Dataset.range(5).batch(2))
-        >>> len(ds), ds.element_spec, ds.peek()
-        (3, ArraySpec(shape=(None,), dtype=int64), array([0, 1]))
+        Args:
+            dataset: The `tf.data.Dataset` to read.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> import tensorflow as tf
+            >>> ds = fl.Dataset.from_tensorflow(tf.data.Dataset.range(5).batch(2))
+            >>> len(ds), ds.element_spec, ds.peek()
+            (3, ArraySpec(shape=(None,), dtype=int64), array([0, 1]))
         """
         if "tensorflow" not in sys.modules or not isinstance(dataset, sys.modules["tensorflow"].data.Dataset):
             raise TypeError(f"from_tensorflow needs a tf.data.Dataset, not {type(dataset).__name__}.")
@@ -191,13 +247,23 @@ class Sources(Recipe):
         seed: int | None = None,
         name: str | None = None,
     ) -> Dataset:
-        """The items of anything with `__len__` and `__getitem__`, such as a torch or Hugging Face dataset.
+        """Makes a dataset of the items of a list, a PyTorch dataset, a Hugging Face dataset or another sequence.
 
-        `seed` is for what `obj` draws: from the global generators, and from any that it keeps. If `obj` has
-        `__getitems__` and draws nothing, many items are read in one call.
+        Args:
+            obj: Anything with `__len__` and `__getitem__`. If it also has `__getitems__` and uses no random numbers,
+                many items are read in one call.
+            num_parallel_calls: How many workers read items at once. Pass `fl.AUTOTUNE` to let feedline choose. By
+                default there are no parallel calls.
+            executor: Where the workers run: `"thread"`, `"process"`, `"ray"` for a Ray cluster, or `"auto"` to let
+                feedline choose.
+            seed: An integer that makes the random numbers which `obj` uses, such as for augmentation, the same in every
+                run. It covers the global generators of `random`, NumPy and PyTorch, and any that `obj` keeps. It does
+                not shuffle.
+            name: A label for this stage in reports and error messages.
 
-        >>> list(fl.Dataset.from_sequence(["a", "b", "c"], fl.AUTOTUNE).skip(1))
-        ['b', 'c']
+        Examples:
+            >>> list(fl.Dataset.from_sequence(["a", "b", "c"], fl.AUTOTUNE).skip(1))
+            ['b', 'c']
         """
         if not ((hasattr(obj, "__len__") or getattr(obj, "shape", None)) and hasattr(obj, "__getitem__")):
             raise TypeError(
@@ -214,13 +280,19 @@ class Sources(Recipe):
     def list_files(
         cls, file_pattern: Any, shuffle: bool | None = None, seed: int | None = None, name: str | None = None
     ) -> Dataset:
-        """The paths that match one or more patterns, as `str`. They are shuffled unless `shuffle=False`.
+        """Makes a dataset of the paths that match a pattern, as `str`. They are shuffled unless you turn that off.
 
-        With no `seed`, the order is the same in every process if `shard` follows. `distribute` needs a seed.
+        Args:
+            file_pattern: A glob pattern such as `"data/*.jpg"`, local or remote, or a list of patterns.
+            shuffle: Pass `False` to get the paths in sorted order. By default each epoch has a new random order.
+            seed: An integer that makes the order the same in every run. Pass one if `distribute` follows. If `shard`
+                follows, every process gets the same order even without it.
+            name: A label for this stage in reports and error messages.
 
-        >>> open("a.txt", "w").close()
-        >>> list(fl.Dataset.list_files("*.txt"))
-        ['a.txt']
+        Examples:
+            >>> open("a.txt", "w").close()
+            >>> list(fl.Dataset.list_files("*.txt"))
+            ['a.txt']
         """
         paths, shuffled = sorted(expand(file_pattern)), shuffle is None or bool(shuffle)
         origin = Origin("list_files", name, files=len(paths), shuffle=shuffled, seed=check.seed(seed))
@@ -236,13 +308,22 @@ class Sources(Recipe):
         reader_func: Any = None,
         wait: bool = False,
     ) -> Dataset:
-        """What `save` wrote, in its order and with random access. The last three arguments have no effect.
+        """Opens a dataset that `save` wrote. It has the same order, and random access.
 
-        The parts that ranks saved come one after another. A missing part raises.
+        If several ranks saved it, their parts come one after another, and a missing part is an error.
 
-        >>> fl.Dataset.range(3).save("numbers")
-        >>> int(fl.Dataset.load("numbers")[2])
-        2
+        Args:
+            path: The local folder that was given to `save`.
+            element_spec: What the result reports as its `element_spec`. Leave it out to have it found from the data.
+                The elements are not checked against it.
+            compression: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+            reader_func: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+            wait: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+
+        Examples:
+            >>> fl.Dataset.range(3).save("numbers")
+            >>> int(fl.Dataset.load("numbers")[2])
+            2
         """
         from feedline.stages.caching.saved import load
 

@@ -15,26 +15,29 @@ from feedline.storage.files import as_path, stat_all
 
 
 def from_tfds(folder: Any, split: str, *, columns: Sequence[str] | None = None, name: str | None = None) -> Dataset:
-    """The examples of a folder that TensorFlow Datasets has prepared, as dicts, in their stored order.
+    """Reads a dataset that TensorFlow Datasets has prepared, as dicts in their stored order. It needs no TensorFlow.
 
-    It needs no TensorFlow. Images and the frames of videos stay encoded, for `fl.image`. The steps of an RLDS episode
-    are a dict of arrays with a row for each step.
+    Images and video frames are left as encoded bytes, so decode them with `fl.image`. The steps of an RLDS episode are
+    a dict of arrays with a row for each step.
 
     Args:
-        folder: The path or URL of the folder with `dataset_info.json`, or of one above it that holds only that one.
-            Its shards are TFRecord files, or ArrayRecord files, which need the `array-record` extra.
-        split: Such as `"train"`, `"train[:1000]"`, `"train[80%:]"`, `"train[:2shard]"`, `"train+test"` or `"all"`.
-        columns: The top-level features to read. By default, all.
-        name: The name of this stage in reports and errors.
+        folder: The path or URL of the folder that holds `dataset_info.json`. A folder above it will do, if it holds
+            only that one dataset. The data may be in TFRecord files, or in ArrayRecord files, which need the
+            `array-record` extra.
+        split: Which examples to read, such as `"train"`, `"train[:1000]"`, `"train[80%:]"`, `"train[:2shard]"`,
+            `"train+test"` or `"all"`.
+        columns: The names of the top-level features to read. By default, all.
+        name: A label for this stage in reports and error messages.
 
-    >>> import json
-    >>> _ = fl.io.write_tfrecords([{"label": n} for n in range(4)], "toy/toy-train.tfrecord-00000-of-00001")
-    >>> info = {"name": "toy", "splits": [{"name": "train", "shardLengths": ["4"]}]}
-    >>> features = {"featuresDict": {"features": {"label": {"classLabel": {}}}}}
-    >>> _ = open("toy/dataset_info.json", "w").write(json.dumps(info))
-    >>> _ = open("toy/features.json", "w").write(json.dumps(features))
-    >>> fl.from_tfds("toy", "train[50%:]").batch(2).peek()
-    {'label': array([2, 3])}
+    Examples:
+        >>> import json
+        >>> _ = fl.io.write_tfrecords([{"label": n} for n in range(4)], "toy/toy-train.tfrecord-00000-of-00001")
+        >>> info = {"name": "toy", "splits": [{"name": "train", "shardLengths": ["4"]}]}
+        >>> features = {"featuresDict": {"features": {"label": {"classLabel": {}}}}}
+        >>> _ = open("toy/dataset_info.json", "w").write(json.dumps(info))
+        >>> _ = open("toy/features.json", "w").write(json.dumps(features))
+        >>> fl.from_tfds("toy", "train[50%:]").batch(2).peek()
+        {'label': array([2, 3])}
     """
     from feedline.formats.tfds.decoding import Decoder
     from feedline.formats.tfds.features import read_features

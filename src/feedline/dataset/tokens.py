@@ -14,16 +14,24 @@ from feedline.storage.failures import reading
 
 
 class TokenDataset(Dataset):
-    """Windows of `length` tokens from flat files, as 1-D arrays in the files' dtype, with random access.
+    """Reads files of token ids as windows of a fixed length, for training a language model.
 
-    `files` are paths, globs, URLs or shard specs of `.npy` files, Megatron's `.bin` files with their `.idx` beside
-    them, llm.c's `.bin` files, or raw files such as nanoGPT's. Only raw files need `dtype`. A window begins every
-    `stride` tokens, by default every `length`. None spans two files, so a short tail of each is left out. `name` labels
-    the stage in reports and errors.
+    Each window is a 1-D array in the files' dtype. There is random access, so `ds[i]` and a full `shuffle()` work. No
+    window spans two files, so a few tokens at the end of each file may be left out.
 
-    >>> np.arange(8, dtype=np.uint16).tofile("train.bin")
-    >>> [window.tolist() for window in fl.TokenDataset("train.bin", 4, dtype="uint16", stride=3)]
-    [[0, 1, 2, 3], [3, 4, 5, 6]]
+    Args:
+        files: A path, a glob pattern or a URL, or a list of those. They may name `.npy` files, Megatron's `.bin` files
+            with their `.idx` files beside them, llm.c's `.bin` files, or raw files of tokens such as nanoGPT's.
+        length: The number of tokens in each window.
+        dtype: The integer type of the tokens, such as `"uint16"`. Only raw files need it, since the others record it.
+        stride: How many tokens to move forward from one window to the next. By default, `length`, so that windows do
+            not overlap.
+        name: A label for this stage in reports and error messages.
+
+    Examples:
+        >>> np.arange(8, dtype=np.uint16).tofile("train.bin")
+        >>> [window.tolist() for window in fl.TokenDataset("train.bin", 4, dtype="uint16", stride=3)]
+        [[0, 1, 2, 3], [3, 4, 5, 6]]
     """
 
     def __init__(
@@ -47,14 +55,19 @@ class TokenDataset(Dataset):
 
 
 def cu_seqlens(position_ids: Any) -> tuple[Any, int]:
-    """The offsets of the sequences in a packed batch, and the longest length, as variable-length attention takes them.
+    """Finds where the sequences in a packed batch begin, in the form that variable-length attention kernels take.
 
-    `position_ids` is one row or a batch of rows, as a NumPy array or a torch tensor. A sequence begins with each row
-    and at each position 0, so each token of padding is one. The offsets count through the flattened batch and end with
-    its size. They are int32, and for a tensor they are a tensor on its device.
+    Args:
+        position_ids: The positions that `pack` made, for one row or a batch of rows, as a NumPy array or a PyTorch
+            tensor. A sequence begins with each row and at each position 0, so each padding token counts as a sequence.
 
-    >>> fl.cu_seqlens([[0, 1, 2, 0], [0, 1, 0, 1]])
-    (array([0, 3, 4, 6, 8], dtype=int32), 3)
+    Returns:
+        The offsets of the sequences in the flattened batch, followed by its total size, and the length of the longest
+        sequence. The offsets are int32. If you passed a tensor, they are a tensor on the same device.
+
+    Examples:
+        >>> fl.cu_seqlens([[0, 1, 2, 0], [0, 1, 0, 1]])
+        (array([0, 3, 4, 6, 8], dtype=int32), 3)
     """
     torch = sys.modules.get("torch")
     is_tensor = torch is not None and isinstance(position_ids, torch.Tensor)

@@ -43,21 +43,38 @@ class Transforming(Recipe):
         output_signature: Any = None,
         batched: int | None = None,
     ) -> Dataset:
-        """Calls a function on each element. A tuple is unpacked into its arguments.
+        """Calls a function on each element, and gives the results.
 
-        Without `num_parallel_calls` it is called in order, one call at a time. With a number or `fl.AUTOTUNE` it runs
-        on workers, each with its own copy of whatever threads cannot share. `executor="thread"` shares everything.
-        `synchronous` and `use_unbounded_threadpool` have no effect.
+        For a slow function, pass `fl.AUTOTUNE` to run it in parallel. The results keep their order. Each worker gets
+        its own copy of whatever the function uses that threads cannot safely share. For a function that needs random
+        numbers, use `random_map`.
 
-        With `batched=n` the function gets up to `n` elements at once, as arrays for numbers of one shape and as lists
-        otherwise. It must return as many rows, and treat each alone. The result is still a dataset of single elements,
-        in which a Python list is a row of variable length. `output_signature` describes one of them.
+        Args:
+            map_func: Any Python function that takes an element and returns the new one. An element that is a tuple is
+                passed as separate arguments.
+            num_parallel_calls: How many workers call the function at once. Pass `fl.AUTOTUNE` to let feedline choose.
+                By default it is called on one element at a time, in order.
+            deterministic: Pass `False` to let parallel workers deliver elements as they finish, in any order. Such a
+                pipeline cannot be checkpointed. By default `fl.Options` decides, and the order is kept.
+            synchronous: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+            use_unbounded_threadpool: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+            name: A label for this stage in reports and error messages.
+            executor: Where the workers run: `"thread"`, `"process"`, `"ray"` for a Ray cluster, or `"auto"` to let
+                feedline choose. With `"thread"`, the workers share everything that the function uses.
+            output_signature: An `fl.ArraySpec` for each array in one result, in the results' structure. It declares
+                their shapes and dtypes to later stages. Python numbers and lists are converted to those dtypes, and
+                arrays are left as they are.
+            batched: Pass a number to call the function on up to that many elements at once, which suits tokenizers. It
+                gets arrays for numbers of one shape, and lists for anything else. It must return one row for each
+                element, and no row may depend on the others. The dataset still gives single elements, and a row that is
+                a Python list counts as having a variable length.
 
-        >>> list(fl.Dataset.range(3).map(lambda x: int(x) * 2, fl.AUTOTUNE))
-        [0, 2, 4]
-        >>> texts = fl.Dataset.from_tensor_slices(["a", "bc"])
-        >>> list(texts.map(lambda batch: {"ids": [list(text.encode()) for text in batch]}, batched=256))
-        [{'ids': array([97])}, {'ids': array([98, 99])}]
+        Examples:
+            >>> list(fl.Dataset.range(3).map(lambda x: int(x) * 2, fl.AUTOTUNE))
+            [0, 2, 4]
+            >>> texts = fl.Dataset.from_tensor_slices(["a", "bc"])
+            >>> list(texts.map(lambda batch: {"ids": [list(text.encode()) for text in batch]}, batched=256))
+            [{'ids': array([97])}, {'ids': array([98, 99])}]
         """
         if isinstance(batched, bool):
             raise TypeError(f"batched is the most elements in a call, such as batched=256, and not {batched}.")
@@ -84,13 +101,28 @@ class Transforming(Recipe):
         output_signature: Any = None,
         name: str | None = None,
     ) -> Dataset:
-        """`map`, with a `np.random.Generator` as the last argument.
+        """Like `map`, for a function that needs random numbers, such as data augmentation.
 
-        Its draws depend on the seed, the pass and the element's number alone.
+        The numbers depend only on the seed, the epoch and the element's position. So they are new in each epoch, and
+        the same with any number of workers or after resuming from a checkpoint.
 
-        >>> noisy = fl.Dataset.range(3).random_map(lambda x, rng: x + rng.random(), fl.AUTOTUNE, seed=0)
-        >>> list(noisy.iterate(epoch=1)) == list(noisy.iterate(epoch=1)) != list(noisy.iterate(epoch=2))
-        True
+        Args:
+            fn: A function that takes an element and then a `np.random.Generator`, and returns the new element. An
+                element that is a tuple is passed as separate arguments.
+            num_parallel_calls: How many workers call the function at once. Pass `fl.AUTOTUNE` to let feedline choose.
+                By default it is called on one element at a time, in order.
+            seed: An integer that makes the result the same in every run. By default, each run differs.
+            deterministic: Pass `False` to let parallel workers deliver elements as they finish, in any order. Such a
+                pipeline cannot be checkpointed. By default `fl.Options` decides, and the order is kept.
+            executor: Where the workers run: `"thread"`, `"process"`, `"ray"` for a Ray cluster, or `"auto"` to let
+                feedline choose.
+            output_signature: An `fl.ArraySpec` for each array in one result, as for `map`.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> noisy = fl.Dataset.range(3).random_map(lambda x, rng: x + rng.random(), fl.AUTOTUNE, seed=0)
+            >>> list(noisy.iterate(epoch=1)) == list(noisy.iterate(epoch=1)) != list(noisy.iterate(epoch=2))
+            True
         """
         step = RandomMap(
             self._call("random_map", name, seed=check.seed(seed)),
@@ -111,10 +143,20 @@ class Transforming(Recipe):
         num_parallel_calls: int | None = None,
         executor: str = "auto",
     ) -> Dataset:
-        """Keeps the elements for which `predicate` is true. `num_parallel_calls` and `executor` are as for `map`.
+        """Keeps only the elements that pass a test.
 
-        >>> list(map(int, fl.Dataset.range(5).filter(lambda x: x % 2)))
-        [1, 3]
+        Args:
+            predicate: A function that takes an element and returns true to keep it. An element that is a tuple is
+                passed as separate arguments.
+            name: A label for this stage in reports and error messages.
+            num_parallel_calls: How many workers call the function at once. Pass `fl.AUTOTUNE` to let feedline choose.
+                By default it is called on one element at a time, in order.
+            executor: Where the workers run: `"thread"`, `"process"`, `"ray"` for a Ray cluster, or `"auto"` to let
+                feedline choose.
+
+        Examples:
+            >>> list(map(int, fl.Dataset.range(5).filter(lambda x: x % 2)))
+            [1, 3]
         """
         step = Filter(
             self._call("filter", name),
@@ -126,11 +168,19 @@ class Transforming(Recipe):
         return self._with_step(step)
 
     def parse_example(self, spec: Any = None, name: str | None = None) -> Dataset:
-        """Parses serialised Examples, one by one or in batches. It is vectorised either way.
+        """Parses serialized `tf.train.Example` records into dicts of arrays.
 
-        >>> records = fl.Dataset.from_tensor_slices([fl.io.encode_example({"x": 7})])
-        >>> records.parse_example({"x": fl.io.FixedLenFeature([], "int64")}).batch(1).peek()
-        {'x': array([7])}
+        It can go before or after `batch`. Either way, it parses many records at a time.
+
+        Args:
+            spec: A dict from each feature's name to its description, such as `fl.io.FixedLenFeature([], "int64")`.
+                `fl.io.infer_schema` can work one out. By default every feature is read, as a 1-D array for each record.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> records = fl.Dataset.from_tensor_slices([fl.io.encode_example({"x": 7})])
+            >>> records.parse_example({"x": fl.io.FixedLenFeature([], "int64")}).batch(1).peek()
+            {'x': array([7])}
         """
         from feedline.formats.example.parsing import ExampleParser
 
@@ -141,10 +191,16 @@ class Transforming(Recipe):
         return self._with_step(Parse(origin, parser, parallel=AUTOTUNE))
 
     def flat_map(self, map_func: Callable[..., Any], name: str | None = None) -> Dataset:
-        """The elements of the dataset that `map_func` makes of each element, one dataset after another.
+        """Turns each element into a dataset, and gives the elements of those datasets, one dataset after another.
 
-        >>> list(map(int, fl.Dataset.range(1, 4).flat_map(fl.Dataset.range)))
-        [0, 0, 1, 0, 1, 2]
+        Args:
+            map_func: A function that takes an element and returns a `Dataset`. An element that is a tuple is passed as
+                separate arguments.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> list(map(int, fl.Dataset.range(1, 4).flat_map(fl.Dataset.range)))
+            [0, 0, 1, 0, 1, 2]
         """
         function = self._function("map_func", map_func)
         random = self._per_element("flat_map", None, incidental=True, unseedable=True)
@@ -159,13 +215,24 @@ class Transforming(Recipe):
         deterministic: bool | None = None,
         name: str | None = None,
     ) -> Dataset:
-        """Takes `block_length` elements in turn from `cycle_length` datasets (16 by default) that `map_func` makes.
+        """Turns each element into a dataset, and takes elements from several of those datasets in turn.
 
-        `num_parallel_calls` opens and reads them ahead on threads, and leaves the order as it is.
+        Use it to mix the records of many files. When one dataset ends, the next one takes its place.
 
-        >>> ds = fl.Dataset.range(3).interleave(lambda x: fl.Dataset.from_tensors(x).repeat(2), cycle_length=2)
-        >>> list(map(int, ds))
-        [0, 1, 0, 1, 2, 2]
+        Args:
+            map_func: A function that takes an element, such as a path, and returns a `Dataset`.
+            cycle_length: How many datasets take turns at a time. By default, or with `fl.AUTOTUNE`, 16.
+            block_length: How many elements to take from a dataset in each turn. By default, 1.
+            num_parallel_calls: How many threads open and read the datasets ahead of time, or `fl.AUTOTUNE` to let
+                feedline choose. It does not change the order. By default, nothing is read in parallel.
+            deterministic: Pass `False` to let parallel workers deliver elements as they finish, in any order. Such a
+                pipeline cannot be checkpointed. By default `fl.Options` decides, and the order is kept.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> ds = fl.Dataset.range(3).interleave(lambda x: fl.Dataset.from_tensors(x).repeat(2), cycle_length=2)
+            >>> list(map(int, ds))
+            [0, 1, 0, 1, 2, 2]
         """
         cycle = AUTOMATIC_CYCLE if cycle_length in (None, AUTOTUNE) else check.whole("cycle_length", cycle_length, 1)
         block = 1 if block_length is None else check.whole("block_length", block_length, 1)
@@ -176,50 +243,81 @@ class Transforming(Recipe):
         return self._wrap(Interleave(origin, self._stage, cycle, block, random, parallel, deterministic, function))
 
     def scan(self, initial_state: Any, scan_func: Callable[[Any, Any], Any], name: str | None = None) -> Dataset:
-        """Maps with a state: `scan_func(state, element)` returns the new state and the output.
+        """Like `map`, but carries a value from each element to the next, such as a running total.
 
-        >>> list(map(int, fl.Dataset.range(4).scan(0, lambda total, x: (total + x, total + x))))
-        [0, 1, 3, 6]
+        Args:
+            initial_state: The value that each epoch starts with.
+            scan_func: A function that takes `(state, element)` and returns `(new_state, output)`. The dataset gives the
+                outputs.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> list(map(int, fl.Dataset.range(4).scan(0, lambda total, x: (total + x, total + x))))
+            [0, 1, 3, 6]
         """
         return self._wrap(
             Scan(self._call("scan", name), self._stage, self._function("scan_func", scan_func), initial_state)
         )
 
     def enumerate(self, start: int = 0, name: str | None = None) -> Dataset:
-        """Pairs each element with its number.
+        """Numbers the elements, and gives `(number, element)` pairs.
 
-        >>> [(int(i), x) for i, x in fl.Dataset.from_tensor_slices(["a", "b"]).enumerate(1)]
-        [(1, 'a'), (2, 'b')]
+        Args:
+            start: The number of the first element.
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> [(int(i), x) for i, x in fl.Dataset.from_tensor_slices(["a", "b"]).enumerate(1)]
+            [(1, 'a'), (2, 'b')]
         """
         start = check.whole("start", start)
         return self._wrap(Enumerate(self._call("enumerate", name, start=start), self._stage, start))
 
     def unique(self, name: str | None = None) -> Dataset:
-        """Drops the elements that came before. It remembers each one that it keeps.
+        """Drops every element that is equal to an earlier one in the same epoch.
 
-        >>> list(fl.Dataset.from_tensor_slices(["a", "b", "a"]).unique())
-        ['a', 'b']
+        It remembers each element that it keeps, so it needs memory for all of them.
+
+        Args:
+            name: A label for this stage in reports and error messages.
+
+        Examples:
+            >>> list(fl.Dataset.from_tensor_slices(["a", "b", "a"]).unique())
+            ['a', 'b']
         """
         return self._wrap(Unique(self._call("unique", name), self._stage))
 
     def ignore_errors(
         self, log_warning: bool = False, name: str | None = None, *, max_errors: int | None = None
     ) -> Dataset:
-        """Drops each bad element where it fails in an earlier stage. The pass logs the count as it ends.
+        """Skips the elements that fail in any earlier stage, such as corrupt images, and carries on.
 
-        An outage, a refused request, a lack of memory, descriptors or disk, and a reader's missing or wrong-format file
-        are raised. So is the error after `max_errors` in one pass. `log_warning` logs each error that is skipped.
+        An element is dropped where it fails, so batches stay full. The number skipped is logged when the epoch ends.
 
-        >>> list(fl.Dataset.from_tensor_slices(["1", "x", "3"]).map(int).batch(2).ignore_errors())
-        [array([1, 3])]
+        Errors that are not the fault of one element are still raised: a network outage, a denied request, a lack of
+        memory, file descriptors or disk space, and a reader's file that is missing or in the wrong format.
+
+        Args:
+            log_warning: Whether to log each error that is skipped.
+            name: A label for this stage in reports and error messages.
+            max_errors: How many errors to skip in one epoch. The next one is raised. Set it, so that a bug in your
+                function cannot skip every element. By default there is no limit.
+
+        Examples:
+            >>> list(fl.Dataset.from_tensor_slices(["1", "x", "3"]).map(int).batch(2).ignore_errors())
+            [array([1, 3])]
         """
         limit = None if max_errors is None else check.whole("max_errors", max_errors, 0)
         return self._wrap(IgnoreErrors(self._call("ignore_errors", name), self._stage, bool(log_warning), limit))
 
     def apply(self, transformation_func: Callable[[Any], _Result]) -> _Result:
-        """Calls a function on the whole dataset, to keep a chain readable.
+        """Calls a function on the whole dataset and returns its result. Use it to reuse several stages in a chain.
 
-        >>> len(fl.Dataset.range(9).apply(lambda ds: ds.batch(3)))
-        3
+        Args:
+            transformation_func: A function that takes this dataset, and usually returns a new one.
+
+        Examples:
+            >>> len(fl.Dataset.range(9).apply(lambda ds: ds.batch(3)))
+            3
         """
         return transformation_func(self)

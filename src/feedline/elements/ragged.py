@@ -77,15 +77,22 @@ def copy_runs(source: Array, starts: Indices, target: Array, places: Indices, le
 
 @tagged("ragged")
 class Ragged:
-    """A batch whose rows differ in length: row `i` is `values[row_splits[i]:row_splits[i + 1]]`.
+    """A batch whose rows differ in length, stored without padding.
 
-    `values` is an array, or another `Ragged` where a second axis varies too.
+    Row `i` is `values[row_splits[i]:row_splits[i + 1]]`. You can index it, slice it and loop over its rows. Both
+    arguments are also attributes.
 
-    >>> batch = fl.Ragged([1, 2, 3], [0, 1, 3])
-    >>> batch.to_list()
-    [[1], [2, 3]]
-    >>> batch.to_dense().tolist()
-    [[1, 0], [2, 3]]
+    Args:
+        values: The values of all the rows, one row after another. It is an array, or another `Ragged` if a second axis
+            varies too.
+        row_splits: The position in `values` where each row starts, followed by the length of `values`.
+
+    Examples:
+        >>> batch = fl.Ragged([1, 2, 3], [0, 1, 3])
+        >>> batch.to_list()
+        [[1], [2, 3]]
+        >>> batch.to_dense().tolist()
+        [[1, 0], [2, 3]]
     """
 
     __slots__ = ("row_splits", "values")
@@ -119,12 +126,17 @@ class Ragged:
 
     @classmethod
     def concatenate(cls, parts: Sequence[Ragged]) -> Ragged:
-        """The rows of all `parts`, in order."""
+        """Joins several `Ragged` batches into one.
+
+        Args:
+            parts: The batches, in the order that their rows should have.
+        """
         lengths = np.concatenate([part.row_lengths() for part in parts])
         return cls.unchecked(join([part.values for part in parts]), splits_of(lengths))
 
     @property
     def dtype(self) -> Any:
+        """The dtype of the values."""
         return self.values.dtype
 
     @property
@@ -134,31 +146,44 @@ class Ragged:
 
     @property
     def nbytes(self) -> int:
+        """The size of the values and the row splits together, in bytes."""
         return int(self.values.nbytes + self.row_splits.nbytes)
 
     def described_arguments(self) -> dict[str, Any]:
         return {"values": self.values, "row_splits": self.row_splits}
 
     def row_lengths(self) -> Indices:
+        """Returns the length of each row, as an array."""
         lengths: Indices = self.row_splits[1:] - self.row_splits[:-1]
         return lengths
 
     def copy(self) -> Ragged:
+        """Returns a copy that shares no arrays with this batch."""
         return Ragged.unchecked(self.values.copy(), self.row_splits.copy())
 
     def take(self, indices: Indices, axis: int = 0) -> Ragged:
-        """A copy of the rows at `indices`, which must not be negative. `axis` is there to match arrays, and is 0."""
+        """Returns a copy of some of the rows.
+
+        Args:
+            indices: A NumPy array with the numbers of the rows to take. They must not be negative.
+            axis: Leave it at 0. It is there so that the call looks the same as for a NumPy array.
+        """
         starts = self.row_splits.take(indices)
         return Ragged.from_runs(self.values, starts, self.row_splits.take(indices + 1) - starts)
 
     def to_list(self) -> list[Any]:
-        """The rows as nested Python lists."""
+        """Returns the rows as nested Python lists."""
         values = self.values.to_list() if isinstance(self.values, Ragged) else self.values.tolist()
         splits = self.row_splits.tolist()
         return list(map(values.__getitem__, map(slice, splits, splits[1:])))
 
     def to_dense(self, default_value: Any = None, width: int | None = None) -> Array:
-        """The rows padded to `width`, or to the longest. The padding is 0 or an empty string unless it is given."""
+        """Returns an ordinary array, in which each row is padded at its end to the same length.
+
+        Args:
+            default_value: The value to pad with. By default, 0 or an empty string.
+            width: The length to pad to. By default, that of the longest row. A row that is longer is an error.
+        """
         values = self.values.to_dense(default_value) if isinstance(self.values, Ragged) else self.values
         lengths = self.row_lengths()
         longest = int(lengths.max(initial=0))

@@ -141,10 +141,17 @@ def _stack_floats(items: Sequence[Any]) -> Array | None:
 @tagged("array_spec")
 @dataclass(frozen=True, init=False)
 class ArraySpec:
-    """The shape and dtype of one leaf. `None` is an axis of any length or, as the shape, any number of axes.
+    """The shape and dtype of one array in an element, as in `Dataset.element_spec` and `output_signature`.
 
-    >>> fl.Dataset.range(10).batch(4).element_spec
-    ArraySpec(shape=(None,), dtype=int64)
+    Args:
+        shape: The size of each axis, with `None` for one that varies, such as `[None, 3]`. Use `[]` for a single value,
+            and `None` if even the number of axes is unknown.
+        dtype: Anything that `np.dtype` takes, `bytes`, `str`, or a TensorFlow dtype. Strings have the `object` dtype.
+        ragged: Whether the length varies from row to row, so that a batch is an `fl.Ragged`.
+
+    Examples:
+        >>> fl.Dataset.range(10).batch(4).element_spec
+        ArraySpec(shape=(None,), dtype=int64)
     """
 
     shape: tuple[int | None, ...] | None

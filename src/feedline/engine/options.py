@@ -17,14 +17,22 @@ def check_executor(executor: str) -> str:
 
 @dataclass(slots=True)
 class Options:
-    """Settings for `Dataset.with_options`. They hold for the whole pipeline, wherever they are added.
+    """Settings for a whole pipeline. Pass them to `Dataset.with_options`.
 
-    `deterministic=False` lets parallel stages give elements as they finish. `cpu_budget` is in cores and `ram_budget`
-    in bytes. `executor` is for every parallel stage that names none.
+    Args:
+        deterministic: Pass `False` to let parallel stages deliver elements as they finish, in any order. Such a
+            pipeline cannot be checkpointed.
+        cpu_budget: How many cores the workers may keep busy. By default, all that this process may use, divided among
+            the ranks on the machine.
+        ram_budget: How many bytes to use for elements that are read ahead, shuffle buffers and caches in memory. By
+            default, half of the machine's or container's memory, divided among the ranks on the machine.
+        executor: Where to run each parallel stage that does not set its own: `"thread"`, `"process"`, `"ray"` for a Ray
+            cluster, or `"auto"` to let feedline choose.
 
-    >>> ds = fl.Dataset.range(3).with_options(fl.Options(cpu_budget=1))
-    >>> ds.options()
-    Options(deterministic=True, cpu_budget=1, ram_budget=None, executor='auto')
+    Examples:
+        >>> ds = fl.Dataset.range(3).with_options(fl.Options(cpu_budget=1))
+        >>> ds.options()
+        Options(deterministic=True, cpu_budget=1, ram_budget=None, executor='auto')
     """
 
     deterministic: bool = True

@@ -19,12 +19,18 @@ _PLAIN = (str, bytes, int, float, type(None))
 
 
 class Block(NamedTuple):
-    """A part of a file: the elements that begin from `start` up to `stop`, which is `None` for the file's end.
+    """A part of a file, for `Format.read` to read. It has the elements that begin from `start` and before `stop`.
 
-    The unit is the format's own, such as bytes or rows. `place` is set when a built-in format resumes within a block.
+    Your format chooses the unit, such as bytes or rows. `Block()` is the whole file.
 
-    >>> fl.Block()
-    Block(start=0, stop=None, place=None)
+    Args:
+        start: Where the part begins.
+        stop: Where the part ends, or `None` for the end of the file.
+        place: Where a built-in format resumes within the block. Your own format can ignore it.
+
+    Examples:
+        >>> fl.Block()
+        Block(start=0, stop=None, place=None)
     """
 
     start: int = 0
@@ -52,26 +58,31 @@ class PlacedChunk(NamedTuple):
 
 
 class Format(ABC):
-    """A way to read files, for `fl.FileDataset`. Only `read` is required.
+    """The base class for a file format of your own. Subclass it, write `read`, and pass it to `fl.FileDataset`.
 
-    Raise `version` whenever the same file would give other elements, so that older checkpoints are refused.
+    The other methods are optional. Test your format with `fl.testing.check_format`.
 
-    >>> class Words(fl.Format):
-    ...     def read(self, file, block):
-    ...         with file.open(encoding="utf-8") as lines:
-    ...             for line in lines:
-    ...                 yield from line.split()
-    >>> _ = open("poem.txt", "w").write("one two\\nthree")
-    >>> list(fl.FileDataset("poem.txt", Words()))
-    ['one', 'two', 'three']
+    Attributes:
+        version: Increase it whenever you change which elements a file gives, so that older checkpoints are refused.
+
+    Examples:
+        >>> class Words(fl.Format):
+        ...     def read(self, file, block):
+        ...         with file.open(encoding="utf-8") as lines:
+        ...             for line in lines:
+        ...                 yield from line.split()
+        >>> _ = open("poem.txt", "w").write("one two\\nthree")
+        >>> list(fl.FileDataset("poem.txt", Words()))
+        ['one', 'two', 'three']
     """
 
     version: ClassVar[int] = 1
 
     def describe(self) -> Description:
-        """A stable name, the version, and the options that shape the output. Checkpoints and caches go by it.
+        """Returns the name, version and options by which checkpoints and caches recognise this format.
 
-        By default these are the class's name and those attributes that are numbers, strings or lists of them.
+        By default these are the class's name, its `version`, and those attributes that are numbers, strings or lists of
+        them. Override it if an attribute of another kind affects the elements.
         """
         if tag_of(type(self)):
             return describe(self)
@@ -79,26 +90,51 @@ class Format(ABC):
         return Description(type(self).__name__, self.version, options)
 
     def blocks(self, file: File) -> Sequence[Block]:
-        """Parts that can be read alone and that together hold each element once, in order. By default, the whole."""
+        """Returns a list of `fl.Block` parts that can each be read alone. By default, the whole file is one part.
+
+        Together the parts must hold each element once, in order.
+
+        Args:
+            file: The file to divide.
+        """
         return [WHOLE]
 
     @abstractmethod
     def read(self, file: File, block: Block) -> Iterator[Any]:
-        """Yields the elements of `block`, which is the whole file unless `blocks` or `index` is defined.
+        """Yields the elements of a file, or of one part of it.
 
-        For a bad element, yield an exception in its place: `ignore_errors` can skip that one and go on. An exception
-        that is raised ends the file, and is skipped only if it is an `fl.DataLossError`.
+        For a bad element, yield an exception in its place, so that `ignore_errors` can skip it and carry on. If you
+        raise an exception, the rest of the file is not read, and `ignore_errors` skips only an `fl.DataLossError`.
+
+        Args:
+            file: The file to read. Call `file.open()` for its content.
+            block: The part to read. You can ignore it unless you define `blocks` or `index`, since it is then the whole
+                file.
         """
 
     def index(self, file: File) -> Sequence[int] | Indices | None:
-        """Where each element begins and the last one ends, or `None` if the file can only be read in order.
+        """Finds where each element of a file begins. Define it to make `ds[i]` and a full `shuffle()` work.
 
-        The result is stored, and gives random access: element i is read as `Block(index[i], index[i + 1])`.
+        The result is stored for later runs. Element `i` is then read as `Block(index[i], index[i + 1])`.
+
+        Args:
+            file: The file to index.
+
+        Returns:
+            The start of each element, followed by the end of the last. `None`, the default, means that the file can
+            only be read in order.
         """
         return None
 
     def count(self, file: File) -> int | None:
-        """The number of elements of a file that has no index, or `None` to have them counted by reading."""
+        """Counts the elements of a file that has no index. Define it to make `len(ds)` quick.
+
+        Args:
+            file: The file whose elements to count.
+
+        Returns:
+            The number of elements. With `None`, the default, they are counted by reading the file.
+        """
         return None
 
 

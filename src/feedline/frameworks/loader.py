@@ -89,7 +89,10 @@ def calling_frame(qualified_name: str) -> FrameType | None:
 
 
 class Loader:
-    """Each iteration is the next pass. Which one that is gets settled at its first batch."""
+    """What `to_torch`, `to_jax` and `to_keras` return. Each loop over it runs the next epoch.
+
+    `len(loader)` is the number of batches, where the dataset's length is known.
+    """
 
     def __init__(self, dataset: Dataset, origin: Origin) -> None:
         self._dataset, self._origin = dataset, origin
@@ -121,7 +124,14 @@ class Loader:
         return {**vars(self), "_progress": None}
 
     def set_epoch(self, epoch: int) -> None:
-        """Makes the next pass number `epoch`, and counts on from there. A state loaded for that epoch is kept."""
+        """Chooses the epoch that the next loop runs. Later loops count on from there.
+
+        You need not call it to get a new shuffle in each epoch. If you have loaded a checkpoint from the middle of this
+        same epoch, the loop still resumes from it.
+
+        Args:
+            epoch: The number of the epoch, counted from 0.
+        """
         self._dataset.iterate(epoch=epoch)  # Checks the argument.
         if epoch != self._epoch:
             self._resume = None
@@ -130,9 +140,10 @@ class Loader:
         self._epoch, self._pinned, self._loaded = int(epoch), True, None
 
     def state_dict(self) -> dict[str, Json]:
-        """A small JSON value for the place after the batches delivered so far, however many were copied ahead.
+        """Returns a checkpoint of the position after the batches that you have received so far.
 
-        In a process group it has the other ranks' places too. It waits a few seconds for them at most.
+        It is a small dict that can be stored as JSON, and batches that were only prepared ahead do not count. Where
+        `torch.distributed` or JAX is initialised, it also covers the other ranks, and may wait a few seconds for them.
         """
         progress = self._progress
         if progress is None:
@@ -171,7 +182,16 @@ class Loader:
         return _Job(root, rank, store, dealings[0].name, differs) if store else None
 
     def load_state_dict(self, state: dict[str, Json]) -> None:
-        """Makes the next iteration the rest of the saved pass or, if its loop had ended, the pass after it."""
+        """Makes the next loop resume from a checkpoint.
+
+        The loop gives the rest of the saved epoch. If that epoch's loop had ended, it gives the next epoch.
+
+        Args:
+            state: What a loader's `state_dict` returned. For the state of an iterator, use `Dataset.iterate` instead.
+
+        Raises:
+            CheckpointError: The state is not a loader's, or does not match this pipeline or its data.
+        """
         if not isinstance(state, dict) or not {"epoch", "ended", "iterator"} <= state.keys():
             raise CheckpointError(
                 "This is not an adapter's state. Pass what its state_dict() returned. "
@@ -184,7 +204,7 @@ class Loader:
         self._pinned, self._progress, self._loaded, self._loads = False, None, state, self._loads + 1
 
     def report(self) -> Report:
-        """The report of the latest pass."""
+        """Returns a report on the latest epoch: the time of each stage, its workers, and how to make it faster."""
         return (self._progress.iterator if self._progress else self._open()).report()
 
     def _bookmark(self) -> Callable[[], None]:

@@ -162,19 +162,26 @@ def at_start(state: Any) -> Any:
 
 
 def merge_states(states: Iterable[Any]) -> dict[str, Json]:
-    """Joins the states that all the ranks of a job saved at one step.
+    """Joins the checkpoints of all the ranks of a job into one, from which any rank can resume.
 
-    Any rank resumes from the result. After `partition(count).distribute()`, so does any rank of any world size up to
-    `count`. `states` are those of iterators, or all those of loaders such as `to_torch()` gives.
+    If the pipeline has `partition(count).distribute()`, the job can also resume with any number of ranks up to `count`.
 
-    >>> def build(rank, world_size):
-    ...     return fl.Dataset.range(8).partition(4).distribute(rank, world_size)
-    >>> ranks = [iter(build(rank, 2)) for rank in range(2)]
-    >>> [int(next(elements)) for elements in ranks]
-    [0, 2]
-    >>> state = fl.merge_states([elements.state_dict() for elements in ranks])
-    >>> list(map(int, build(0, 1).iterate(state=state)))
-    [4, 6, 1, 3, 5, 7]
+    Args:
+        states: The `state_dict()` of every rank, all saved at the same step. They must all come from iterators, or all
+            from loaders such as `to_torch()` returns.
+
+    Raises:
+        CheckpointError: A rank is missing, or the states are from different epochs or jobs of different sizes.
+
+    Examples:
+        >>> def build(rank, world_size):
+        ...     return fl.Dataset.range(8).partition(4).distribute(rank, world_size)
+        >>> ranks = [iter(build(rank, 2)) for rank in range(2)]
+        >>> [int(next(elements)) for elements in ranks]
+        [0, 2]
+        >>> state = fl.merge_states([elements.state_dict() for elements in ranks])
+        >>> list(map(int, build(0, 1).iterate(state=state)))
+        [4, 6, 1, 3, 5, 7]
     """
     states = [states] if isinstance(states, dict) else list(states)
     if states and all(isinstance(state, dict) and "iterator" in state for state in states):

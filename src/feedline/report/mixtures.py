@@ -9,9 +9,15 @@ from feedline.engine.statistics import Statistics
 
 
 class SourceReport(NamedTuple):
-    """One source of a mixture, since the iterator began. `share` is of the tokens under `by=`, or of the elements.
+    """What one of the datasets in a mixture has given since the iterator began.
 
-    Where the source's length is not known, `passes` counts only those that have ended, or is `None` with no `repeat`.
+    Attributes:
+        name: A label for the dataset.
+        elements: How many elements were taken from it.
+        tokens: Their total length, if `sample_from_datasets` was given `by`, and otherwise `None`.
+        share: Its share of the total length if `by` was given, and otherwise of the elements.
+        passes: How many epochs of it were read. If its length is unknown, only finished epochs count, and it is `None`
+            unless the dataset repeats.
     """
 
     name: str

@@ -33,7 +33,28 @@ class Work(NamedTuple):
 
 @dataclass(frozen=True)
 class StageReport:
-    """One call of the pipeline. Times are in seconds, and `own_seconds` is summed over its workers."""
+    """The measurements of one stage, as found in `Report.stages`.
+
+    Attributes:
+        name: The stage's `name`, or else its kind. Stages that would share a name are numbered.
+        kind: The method or reader that made the stage, such as `"map"`.
+        location: The file and line of your code that added it.
+        elements: How many elements it has produced.
+        rate: Its elements per second, over the whole time of the report.
+        own_seconds: The time that it worked, without the stages before it, added up over its workers.
+        waited_seconds: How long the next stage waited for its workers.
+        load: The share of the time that its workers were busy, from 0 to 1.
+        workers: How many workers it has.
+        executor: Where its work runs, such as on threads or in processes.
+        chunk_size: How many elements it works on at a time.
+        buffered_bytes: The size of the elements that it holds now.
+        peak_buffered_bytes: The most that it has held.
+        counts: Further counters by name, such as `errors`, `hits`, `misses`, `stored_bytes`, `spilled_bytes`,
+            `remote_seconds` and `bytes_moved`.
+        notes: Remarks about the stage, such as why its function stays on threads.
+        choices: Each setting that it has run with, as `at` (in seconds), `workers`, `depth`, `executor` and `reason`.
+        sources: For a stage that mixes datasets, a `SourceReport` for each.
+    """
 
     name: str
     kind: str
@@ -41,42 +62,58 @@ class StageReport:
     elements: int
     rate: float
     own_seconds: float
-    waited_seconds: float  # How long the next stage waited for this one's workers.
-    load: float  # The share of its workers' time that they were busy.
+    waited_seconds: float
+    load: float
     workers: int
     executor: str
     chunk_size: int
     buffered_bytes: int
     peak_buffered_bytes: int
-    counts: dict[str, float]  # Such as errors, hits, misses, stored_bytes, spilled_bytes, remote_seconds, bytes_moved.
+    counts: dict[str, float]
     notes: list[str]
     choices: list[Choice]
-    sources: list[SourceReport] = field(default_factory=list)  # Of a mixture.
+    sources: list[SourceReport] = field(default_factory=list)
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """Print it, or use `to_dict`, `to_html` or `to_trace`. A notebook shows the HTML view.
+    """Where a pipeline spends its time. Get one from `Dataset.profile` or `Iterator.report`, and print it.
 
-    `bottleneck` is a stage's name, or `None` when the consumer is the slow side.
+    A notebook shows it with charts.
 
-    >>> import time
-    >>> ds = fl.Dataset.range(20).map(lambda x: time.sleep(0.005), name="download")
-    >>> ds.profile().bottleneck
-    'download'
+    Attributes:
+        stages: A `StageReport` for each stage.
+        elements: How many elements your loop has received.
+        seconds: How long the epoch has run.
+        first_element_seconds: How long the first element took.
+        wait_share: The share of the time since the first element that your loop waited for data, from 0 to 1.
+        bottleneck: The name of the busiest stage. It is `None` if your loop waited for under 5% of the time, since a
+            faster pipeline would then gain little.
+        advice: What to change to make the pipeline faster.
+        notes: Remarks about the installation or the machine.
+        cpu_budget: How many cores the pipeline may use.
+        ram_budget: How many bytes of memory it may use.
+        progress: Pairs of a time, in seconds from the start, and the number of elements that were ready by then.
+        work: The most recent pieces of work and their times, which `to_trace` writes.
+
+    Examples:
+        >>> import time
+        >>> ds = fl.Dataset.range(20).map(lambda x: time.sleep(0.005), name="download")
+        >>> ds.profile().bottleneck
+        'download'
     """
 
     stages: list[StageReport]
     elements: int
     seconds: float
     first_element_seconds: float
-    wait_share: float  # Of the time since the first element, the share that the consumer waited.
+    wait_share: float
     bottleneck: str | None
     advice: str
     notes: list[str]
     cpu_budget: float
     ram_budget: int
-    progress: list[tuple[float, int]]  # Seconds into the pass, and the elements ready by then.
+    progress: list[tuple[float, int]]
     work: list[Work] = field(default_factory=list)
 
     @classmethod
@@ -119,11 +156,11 @@ class Report:
 
     @property
     def rate(self) -> float:
-        """Elements delivered a second."""
+        """The elements that your loop received per second."""
         return self.elements / self.seconds
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything but the trace's spans, as JSON values."""
+        """Returns the report, apart from `work`, as a dict that can be stored as JSON."""
         stages = [
             asdict(stage) | {name: [row._asdict() for row in getattr(stage, name)] for name in ("choices", "sources")}
             for stage in self.stages
@@ -132,7 +169,11 @@ class Report:
         return {**summary, "stages": stages, "rate": self.rate, "progress": list(map(list, self.progress))}
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
-        """One self-contained page with charts. It is returned, and written to `path` if that is given."""
+        """Returns the report as a web page with charts, which needs no other files.
+
+        Args:
+            path: A local file to write the page to as well.
+        """
         from feedline.report.page import render
 
         page: str = render(self)
@@ -141,7 +182,11 @@ class Report:
         return page
 
     def to_trace(self, path: str | os.PathLike[str]) -> None:
-        """Writes the latest chunks' work, thread by thread, in the trace format that Perfetto opens."""
+        """Writes a timeline of each thread's most recent work, in the trace format that Perfetto opens.
+
+        Args:
+            path: The local file to write, such as `"trace.json"`.
+        """
         from feedline.report.trace import render
 
         Path(path).write_text(render(self), encoding="utf-8")

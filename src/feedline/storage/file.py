@@ -20,12 +20,16 @@ _BUFFER_BYTES = 64 << 10
 
 @dataclass(frozen=True)
 class File:
-    """A local or remote file, which may be compressed. `path` is its path or URL.
+    """A local or remote file, which may be compressed. The methods of an `fl.Format` are given one to read.
 
-    >>> _ = open("note.txt", "w").write("hello")
-    >>> with fl.File("note.txt").open(encoding="utf-8") as text:
-    ...     text.read()
-    'hello'
+    Args:
+        path: The file's path or URL. It is also an attribute.
+
+    Examples:
+        >>> _ = open("note.txt", "w").write("hello")
+        >>> with fl.File("note.txt").open(encoding="utf-8") as text:
+        ...     text.read()
+        'hello'
     """
 
     path: str
@@ -35,17 +39,17 @@ class File:
 
     @property
     def size(self) -> int:
-        """Its bytes as stored, or -1 if a server does not tell."""
+        """The size in bytes as stored, before any decompression. It is -1 if a server does not report it."""
         return stat(self.path).size
 
     @property
     def is_pipe(self) -> bool:
-        """Whether it can be read only once."""
+        """Whether it is a pipe or a similar stream, which can be read only once."""
         return not is_remote(self.path) and os.path.exists(self.path) and not os.path.isfile(self.path)
 
     @property
     def is_compressed(self) -> bool:
-        """Whether `open` decompresses it. A pipe is not looked into, since that would use it up."""
+        """Whether `open` will decompress it. It is false for a pipe, since looking would use up its data."""
         if self.is_pipe:
             return False
         file, compression = open_detecting(self.path, any_bytes=True)
@@ -53,9 +57,13 @@ class File:
             return compression in READABLE or is_decoded(file)
 
     def open(self, encoding: str | None = None) -> IO[Any]:
-        """The content, decompressed as it is read: as bytes, or as text in `encoding`.
+        """Opens the file for reading, and returns a file object that decompresses it if needed.
 
-        It can seek unless it is compressed. Reading past a cut or damage raises `fl.DataLossError`.
+        You can `seek` in it unless it is compressed. If a compressed file is damaged or cut short, reading that part
+        raises `fl.DataLossError`.
+
+        Args:
+            encoding: A text encoding such as `"utf-8"`, to read `str`. By default you get `bytes`.
         """
         file, compression = open_detecting(self.path, any_bytes=not encoding)
         if compression in READABLE:

@@ -143,12 +143,17 @@ def read_range(path: str, start: int, end: int) -> bytes:
 
 
 def read_file(filename: Any, name: str | None = None) -> bytes:
-    """The whole content of a local or remote file.
+    """Returns the whole content of a local or remote file, as `bytes`.
 
-    >>> from pathlib import Path
-    >>> _ = Path("note.txt").write_bytes(b"hello")
-    >>> fl.io.read_file("note.txt")
-    b'hello'
+    Args:
+        filename: The file's path or URL.
+        name: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> _ = Path("note.txt").write_bytes(b"hello")
+        >>> fl.io.read_file("note.txt")
+        b'hello'
     """
     path = as_path(filename)
     if reads.thread.reads:

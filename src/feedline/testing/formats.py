@@ -40,17 +40,23 @@ _COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
 
 
 def check_format(format: Format, path: str | os.PathLike[str], *, compressed: bool = True) -> None:
-    """Raises `AssertionError` unless every way of reading a file in this `format` gives the same elements.
+    """Tests a file format of your own, and raises `AssertionError` unless every way of reading gives the same.
 
-    `path` is a small, sound, uncompressed local file with several elements. It is read whole, by blocks, by index, by
-    three ranks and from checkpoints. Unless `compressed` is false, it is also read in each compression, whole and cut.
+    The file is read whole, by blocks, by index, by three ranks, and from checkpoints.
 
-    >>> class Lines(fl.Format):
-    ...     def read(self, file, block):
-    ...         with file.open() as lines:
-    ...             yield from lines
-    >>> _ = open("sample.txt", "w").write("a\\nb\\nc\\n")
-    >>> fl.testing.check_format(Lines(), "sample.txt")
+    Args:
+        format: An instance of your subclass of `fl.Format`.
+        path: A small, undamaged, uncompressed local file in that format, with at least two elements.
+        compressed: Whether to also test copies of the file in each compression, both whole and cut short. Pass `False`
+            if your format cannot read compressed files.
+
+    Examples:
+        >>> class Lines(fl.Format):
+        ...     def read(self, file, block):
+        ...         with file.open() as lines:
+        ...             yield from lines
+        >>> _ = open("sample.txt", "w").write("a\\nb\\nc\\n")
+        >>> fl.testing.check_format(Lines(), "sample.txt")
     """
     file, dataset = File(os.fspath(path)), FileDataset(path, format)
     expected = list(dataset)

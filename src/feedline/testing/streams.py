@@ -15,9 +15,15 @@ from feedline.elements.structure import is_branch
 
 
 def assert_same(actual: Any, expected: Any, where: str = "element") -> None:
-    """Raises `AssertionError`, naming the place, unless two elements or lists agree in structure, dtypes and values.
+    """Raises `AssertionError` unless two values have the same structure, types, dtypes and contents.
 
-    >>> fl.testing.assert_same({"x": np.arange(2)}, {"x": np.array([0, 1])})
+    Args:
+        actual: The value to check: an element, a list of elements, or a dataset.
+        expected: What it should be. Floats must be exactly equal, and NaN counts as equal to NaN.
+        where: What to call the value in the error message, which also says which part differs.
+
+    Examples:
+        >>> fl.testing.assert_same({"x": np.arange(2)}, {"x": np.array([0, 1])})
     """
     if isinstance(expected, Dataset) and isinstance(actual, Dataset):
         actual, expected = list(actual), list(expected)
@@ -41,12 +47,19 @@ def assert_same(actual: Any, expected: Any, where: str = "element") -> None:
 def assert_resumes(
     build: Callable[[], Dataset] | Dataset, *, max_elements: int = 100, steps: Iterable[int] | None = None
 ) -> None:
-    """Checks that a state saved after each of `steps` (by default, every step) gives the rest of the same stream.
+    """Tests that a pipeline resumes exactly from its checkpoints, and raises `AssertionError` if it does not.
 
-    `build` makes the pipeline, and is called anew for each state, which goes through JSON as it would between
-    processes. Only the first `max_elements` are looked at. A function with state of its own fails this check.
+    Each checkpoint goes through JSON, as it would between processes. A pipeline fails if its results depend on a
+    function that keeps state of its own, such as a counter.
 
-    >>> fl.testing.assert_resumes(lambda: fl.Dataset.range(20).shuffle(5).batch(3))
+    Args:
+        build: A function with no arguments that returns the dataset. It is called again for each checkpoint, as a
+            restarted job would. You can also pass the dataset itself.
+        max_elements: How many elements to look at, from the start.
+        steps: The checkpoints to test, each as the number of elements before it. By default, all.
+
+    Examples:
+        >>> fl.testing.assert_resumes(lambda: fl.Dataset.range(20).shuffle(5).batch(3))
     """
     make: Callable[[], Dataset] = (lambda: build) if isinstance(build, Dataset) else build
     expected: list[Any] = []

@@ -16,13 +16,18 @@ from feedline.formats.example.wire import FEATURE_LISTS, message_field
 
 
 def encode_example(features: Mapping[str, Any]) -> bytes:
-    """Serializes a flat dict as a `tf.train.Example`.
+    """Turns a dict into the bytes of a `tf.train.Example`, ready to write to a TFRecord file.
 
-    Integers and bools are stored as int64, floats as float32 and `str` as UTF-8. Arrays are flattened. An empty list
-    has no type, so it is stored as a feature with no kind, which parses as missing.
+    Integers and bools are stored as int64, floats as float32, and `str` as UTF-8 bytes. Arrays are flattened. An empty
+    list has no type to store, so it is parsed as a missing feature.
 
-    >>> fl.io.parse_single_example(fl.io.encode_example({"tokens": [4, 7], "text": "hi"}))
-    {'tokens': array([4, 7]), 'text': array([b'hi'], dtype=object)}
+    Args:
+        features: A dict from each feature's name to a number, a string or bytes, or a list or array of those. It cannot
+            hold other dicts.
+
+    Examples:
+        >>> fl.io.parse_single_example(fl.io.encode_example({"tokens": [4, 7], "text": "hi"}))
+        {'tokens': array([4, 7]), 'text': array([b'hi'], dtype=object)}
     """
     items = _mapping(features).items()
     return kernels.encode_examples([(_key(name), _scalar_or_values(value, name), None) for name, value in items], 1)[0]
@@ -31,11 +36,17 @@ def encode_example(features: Mapping[str, Any]) -> bytes:
 def encode_sequence_example(
     context: Mapping[str, Any] | None = None, feature_lists: Mapping[str, Any] | None = None
 ) -> bytes:
-    """Serializes a `tf.train.SequenceExample`. A feature list is a list, an array or a `Ragged` with a row a step.
+    """Returns the bytes of a `tf.train.SequenceExample`, which has values for a whole record and for each step.
 
-    >>> record = fl.io.encode_sequence_example({"id": 3}, {"words": [[1], [2, 3]]})
-    >>> fl.io.parse_single_sequence_example(record, None, {"words": fl.io.VarLenFeature("int64")})
-    ({}, {'words': Ragged([[1], [2, 3]], dtype=int64)})
+    Args:
+        context: A dict of the features that describe the whole record, as for `encode_example`.
+        feature_lists: A dict from each sequence's name to its steps: a list, an array or an `fl.Ragged` with one row
+            for each step.
+
+    Examples:
+        >>> record = fl.io.encode_sequence_example({"id": 3}, {"words": [[1], [2, 3]]})
+        >>> fl.io.parse_single_sequence_example(record, None, {"words": fl.io.VarLenFeature("int64")})
+        ({}, {'words': Ragged([[1], [2, 3]], dtype=int64)})
     """
     entries = []
     for name, steps in _mapping({} if feature_lists is None else feature_lists).items():

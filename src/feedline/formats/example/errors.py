@@ -15,11 +15,17 @@ _KEYS_SHOWN = 12
 
 
 class ParseError(ValueError):
-    """A record is not an Example, or does not fit the spec. `index` is its place among the records of the call.
+    """A record is not an Example, or does not match the spec. `Dataset.ignore_errors` skips such records.
 
-    >>> fl.io.parse_single_example(fl.io.encode_example({"label": 1}), {"lable": fl.io.FixedLenFeature([], "int64")})
-    Traceback (most recent call last):
-    feedline.formats.example.errors.ParseError: Feature 'lable' is missing ... Did you mean 'label'? ...
+    Args:
+        message: What is wrong with the record.
+        index: The record's position among those that were parsed in the same call. It is also an attribute.
+
+    Examples:
+        >>> record = fl.io.encode_example({"label": 1})
+        >>> fl.io.parse_single_example(record, {"lable": fl.io.FixedLenFeature([], "int64")})
+        Traceback (most recent call last):
+        feedline.formats.example.errors.ParseError: Feature 'lable' is missing ... Did you mean 'label'? ...
     """
 
     def __init__(self, message: str, index: int = 0) -> None:

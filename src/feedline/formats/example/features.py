@@ -34,6 +34,7 @@ class Feature:
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The NumPy dtype of the parsed values. It is `object` for bytes."""
         return self._arguments.dtype
 
     def __eq__(self, other: object) -> bool:
@@ -63,6 +64,7 @@ class DenseFeature(Feature):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of the values of one record, or of one step of a sequence."""
         return self._arguments.shape
 
     @property
@@ -71,16 +73,24 @@ class DenseFeature(Feature):
 
     @property
     def default_value(self) -> Any:
+        """The default value that was given, or `None`."""
         values = None if self.encoded_default is None else kernels.read_feature(self.encoded_default)[0]
         return None if values is None else values.reshape(self.shape if isinstance(self, FixedLenFeature) else ())[()]
 
 
 class FixedLenFeature(DenseFeature):
-    """Exactly the values of `shape`. A record that lacks the feature is an error, unless there is a `default_value`.
+    """Describes a feature that has the same number of values in every record, such as a label.
 
-    >>> spec = {"size": fl.io.FixedLenFeature([2], "int64", default_value=[0, 0])}
-    >>> fl.io.parse_example([fl.io.encode_example({"size": [3, 4]}), b""], spec)["size"].tolist()
-    [[3, 4], [0, 0]]
+    Args:
+        shape: The shape to give the values of one record, such as `[28, 28]`, or `[]` for a single value.
+        dtype: The type that is stored: `"int64"`, `"float32"` or `bytes`.
+        default_value: The value for a record that lacks the feature. It must have as many values as `shape`. By
+            default, such a record is an error.
+
+    Examples:
+        >>> spec = {"size": fl.io.FixedLenFeature([2], "int64", default_value=[0, 0])}
+        >>> fl.io.parse_example([fl.io.encode_example({"size": [3, 4]}), b""], spec)["size"].tolist()
+        [[3, 4], [0, 0]]
     """
 
     __slots__ = ()
@@ -91,13 +101,19 @@ class FixedLenFeature(DenseFeature):
 
 
 class FixedLenSequenceFeature(DenseFeature):
-    """Any number of steps, each of `shape`. A batch is padded to its longest row with `default_value`, or zeros.
+    """Describes a feature that is a sequence of any length. In a batch, it is padded to the longest.
 
-    In an Example it needs `allow_missing=True`, as in TensorFlow.
+    Args:
+        shape: The shape of one step of the sequence, or `[]` if each step is a single value.
+        dtype: The type that is stored: `"int64"`, `"float32"` or `bytes`.
+        allow_missing: Whether a record that lacks the feature gives an empty sequence, rather than an error. It must be
+            `True` to parse an Example, as in TensorFlow. For a SequenceExample it may be either.
+        default_value: The single value to pad a batch with. By default, 0 or empty bytes.
 
-    >>> spec = {"ids": fl.io.FixedLenSequenceFeature([], "int64", allow_missing=True, default_value=-1)}
-    >>> fl.io.parse_example([fl.io.encode_example({"ids": ids}) for ids in ([1], [2, 3])], spec)["ids"].tolist()
-    [[1, -1], [2, 3]]
+    Examples:
+        >>> spec = {"ids": fl.io.FixedLenSequenceFeature([], "int64", allow_missing=True, default_value=-1)}
+        >>> fl.io.parse_example([fl.io.encode_example({"ids": ids}) for ids in ([1], [2, 3])], spec)["ids"].tolist()
+        [[1, -1], [2, 3]]
     """
 
     __slots__ = ()
@@ -112,14 +128,21 @@ class FixedLenSequenceFeature(DenseFeature):
 
     @property
     def allow_missing(self) -> bool:
+        """Whether a record may lack the feature."""
         return self._arguments.allow_missing
 
 
 class VarLenFeature(Feature):
-    """Any number of values: a 1-D array for one record, and a `Ragged` for a batch. A missing feature is empty.
+    """Describes a feature with any number of values. One record gives a 1-D array, and a batch an `fl.Ragged`.
 
-    >>> fl.io.parse_example([fl.io.encode_example({"ids": [1, 2]}), b""], {"ids": fl.io.VarLenFeature("int64")})
-    {'ids': Ragged([[1, 2], []], dtype=int64)}
+    A record that lacks the feature gives no values.
+
+    Args:
+        dtype: The type that is stored: `"int64"`, `"float32"` or `bytes`.
+
+    Examples:
+        >>> fl.io.parse_example([fl.io.encode_example({"ids": [1, 2]}), b""], {"ids": fl.io.VarLenFeature("int64")})
+        {'ids': Ragged([[1, 2], []], dtype=int64)}
     """
 
     __slots__ = ()
@@ -129,11 +152,20 @@ class VarLenFeature(Feature):
 
 
 class RaggedFeature(Feature):
-    """Like `VarLenFeature`, but it can read another key than its name. Row splits are always int64.
+    """Like `VarLenFeature`, but the result can have another name than the feature has in the records.
 
-    >>> spec = {"ids": fl.io.RaggedFeature("int64", value_key="input/ids")}
-    >>> fl.io.parse_single_example(fl.io.encode_example({"input/ids": [1, 2]}), spec)
-    {'ids': array([1, 2])}
+    Args:
+        dtype: The type that is stored: `"int64"`, `"float32"` or `bytes`.
+        value_key: The feature's name in the records. By default, it is the same as its key in the spec.
+        partitions: Leave it empty: TensorFlow's partitions are not supported. Parse the values and the row splits as
+            two features, and join them with `fl.Ragged` in a `map`.
+        row_splits_dtype: `np.int32` or `np.int64`, as in TensorFlow. The row splits are int64 either way.
+        validate: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+
+    Examples:
+        >>> spec = {"ids": fl.io.RaggedFeature("int64", value_key="input/ids")}
+        >>> fl.io.parse_single_example(fl.io.encode_example({"input/ids": [1, 2]}), spec)
+        {'ids': array([1, 2])}
     """
 
     __slots__ = ()
@@ -159,6 +191,7 @@ class RaggedFeature(Feature):
 
     @property
     def value_key(self) -> str | None:
+        """The feature's name in the records, or `None` if that is its key in the spec."""
         return self._arguments.value_key
 
 

@@ -58,14 +58,24 @@ _NO_FEATURES: Features = {}
 def parse_single_example(
     serialized: Any, features: Features | None = None, example_names: Any = None, name: str | None = None
 ) -> Parsed:
-    """Parses one Example. With no spec, every feature comes back as a 1-D array.
+    """Parses one serialized `tf.train.Example` into a dict. In a pipeline, you can use `Dataset.parse_example`.
 
-    A feature with no kind is then an empty array of bool, which takes the dtype of any array that it is joined to.
+    Args:
+        serialized: The bytes of the record.
+        features: A dict from each feature's name to its description, such as `FixedLenFeature([], "int64")`. By default
+            every feature is read, as a 1-D array. One that was stored with no type is then an empty array of bool,
+            which takes the dtype of any array that it is joined to.
+        example_names: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+        name: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
 
-    >>> record = fl.io.encode_example({"name": "ada", "scores": [3, 5]})
-    >>> spec = {"name": fl.io.FixedLenFeature([], bytes), "scores": fl.io.VarLenFeature("int64")}
-    >>> fl.io.parse_single_example(record, spec)
-    {'name': b'ada', 'scores': array([3, 5])}
+    Raises:
+        ParseError: The record is not an Example, or does not match `features`.
+
+    Examples:
+        >>> record = fl.io.encode_example({"name": "ada", "scores": [3, 5]})
+        >>> spec = {"name": fl.io.FixedLenFeature([], bytes), "scores": fl.io.VarLenFeature("int64")}
+        >>> fl.io.parse_single_example(record, spec)
+        {'name': b'ada', 'scores': array([3, 5])}
     """
     parser = _NO_SPEC if features is None else example_parser(features)
     return parser.parse_one(serialized if type(serialized) is bytes else _single(serialized, "parse_example"))
@@ -74,11 +84,22 @@ def parse_single_example(
 def parse_example(
     serialized: Any, features: Features | None = None, example_names: Any = None, name: str | None = None
 ) -> Parsed:
-    """Parses a list or 1-D array of Examples into columns. Given one record, it is `parse_single_example`.
+    """Parses a batch of serialized `tf.train.Example` records into a dict of arrays, with a row for each record.
 
-    >>> records = [fl.io.encode_example({"x": 1.5}), fl.io.encode_example({})]
-    >>> fl.io.parse_example(records, {"x": fl.io.FixedLenFeature([], "float32", default_value=0)})
-    {'x': array([1.5, 0. ], dtype=float32)}
+    Args:
+        serialized: A list or 1-D array of records. One record alone is parsed as by `parse_single_example`.
+        features: A dict from each feature's name to its description, such as `FixedLenFeature([], "int64")`. By default
+            every feature is read, as an `fl.Ragged`.
+        example_names: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+        name: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+
+    Raises:
+        ParseError: A record is not an Example, or does not match `features`.
+
+    Examples:
+        >>> records = [fl.io.encode_example({"x": 1.5}), fl.io.encode_example({})]
+        >>> fl.io.parse_example(records, {"x": fl.io.FixedLenFeature([], "float32", default_value=0)})
+        {'x': array([1.5, 0. ], dtype=float32)}
     """
     parser = _NO_SPEC if features is None else example_parser(features)
     serialized = _unwrapped(serialized)
@@ -92,13 +113,28 @@ def parse_sequence_example(
     example_names: Any = None,
     name: str | None = None,
 ) -> tuple[Parsed, Parsed, Parsed]:
-    """Parses a batch of SequenceExamples into the context, the feature lists, and the lengths of those it padded.
+    """Parses a batch of serialized `tf.train.SequenceExample` records.
 
-    >>> records = [fl.io.encode_sequence_example({}, {"steps": steps}) for steps in ([1], [2, 3])]
-    >>> spec = {"steps": fl.io.FixedLenSequenceFeature([], "int64")}
-    >>> context, lists, lengths = fl.io.parse_sequence_example(records, None, spec)
-    >>> lists["steps"].tolist(), lengths["steps"].tolist()
-    ([[1, 0], [2, 3]], [1, 2])
+    Pass `context_features`, `sequence_features` or both.
+
+    Args:
+        serialized: A list or 1-D array of records.
+        context_features: A dict that describes the features of the whole record, as for `parse_example`.
+        sequence_features: A dict from each sequence's name to a `FixedLenSequenceFeature`, `VarLenFeature` or
+            `RaggedFeature`.
+        example_names: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+        name: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+
+    Returns:
+        Three dicts: the context features, the sequences, and the length before padding of each sequence that was
+        padded.
+
+    Examples:
+        >>> records = [fl.io.encode_sequence_example({}, {"steps": steps}) for steps in ([1], [2, 3])]
+        >>> spec = {"steps": fl.io.FixedLenSequenceFeature([], "int64")}
+        >>> context, lists, lengths = fl.io.parse_sequence_example(records, None, spec)
+        >>> lists["steps"].tolist(), lengths["steps"].tolist()
+        ([[1, 0], [2, 3]], [1, 2])
     """
     if not context_features and not sequence_features:
         raise ValueError("Give context_features, sequence_features or both.")
@@ -119,12 +155,27 @@ def parse_single_sequence_example(
     example_name: Any = None,
     name: str | None = None,
 ) -> tuple[Parsed, Parsed]:
-    """Parses one SequenceExample into its context and its feature lists, which have a row a step.
+    """Parses one serialized `tf.train.SequenceExample`.
 
-    >>> record = fl.io.encode_sequence_example({"id": "a"}, {"steps": [1, 2]})
-    >>> context, steps = {"id": fl.io.FixedLenFeature([], bytes)}, {"steps": fl.io.FixedLenSequenceFeature([], "int64")}
-    >>> fl.io.parse_single_sequence_example(record, context, steps)
-    ({'id': b'a'}, {'steps': array([1, 2])})
+    Pass `context_features`, `sequence_features` or both.
+
+    Args:
+        serialized: The bytes of the record.
+        context_features: A dict that describes the features of the whole record, as for `parse_single_example`.
+        sequence_features: A dict from each sequence's name to a `FixedLenSequenceFeature`, `VarLenFeature` or
+            `RaggedFeature`.
+        example_name: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+        name: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+
+    Returns:
+        Two dicts: the context features, and the sequences, which have a row for each step.
+
+    Examples:
+        >>> record = fl.io.encode_sequence_example({"id": "a"}, {"steps": [1, 2]})
+        >>> context = {"id": fl.io.FixedLenFeature([], bytes)}
+        >>> steps = {"steps": fl.io.FixedLenSequenceFeature([], "int64")}
+        >>> fl.io.parse_single_sequence_example(record, context, steps)
+        ({'id': b'a'}, {'steps': array([1, 2])})
     """
     return parse_sequence_example(_single(serialized, "parse_sequence_example"), context_features, sequence_features)[
         :2

@@ -47,12 +47,19 @@ def decode_raw(
     fixed_length: int | None = None,
     name: str | None = None,
 ) -> Array:
-    """Reads a byte string as numbers, or a batch of strings as a row of numbers each.
+    """Reads bytes as an array of numbers, such as the pixels of a raw image.
 
-    The strings must be equally long, unless `fixed_length` is given: then each is cut, or padded with zeros, to it.
+    Args:
+        input_bytes: A `bytes` value, or a list or array of them, which gives a row of numbers for each. They must be
+            equally long, unless you pass `fixed_length`.
+        out_type: The dtype of the stored numbers, such as `"uint8"`.
+        little_endian: Whether each number is stored with its lowest byte first. Pass `False` for big-endian data.
+        fixed_length: A number of bytes. Each value is first cut to this length, or padded to it with zeros.
+        name: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
 
-    >>> fl.io.decode_raw(b"\\x01\\x00\\x02\\x00", "int16")
-    array([1, 2], dtype=int16)
+    Examples:
+        >>> fl.io.decode_raw(b"\\x01\\x00\\x02\\x00", "int16")
+        array([1, 2], dtype=int16)
     """
     dtype = as_dtype(out_type)
     if dtype.hasobject:
@@ -94,10 +101,17 @@ def _from_buffer(buffer: bytearray, dtype: np.dtype[Any]) -> Array:
 
 
 def serialize_tensor(tensor: Any, name: str | None = None) -> bytes:
-    """Serializes an array with its dtype and shape, as `tf.io.serialize_tensor` does.
+    """Turns an array into bytes that keep its dtype and shape, in the format of `tf.io.serialize_tensor`.
 
-    >>> fl.io.parse_tensor(fl.io.serialize_tensor(np.eye(2)), "float64").tolist()
-    [[1.0, 0.0], [0.0, 1.0]]
+    Use it to store an array in an Example without flattening or converting it. `parse_tensor` reads it back.
+
+    Args:
+        tensor: An array, a list, a number or a string.
+        name: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+
+    Examples:
+        >>> fl.io.parse_tensor(fl.io.serialize_tensor(np.eye(2)), "float64").tolist()
+        [[1.0, 0.0], [0.0, 1.0]]
     """
     array = as_array(list(tensor) if isinstance(tensor, tuple) else tensor)
     if array.dtype.name not in _TYPES:
@@ -113,10 +127,18 @@ def serialize_tensor(tensor: Any, name: str | None = None) -> bytes:
 
 
 def parse_tensor(serialized: bytes, out_type: Any, name: str | None = None) -> Any:
-    """Reads what `serialize_tensor` wrote, here or in TensorFlow. A tensor with no axes comes back as a scalar.
+    """Reads an array from the bytes that `serialize_tensor` made, in feedline or in TensorFlow.
 
-    >>> fl.io.parse_tensor(fl.io.serialize_tensor([1, 2]), "int64")
-    array([1, 2])
+    An array with no axes comes back as a single value.
+
+    Args:
+        serialized: The bytes of one array. So call this before `batch`.
+        out_type: The dtype that the array was stored with. Any other is an error.
+        name: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+
+    Examples:
+        >>> fl.io.parse_tensor(fl.io.serialize_tensor([1, 2]), "int64")
+        array([1, 2])
     """
     dtype = as_dtype(out_type)
     batch, strings = _strings_of(serialized)

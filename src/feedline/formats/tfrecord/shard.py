@@ -15,15 +15,28 @@ _TENSORFLOW_CODES = {None: "", 0: "", 1: "ZLIB", 2: "GZIP"}
 
 @dataclass
 class TFRecordOptions:
-    """How to compress, with TensorFlow's arguments. The two buffer sizes are accepted and have no effect.
+    """Compression settings for `TFRecordWriter` and `write_tfrecords`. Usually `"GZIP"` in its place is enough.
 
-    The fast ISA-L compressor is used unless one of zlib's settings is given; `compression_level=9` makes the smallest
-    files.
+    By default the fast ISA-L library compresses. If you give any of zlib's settings, zlib is used, which is slower.
 
-    >>> with fl.io.TFRecordWriter("small.tfrecord", fl.io.TFRecordOptions("GZIP", compression_level=9)) as writer:
-    ...     writer.write(b"record")
-    >>> list(fl.TFRecordDataset("small.tfrecord"))
-    [b'record']
+    Args:
+        compression_type: `"GZIP"`, `"ZLIB"`, or `None` or `""` for no compression. TensorFlow's numbers for them work
+            too.
+        flush_mode: How zlib flushes each time that the writer empties its buffer, from 0 (`zlib.Z_NO_FLUSH`) to 3
+            (`zlib.Z_FULL_FLUSH`).
+        input_buffer_size: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+        output_buffer_size: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
+        window_bits: The size of zlib's window as a power of two, from 9 to 15. A larger one compresses better.
+        compression_level: zlib's level, from 0 for no compression to 9 for the smallest files.
+        compression_method: zlib's method. The only one is `zlib.DEFLATED`.
+        mem_level: How much memory zlib may use, from 1 to 9.
+        compression_strategy: One of zlib's strategies, such as `zlib.Z_FILTERED`.
+
+    Examples:
+        >>> with fl.io.TFRecordWriter("small.tfrecord", fl.io.TFRecordOptions("GZIP", compression_level=9)) as writer:
+        ...     writer.write(b"record")
+        >>> list(fl.TFRecordDataset("small.tfrecord"))
+        [b'record']
     """
 
     compression_type: str | int | None = None
@@ -41,7 +54,11 @@ class TFRecordOptions:
 
     @classmethod
     def get_compression_type_string(cls, options: Any) -> str:
-        """The name "GZIP", "ZLIB" or "" for options, a name, or one of TensorFlow's codes."""
+        """Returns the name of a compression: `"GZIP"`, `"ZLIB"`, or `""` for none.
+
+        Args:
+            options: A `TFRecordOptions`, a name, one of TensorFlow's numbers, or `None`.
+        """
         given = getattr(options, "compression_type", options)
         return writable_name(_TENSORFLOW_CODES.get(given, given) if isinstance(given, int | None) else given)
 

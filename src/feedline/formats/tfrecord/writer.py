@@ -116,11 +116,20 @@ class _Writer:
         self._open = weakref.finalize(self, self._files.settle_unclosed, self._watch)
 
     def write(self, record: Record) -> None:
-        """Adds one record. A str is written as UTF-8."""
+        """Adds one record to the file.
+
+        Args:
+            record: The record's bytes, such as `encode_example` returns. A `str` is written as UTF-8.
+        """
         self._deal([framing.frame((record if type(record) is bytes else _as_bytes(record),))], 1)
 
     def write_many(self, records: Iterable[Record]) -> None:
-        """Adds records, much faster than one by one."""
+        """Adds several records, which is much faster than calling `write` for each.
+
+        Args:
+            records: A list or other iterable of records, each as for `write`. They are all held in memory during the
+                call.
+        """
         if isinstance(records, (bytes, str)):
             raise TypeError("write_many takes a list of records. For one record, use write.")
         listed: tuple[Any, ...] = tuple(records)
@@ -145,7 +154,7 @@ class _Writer:
             self._turn += records
 
     def flush(self) -> None:
-        """Hands buffered records to the system. The file still appears only on `close`."""
+        """Passes the buffered records to the operating system. The file still gets its name only on `close`."""
         with self._lock:
             self._check_open()
             try:
@@ -172,7 +181,10 @@ class _Writer:
             raise ValueError(f"The writer of {self.paths[0]} {state}")
 
     def close(self) -> None:
-        """Publishes what was written, replacing any file of the same name, unless the program is crashing."""
+        """Finishes the file and gives it its name, replacing any older file of that name.
+
+        If the program is crashing, an older file is left in place, and a log message says where the new records are.
+        """
         self._close(self._open.alive and self._watch.crashing() and generations.exists(self.paths[0]))
 
     def _close(self, crashed: bool) -> None:
@@ -183,7 +195,7 @@ class _Writer:
                 (self._files.keep if crashed else self._files.publish)()
 
     def discard(self) -> None:
-        """Closes without publishing or keeping anything."""
+        """Closes the writer and throws away what was written. An older file of the same name is left in place."""
         with self._lock:
             if self._end():
                 self._files.discard()
@@ -196,16 +208,22 @@ class _Writer:
 
 
 class TFRecordWriter(_Writer):
-    """Writes a local or remote TFRecord file. `options` is "GZIP", "ZLIB" or a `TFRecordOptions`.
+    """Writes records to one TFRecord file. Use it in a `with` block. For a whole dataset, use `write_tfrecords`.
 
-    The file appears on `close`. A writer that is merely never closed warns, and publishes what it has. After a crash,
-    or a `with` block that raises, nothing is replaced, and one line says where the records are kept.
+    The file appears when the writer is closed. If the block raises an exception or the program crashes, an older file
+    of that name is left in place, and a log message says where the new records are. If you forget to close the writer,
+    it warns and finishes the file.
 
-    >>> with fl.io.TFRecordWriter("words.tfrecord") as writer:
-    ...     writer.write(b"one")
-    ...     writer.write_many([b"two", b"three"])
-    >>> list(fl.TFRecordDataset("words.tfrecord"))
-    [b'one', b'two', b'three']
+    Args:
+        path: The path or URL of the file.
+        options: The compression: `"GZIP"`, `"ZLIB"` or a `TFRecordOptions`. By default, none.
+
+    Examples:
+        >>> with fl.io.TFRecordWriter("words.tfrecord") as writer:
+        ...     writer.write(b"one")
+        ...     writer.write_many([b"two", b"three"])
+        >>> list(fl.TFRecordDataset("words.tfrecord"))
+        [b'one', b'two', b'three']
     """
 
     def __init__(self, path: AnyPath, options: Any = None) -> None:
