@@ -23,7 +23,7 @@ class Block(NamedTuple):
 
     Your format chooses the unit, such as bytes or rows. `Block()` is the whole file.
 
-    Args:
+    Attributes:
         start: Where the part begins.
         stop: Where the part ends, or `None` for the end of the file.
         place: Where a built-in format resumes within the block. Your own format can ignore it.

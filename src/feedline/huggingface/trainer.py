@@ -44,19 +44,26 @@ def _is_ours(dataset: Any) -> bool:
 
 
 class Trainer(transformers.Trainer):  # type: ignore[misc]
-    """transformers' `Trainer`, with the same arguments, that also takes feedline datasets of batches.
+    """A `transformers.Trainer` that also trains on feedline datasets. It takes the same arguments and methods.
 
-    `train_dataset`, `eval_dataset` and the dataset of `predict` each give dicts of a model's arguments, one rank's batch
-    at a time. So the batch sizes and `dataloader_` settings in `args` are not used, and there is no `data_collator`.
-    A dataset with no `distribute` is dealt to the ranks. Each example counts once, and a checkpoint resumes exactly.
+    With feedline datasets, these arguments work differently:
 
-    >>> import transformers
-    >>> from feedline.huggingface import Trainer
-    >>> model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=8, n_embd=8, n_layer=1, n_head=1))
-    >>> tokens = np.arange(24).reshape(6, 4) % 8
-    >>> batches = fl.Dataset.from_tensor_slices({"input_ids": tokens, "labels": tokens}).batch(4)
-    >>> Trainer(model, transformers.TrainingArguments("run", disable_tqdm=True)).predict(batches).predictions.shape
-    (6, 4, 8)
+    - `train_dataset`, `eval_dataset` and the dataset given to `predict`: batch them yourself. Each element is one
+      rank's batch, as a dict of the model's arguments. A dataset with no `distribute` is divided among the ranks for
+      you.
+    - `args`: the batch sizes and the `dataloader_` settings are not used.
+    - `data_collator`: leave it out, and pass your collator to `batch(size, collate_fn=...)` instead.
+
+    Each example counts once, and training resumes from a checkpoint at exactly the next batch.
+
+    Examples:
+        >>> import transformers
+        >>> from feedline.huggingface import Trainer
+        >>> model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=8, n_embd=8, n_layer=1, n_head=1))
+        >>> tokens = np.arange(24).reshape(6, 4) % 8
+        >>> batches = fl.Dataset.from_tensor_slices({"input_ids": tokens, "labels": tokens}).batch(4)
+        >>> Trainer(model, transformers.TrainingArguments("run", disable_tqdm=True)).predict(batches).predictions.shape
+        (6, 4, 8)
     """
 
     _epochs: Epochs | None = None  # While it trains on a feedline dataset.

@@ -23,10 +23,18 @@ _ATTEMPTS = 10
 
 
 def random_crop(image: Images, size: Size | int, rng: np.random.Generator) -> Any:
-    """A region of `(height, width)`, at any position with equal chance. An int is a square.
+    """Cuts out a region of a given size, at a random position. Every position is equally likely.
 
-    >>> fl.image.random_crop(np.zeros((40, 60, 3), np.uint8), (32, 32), np.random.default_rng(0)).shape
-    (32, 32, 3)
+    Args:
+        image: An array of height x width x channels or of height x width, or the bytes of an image file. Pass a tuple
+            of images of one size, such as `(image, mask)`, to change them all in the same way and get a tuple back.
+            Decode a mask first, with `decode(data, channels=0)`.
+        size: The `(height, width)` of the region, or one integer for a square. It must fit inside the image.
+        rng: The source of random numbers. Use the one that `Dataset.random_map` passes to your function.
+
+    Examples:
+        >>> fl.image.random_crop(np.zeros((40, 60, 3), np.uint8), (32, 32), np.random.default_rng(0)).shape
+        (32, 32, 3)
     """
     sources = _open_all(image, open_image)
     box = _placed(as_size(size), sources[0].size, rng)
@@ -34,11 +42,18 @@ def random_crop(image: Images, size: Size | int, rng: np.random.Generator) -> An
 
 
 def random_flip(image: Images, rng: np.random.Generator) -> Any:
-    """Swaps left and right half of the time.
+    """Mirrors an image from left to right, with a chance of one half.
 
-    >>> rng = np.random.default_rng(0)
-    >>> [fl.image.random_flip(np.array([[1, 2, 3]], np.uint8), rng).tolist() for _ in range(2)]
-    [[[1, 2, 3]], [[3, 2, 1]]]
+    Args:
+        image: An array of height x width x channels or of height x width, or the bytes of an image file. Pass a tuple
+            of images of one size, such as `(image, mask)`, to change them all in the same way and get a tuple back.
+            Decode a mask first, with `decode(data, channels=0)`.
+        rng: The source of random numbers. Use the one that `Dataset.random_map` passes to your function.
+
+    Examples:
+        >>> rng = np.random.default_rng(0)
+        >>> [fl.image.random_flip(np.array([[1, 2, 3]], np.uint8), rng).tolist() for _ in range(2)]
+        [[[1, 2, 3]], [[3, 2, 1]]]
     """
     sources = _open_all(image, _open_pixels)
     mirror = rng.random() < 0.5
@@ -56,20 +71,32 @@ def random_resized_crop(
     antialias: bool = True,
     flip: bool = False,
 ) -> Any:
-    """Resizes a random region to `(height, width)`. Pass a JPEG still encoded, and only that region is decoded.
+    """Cuts out a region of random size and shape and resizes it, as is usual for training on ImageNet.
 
-    The region's share of the area is uniform in `scale`, and its width over its height is log-uniform in `ratio`.
-    If ten draws do not fit, it is the largest central region within `ratio`.
-    `flip` gives what `random_flip` would make of the result, with the same draws and without its copy.
+    Pass a JPEG's bytes without decoding them first: only the region is then decoded, which is faster. If ten random
+    regions in a row do not fit the image, it takes the largest central one that `ratio` allows.
 
-    `method` is one of `resize`'s, or one for each image. The default is "bilinear", and "nearest" for a mask: one
-    channel beside other images. If they all have one channel, the first is taken for a grey image.
+    Args:
+        image: An array of height x width x channels or of height x width, or the bytes of an image file. Pass a tuple
+            of images of one size, such as `(image, mask)`, to change them all in the same way and get a tuple back.
+            Decode a mask first, with `decode(data, channels=0)`.
+        size: The `(height, width)` of the result, or one integer for a square.
+        rng: The source of random numbers. Use the one that `Dataset.random_map` passes to your function.
+        scale: The least and the most of the image's area that the region covers. The share is drawn uniformly.
+        ratio: The least and the most for the region's width divided by its height. Its logarithm is drawn uniformly.
+        method: `"bilinear"`, `"bicubic"` or `"nearest"`, or a tuple with one for each image. By default it is
+            `"bilinear"`, but `"nearest"` for a mask, which is an image with one channel in a tuple. If all in the tuple
+            have one channel, the first is taken for a grey image and not a mask.
+        antialias: Whether to smooth the image when shrinking it, as for `resize`.
+        flip: Whether to also mirror the result half of the time. It gives the same as calling `random_flip` afterwards,
+            and saves a copy.
 
-    >>> image, mask = np.zeros((40, 60, 3), np.uint8), np.zeros((40, 60), np.int32)
-    >>> rng = np.random.default_rng(0)
-    >>> image, mask = fl.image.random_resized_crop((image, mask), (8, 8), rng)
-    >>> image.shape, mask.shape
-    ((8, 8, 3), (8, 8))
+    Examples:
+        >>> image, mask = np.zeros((40, 60, 3), np.uint8), np.zeros((40, 60), np.int32)
+        >>> rng = np.random.default_rng(0)
+        >>> image, mask = fl.image.random_resized_crop((image, mask), (8, 8), rng)
+        >>> image.shape, mask.shape
+        ((8, 8, 3), (8, 8))
     """
     if not (0 <= scale[0] <= scale[1] < math.inf and 0 < ratio[0] <= ratio[1] < math.inf):
         raise ValueError(f"scale and ratio are each a positive (least, most), not {scale} and {ratio}.")

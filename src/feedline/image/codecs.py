@@ -28,23 +28,31 @@ _UPRIGHT: dict[object, tuple[bool, int, int]] = {
 
 
 def jpeg_backend() -> str:
-    """What decodes JPEG: "libjpeg-turbo" if the build found it, and otherwise "Pillow", which is slower.
+    """Returns which library decodes JPEGs: `"libjpeg-turbo"` if the build found it, or else the slower `"Pillow"`.
 
-    >>> fl.image.jpeg_backend() in ("libjpeg-turbo", "Pillow")
-    True
+    Examples:
+        >>> fl.image.jpeg_backend() in ("libjpeg-turbo", "Pillow")
+        True
     """
     return "libjpeg-turbo" if _image.HAS_JPEG else "Pillow"
 
 
 def decode(data: Encoded, channels: int = 3, *, apply_exif: bool = False) -> Array:
-    """Decodes a JPEG, PNG, WebP, GIF (its first frame) or BMP to uint8, height x width x channels.
+    """Decodes a JPEG, PNG, WebP, BMP or the first frame of a GIF to a uint8 array of height x width x channels.
 
-    `channels` is 1 (grey), 3 (RGB), 4 (RGBA), or 0 for what is stored: palette indices, and uint16 for 16 bits.
-    `apply_exif` turns the picture upright.
+    Args:
+        data: The bytes of an image file, as `fl.io.read_file` returns them.
+        channels: 3 for RGB, 1 for grey or 4 for RGBA. Pass 0 to get what is stored, as for a segmentation mask: an
+            image with a palette then gives its indices, and a 16-bit one gives uint16.
+        apply_exif: Whether to turn a photo upright, as its EXIF orientation says.
 
-    >>> data = fl.image.encode_png(np.zeros((4, 6), np.uint8))
-    >>> fl.image.decode(data).shape, fl.image.decode(data, channels=0).shape
-    ((4, 6, 3), (4, 6, 1))
+    Raises:
+        ImageError: The image is damaged, too large or in another format.
+
+    Examples:
+        >>> data = fl.image.encode_png(np.zeros((4, 6), np.uint8))
+        >>> fl.image.decode(data).shape, fl.image.decode(data, channels=0).shape
+        ((4, 6, 3), (4, 6, 1))
     """
     source = _open_encoded(data)
     pixels = source.crop((0, 0, *source.size), _checked_channels(channels))
@@ -55,11 +63,17 @@ def decode(data: Encoded, channels: int = 3, *, apply_exif: bool = False) -> Arr
 
 
 def decode_and_crop(data: Encoded, box: Box, channels: int = 3) -> Array:
-    """The region `(y, x, height, width)` of `decode(data, channels)`. Of a JPEG, little else is decoded.
+    """Decodes one region of an image. For a JPEG, this is faster than decoding it all and then cropping.
 
-    >>> data = fl.image.encode_jpeg(np.zeros((40, 60, 3), np.uint8))
-    >>> fl.image.decode_and_crop(data, (10, 20, 5, 8)).shape
-    (5, 8, 3)
+    Args:
+        data: The bytes of an image file, as `fl.io.read_file` returns them.
+        box: The region as `(top, left, height, width)`, in pixels. It must lie inside the image.
+        channels: 3 for RGB, 1 for grey, 4 for RGBA, or 0 for what is stored, as for `decode`.
+
+    Examples:
+        >>> data = fl.image.encode_jpeg(np.zeros((40, 60, 3), np.uint8))
+        >>> fl.image.decode_and_crop(data, (10, 20, 5, 8)).shape
+        (5, 8, 3)
     """
     source = _open_encoded(data)
     y, x, height, width = map(operator.index, box)
@@ -72,10 +86,14 @@ def decode_and_crop(data: Encoded, box: Box, channels: int = 3) -> Array:
 
 
 def shape(data: Encoded) -> tuple[int, int, int]:
-    """The stored `(height, width, channels)`, from the header alone.
+    """Returns the `(height, width, channels)` of an image as it is stored. It reads only the header.
 
-    >>> fl.image.shape(fl.image.encode_png(np.zeros((4, 6, 4), np.uint8)))
-    (4, 6, 4)
+    Args:
+        data: The bytes of an image file, as `fl.io.read_file` returns them.
+
+    Examples:
+        >>> fl.image.shape(fl.image.encode_png(np.zeros((4, 6, 4), np.uint8)))
+        (4, 6, 4)
     """
     source = _open_encoded(data)
     return *source.size, source.channels
@@ -84,10 +102,18 @@ def shape(data: Encoded) -> tuple[int, int, int]:
 def encode_jpeg(
     image: Image, quality: int = 95, *, chroma_downsampling: bool = True, progressive: bool = False
 ) -> bytes:
-    """Encodes a grey or RGB image as JPEG: 4:2:0, or 4:4:4 without `chroma_downsampling`.
+    """Returns the bytes of a JPEG file of an image.
 
-    >>> fl.image.encode_jpeg(np.zeros((4, 6, 3), np.uint8), quality=80)[6:10]
-    b'JFIF'
+    Args:
+        image: A grey or RGB image as a uint8 array, or the bytes of an image file.
+        quality: From 0 to 100. A higher quality keeps more detail and makes a larger file.
+        chroma_downsampling: Whether to store colour at half the resolution (4:2:0), which makes a smaller file. With
+            `False`, it is stored in full (4:4:4).
+        progressive: Whether to write a progressive JPEG, which a viewer can show roughly before it has all loaded.
+
+    Examples:
+        >>> fl.image.encode_jpeg(np.zeros((4, 6, 3), np.uint8), quality=80)[6:10]
+        b'JFIF'
     """
     if not 0 <= quality <= 100:
         raise ValueError(f"quality runs from 0 to 100, not {quality}.")
@@ -96,10 +122,14 @@ def encode_jpeg(
 
 
 def encode_png(image: Image) -> bytes:
-    """Encodes an image of 1 to 4 channels as PNG, without loss. One channel may be uint16.
+    """Returns the bytes of a PNG file of an image. No detail is lost.
 
-    >>> fl.image.encode_png(np.zeros((4, 6, 3), np.uint8))[1:4]
-    b'PNG'
+    Args:
+        image: A uint8 array with 1 to 4 channels, a uint16 array with one channel, or the bytes of an image file.
+
+    Examples:
+        >>> fl.image.encode_png(np.zeros((4, 6, 3), np.uint8))[1:4]
+        b'PNG'
     """
     return _encode(image, "PNG", (1, 2, 3, 4))
 

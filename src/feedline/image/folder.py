@@ -19,21 +19,31 @@ class ImageFolder(Dataset):
 def from_directory(
     path: AnyPath, class_names: Sequence[str] | None = None, *, extensions: Sequence[str] | None = None
 ) -> ImageFolder:
-    """A dataset of `(bytes, label)`, in sorted order, from the images below each class's folder in `path`.
+    """Makes a dataset of `(bytes, label)` pairs from a folder that has a subfolder of images for each class.
 
-    Labels follow `class_names`, or else the sorted folder names, and the result has them as `class_names`. A name needs
-    no folder, but a folder of images needs a name. Hidden and stray files are passed over.
-    An image that `decode` cannot read, such as a TIFF, is an error unless `extensions` says which files to list.
+    The images are still encoded, and come in sorted order, so shuffle them for training. Hidden files and files that
+    are not images are left out.
 
-    >>> from pathlib import Path
-    >>> for name in "dog", "cat":
-    ...     Path("pets", name).mkdir(parents=True)
-    ...     _ = Path("pets", name, "1.png").write_bytes(fl.image.encode_png(np.zeros((2, 2), np.uint8)))
-    >>> pets = fl.image.from_directory("pets")
-    >>> pets.class_names, [label for data, label in pets]
-    (['cat', 'dog'], [0, 1])
-    >>> [label for data, label in fl.image.from_directory("pets", ["dog", "fox", "cat"])]
-    [2, 0]
+    Args:
+        path: The path or URL of the folder. Images may lie at any depth below a class's subfolder.
+        class_names: The subfolders' names, in the order of their labels from 0. By default, they are sorted. It may
+            name a class that has no subfolder, but must name every subfolder that has images.
+        extensions: The endings of the files to read, such as `[".jpg", ".png"]`. By default, those of all formats that
+            `decode` reads, and an image in another format, such as TIFF, is an error.
+
+    Returns:
+        A dataset with a `class_names` attribute, which lists the name for each label.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> for name in "dog", "cat":
+        ...     Path("pets", name).mkdir(parents=True)
+        ...     _ = Path("pets", name, "1.png").write_bytes(fl.image.encode_png(np.zeros((2, 2), np.uint8)))
+        >>> pets = fl.image.from_directory("pets")
+        >>> pets.class_names, [label for data, label in pets]
+        (['cat', 'dog'], [0, 1])
+        >>> [label for data, label in fl.image.from_directory("pets", ["dog", "fox", "cat"])]
+        [2, 0]
     """
     files = list_directory(path, extensions, class_names)
     dataset = ImageFolder(Dataset.from_sequence(files, AUTOTUNE, executor="thread")._stage)

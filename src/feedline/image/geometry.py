@@ -15,12 +15,19 @@ _METHODS = dict(_image.Method.__members__)
 
 
 def resize(image: Image, size: Size | int, *, method: str = "bilinear", antialias: bool = True) -> Array:
-    """Resizes to `(height, width)`, or, given an int, so that the shorter side is that long.
+    """Resizes an image.
 
-    `method` is "bilinear", "bicubic" or "nearest". The filters are Pillow's, or without `antialias` TensorFlow's.
+    Args:
+        image: An array of height x width x channels or of height x width, or the bytes of an image file.
+        size: The `(height, width)` of the result. Or one integer, for the length of the shorter side, to keep the
+            image's proportions.
+        method: How to compute the new pixels: `"bilinear"`, `"bicubic"` or `"nearest"`. Use `"nearest"` for masks.
+        antialias: Whether to smooth the image when shrinking it, as Pillow does. With `False`, the filters are those of
+            TensorFlow's default.
 
-    >>> fl.image.resize(np.zeros((40, 60, 3), np.uint8), 20).shape
-    (20, 30, 3)
+    Examples:
+        >>> fl.image.resize(np.zeros((40, 60, 3), np.uint8), 20).shape
+        (20, 30, 3)
     """
     source = open_image(image)
     height, width = source.size
@@ -31,10 +38,15 @@ def resize(image: Image, size: Size | int, *, method: str = "bilinear", antialia
 
 
 def center_crop(image: Image, size: Size | int) -> Array:
-    """The middle `(height, width)` of the image. An int is a square.
+    """Cuts out the middle of an image.
 
-    >>> fl.image.center_crop(np.arange(16, dtype=np.uint8).reshape(4, 4), (2, 2)).tolist()
-    [[5, 6], [9, 10]]
+    Args:
+        image: An array of height x width x channels or of height x width, or the bytes of an image file.
+        size: The `(height, width)` of the result, or one integer for a square. It must fit inside the image.
+
+    Examples:
+        >>> fl.image.center_crop(np.arange(16, dtype=np.uint8).reshape(4, 4), (2, 2)).tolist()
+        [[5, 6], [9, 10]]
     """
     source, size = open_image(image), as_size(size)
     spare_rows, spare_columns = room_for(size, source.size)

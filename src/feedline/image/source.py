@@ -20,11 +20,12 @@ MAX_PIXELS = 2**27
 
 
 class ImageError(ValueError):
-    """An image is cut, corrupt, too large or of an unknown format. `Dataset.ignore_errors` skips it.
+    """An image is cut short, corrupt, too large or in an unknown format. `Dataset.ignore_errors` skips such images.
 
-    >>> fl.image.decode(b"<html>")
-    Traceback (most recent call last):
-    feedline.image.source.ImageError: Cannot decode the image of 6 bytes that starts b'<html>': ...
+    Examples:
+        >>> fl.image.decode(b"<html>")
+        Traceback (most recent call last):
+        feedline.image.source.ImageError: Cannot decode the image of 6 bytes that starts b'<html>': ...
     """
 
 

@@ -12,15 +12,24 @@ _MOST_OVERSHOOT = 4  # Jitter and noise may take a fraction past 1, but not this
 
 
 def normalize(image: Image, mean: ArrayLike, std: ArrayLike, *, channels_first: bool = False) -> NDArray[np.float32]:
-    """`(image - mean) / std` in float32, for an image or a batch whose last axis is channels.
+    """Returns `(image - mean) / std` as float32, for an image or a batch of images.
 
-    `mean` and `std` are each a number, or one for each channel. For a uint8 image they are fractions of 255 if none
-    exceeds 1, as in torchvision, and otherwise grey levels. `channels_first` moves the channels before the height.
-    Other dtypes are not scaled, so grey levels in them raise if `mean` and `std` are fractions.
+    For a uint8 image, give `mean` and `std` either as fractions, as in torchvision, or on the scale from 0 to 255. They
+    count as fractions if none is above 1. Images of other dtypes are not scaled, so fractions with a float image that
+    runs to 255 are an error.
 
-    >>> image = np.array([[[0], [255]]], np.uint8)
-    >>> fl.image.normalize(image, 0.5, 0.5).ravel().tolist(), fl.image.normalize(image, 127.5, 127.5).ravel().tolist()
-    ([-1.0, 1.0], [-1.0, 1.0])
+    Args:
+        image: An array of height x width x channels, a batch of those, or the bytes of an image file.
+        mean: What to subtract: one number, or one for each channel.
+        std: What to divide by: one number, or one for each channel.
+        channels_first: Whether to return channels x height x width, as PyTorch models take it.
+
+    Examples:
+        >>> image = np.array([[[0], [255]]], np.uint8)
+        >>> fl.image.normalize(image, 0.5, 0.5).ravel().tolist()
+        [-1.0, 1.0]
+        >>> fl.image.normalize(image, 127.5, 127.5).ravel().tolist()
+        [-1.0, 1.0]
     """
     array = as_array(image)
     if array.ndim < 3 or array.dtype.kind not in "buif":
