@@ -11,7 +11,7 @@ NATIVE := $(shell find native -name '*.cpp' -o -name '*.h')
 # Packages are installed without bytecode, which is quicker. Tests start many interpreters, so the first must write it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-interop test-sanitized stress lint format bench clean
+.PHONY: demo test test-interop test-sanitized stress lint format docs bench clean
 
 demo: $(VENV)/.built
 	$(BIN)/python examples/demo.py
@@ -39,6 +39,10 @@ lint: $(VENV)/.built $(VENV)/.group-lint
 format: $(VENV)/.group-lint
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(NATIVE) fuzz/*.cpp fuzz/*.h
+
+docs: $(VENV)/.built $(VENV)/.group-docs
+	$(BIN)/python -m website
+	$(BIN)/zensical build --clean --strict
 
 bench: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-bench
 	$(BIN)/python -m benchmarks $(ARGS)
