@@ -28,6 +28,7 @@ plugins:
         python:
           paths: [src]
           options:
+            docstring_options: {returns_multiple_items: false}
             docstring_section_style: list
             line_length: 80
             members: false # website/api.py lists them.

@@ -31,8 +31,16 @@ def pages() -> dict[str, str]:
     examples = (_listing(f"## `{path.name}` {{#{path.stem}}}", path, "python") for path in EXAMPLES)
     found["examples.md"] = "\n".join(["# Examples", *examples])
     for title, entries in PAGES.items():
-        found[f"api/{re.sub(r'[ .]', '-', title.lower())}.md"] = "\n\n".join([f"# {title}", *map(_directive, entries)])
+        found[f"api/{re.sub(r'[ .]', '-', title.lower())}.md"] = _reference_page(title, entries)
     return found
+
+
+def _reference_page(title: str, entries: list[Entry]) -> str:
+    parts = [f"# {title}"]
+    if title.startswith("fl."):  # A module's page begins with its docstring.
+        options = json.dumps({"show_root_heading": False, "show_root_toc_entry": False})
+        parts.append(f"::: feedline.{title.removeprefix('fl.')}\n    options: {options}")
+    return "\n\n".join([*parts, *map(_directive, entries)])
 
 
 def _address(path: Path) -> str:

@@ -141,7 +141,7 @@ class Combining(Recipe):
             datasets: The datasets to mix. Their elements must have the same structure.
             weights: How often to pick each dataset, such as `[0.9, 0.1]`. They need not add up to 1. By default they
                 are equal. To change them over time, pass a dataset of such lists, one for each pick.
-            seed: An integer that makes the result the same in every run. By default, each run differs.
+            seed: An integer that makes the result the same in every run. By default, feedline picks one.
             stop_on_empty_dataset: Whether to end as soon as a picked dataset has run out. By default, the others go on
                 until all have.
             rerandomize_each_iteration: Pass `False` to make the same picks in every epoch. By default each epoch has
@@ -196,7 +196,7 @@ class Combining(Recipe):
             target_dist: The share that each class should have in the result, such as `[0.5, 0.5]`.
             initial_dist: The share that each class has in the input, if you know it. By default it is estimated from
                 the elements seen so far.
-            seed: An integer that makes the result the same in every run. By default, each run differs.
+            seed: An integer that makes the result the same in every run. By default, feedline picks one.
             name: A label for this stage in reports and error messages.
 
         Examples:

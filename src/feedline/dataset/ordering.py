@@ -89,7 +89,7 @@ class Ordering(Recipe):
         Args:
             buffer_size: How many elements to hold in memory. Each output is picked at random from those, and replaced
                 by the next input. A larger buffer mixes better.
-            seed: An integer that makes the result the same in every run. By default, each run differs. It is required
+            seed: An integer that makes the result the same in every run. By default, feedline picks one. It is required
                 if `distribute` follows.
             reshuffle_each_iteration: Pass `False` to use the same order in every epoch.
             name: A label for this stage in reports and error messages.

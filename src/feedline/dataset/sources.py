@@ -88,7 +88,7 @@ class Sources(Recipe):
         """Makes an endless dataset of random integers from 0 to `2**32 - 1`.
 
         Args:
-            seed: An integer that makes the result the same in every run. By default, each run differs.
+            seed: An integer that makes the result the same in every run. By default, feedline picks one.
             rerandomize_each_iteration: Pass `False` to get the same numbers in every epoch. By default each epoch has
                 new ones.
             name: A label for this stage in reports and error messages.

@@ -20,8 +20,9 @@ class TokenDataset(Dataset):
     window spans two files, so a few tokens at the end of each file may be left out.
 
     Args:
-        files: A path, a glob pattern or a URL, or a list of those. They may name `.npy` files, Megatron's `.bin` files
-            with their `.idx` files beside them, llm.c's `.bin` files, or raw files of tokens such as nanoGPT's.
+        files: A path, a glob pattern or a URL, or a list of those. Numbered shards can be written as for the other
+            readers. The files may be `.npy` files, Megatron's `.bin` files with their `.idx` files beside them, llm.c's
+            `.bin` files, or raw files of tokens such as nanoGPT's.
         length: The number of tokens in each window.
         dtype: The integer type of the tokens, such as `"uint16"`. Only raw files need it, since the others record it.
         stride: How many tokens to move forward from one window to the next. By default, `length`, so that windows do

@@ -55,7 +55,7 @@ class Transforming(Recipe):
             num_parallel_calls: How many workers call the function at once. Pass `fl.AUTOTUNE` to let feedline choose.
                 By default it is called on one element at a time, in order.
             deterministic: Pass `False` to let parallel workers deliver elements as they finish, in any order. Such a
-                pipeline cannot be checkpointed. By default `fl.Options` decides, and the order is kept.
+                pipeline cannot be checkpointed. By default the order is kept, unless `fl.Options` says otherwise.
             synchronous: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
             use_unbounded_threadpool: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
             name: A label for this stage in reports and error messages.
@@ -111,9 +111,9 @@ class Transforming(Recipe):
                 element that is a tuple is passed as separate arguments.
             num_parallel_calls: How many workers call the function at once. Pass `fl.AUTOTUNE` to let feedline choose.
                 By default it is called on one element at a time, in order.
-            seed: An integer that makes the result the same in every run. By default, each run differs.
+            seed: An integer that makes the result the same in every run. By default, feedline picks one.
             deterministic: Pass `False` to let parallel workers deliver elements as they finish, in any order. Such a
-                pipeline cannot be checkpointed. By default `fl.Options` decides, and the order is kept.
+                pipeline cannot be checkpointed. By default the order is kept, unless `fl.Options` says otherwise.
             executor: Where the workers run: `"thread"`, `"process"`, `"ray"` for a Ray cluster, or `"auto"` to let
                 feedline choose.
             output_signature: An `fl.ArraySpec` for each array in one result, as for `map`.
@@ -226,7 +226,7 @@ class Transforming(Recipe):
             num_parallel_calls: How many threads open and read the datasets ahead of time, or `fl.AUTOTUNE` to let
                 feedline choose. It does not change the order. By default, nothing is read in parallel.
             deterministic: Pass `False` to let parallel workers deliver elements as they finish, in any order. Such a
-                pipeline cannot be checkpointed. By default `fl.Options` decides, and the order is kept.
+                pipeline cannot be checkpointed. By default the order is kept, unless `fl.Options` says otherwise.
             name: A label for this stage in reports and error messages.
 
         Examples:

@@ -144,6 +144,7 @@ class Loader:
 
         It is a small dict that can be stored as JSON, and batches that were only prepared ahead do not count. Where
         `torch.distributed` or JAX is initialised, it also covers the other ranks, and may wait a few seconds for them.
+        In a job of more than 64 ranks, only rank 0's checkpoint does that.
         """
         progress = self._progress
         if progress is None:

@@ -126,7 +126,7 @@ def parse_sequence_example(
         name: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
 
     Returns:
-        Three dicts: the context features, the sequences, and the length before padding of each sequence that was
+        Three dicts, with the context features, the sequences, and the length before padding of each sequence that was
         padded.
 
     Examples:
@@ -168,7 +168,7 @@ def parse_single_sequence_example(
         name: Has no effect. It is accepted so that code written for TensorFlow runs unchanged.
 
     Returns:
-        Two dicts: the context features, and the sequences, which have a row for each step.
+        Two dicts, with the context features and the sequences. A sequence has a row for each step.
 
     Examples:
         >>> record = fl.io.encode_sequence_example({"id": "a"}, {"steps": [1, 2]})
