@@ -231,3 +231,30 @@ def test_hugging_face_rows_are_read_together_and_come_out_as_if_alone(kind, monk
             patch.setattr(datasets.Dataset, "_getitem", None)
             assert list(map(described, Dataset.from_sequence(rows))) == expected
             assert list(map(described, Dataset.from_sequence(rows).shuffle(seed=1))) == [expected[n] for n in order]
+
+
+@pytest.mark.interop
+@pytest.mark.parametrize("kind", ["shuffled", "selected", "subset", "joined"])
+def test_a_resume_refuses_the_same_number_of_other_rows(kind):
+    import datasets
+    from torch.utils.data import ConcatDataset, Subset
+
+    table = datasets.Dataset.from_dict({"n": list(range(200))}).with_transform(lambda rows: {"n": rows["n"]})
+
+    def build(seed):
+        order = np.random.default_rng(seed).permutation(200)[:150].tolist()
+        return Dataset.from_sequence(
+            {
+                "shuffled": table.shuffle(seed=seed),
+                "selected": table.select(order).flatten_indices(),
+                "subset": Subset(Chunked(ROWS), order),
+                "joined": ConcatDataset([table, Subset(table, order)]),
+            }[kind]
+        )
+
+    with iter(build(0)) as rows:
+        next(rows)
+        state = rows.state_dict()
+    assert_same(list(build(0).iterate(state=state)), list(build(0))[1:])
+    with pytest.raises(fl.CheckpointError):
+        build(1).iterate(state=state)

@@ -7,6 +7,7 @@ import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from feedline.report.mixtures import SourceReport
     from feedline.report.report import Report, StageReport
 
 HEADINGS = ("Stage", "Line", "Executor", "Workers", "Elements", "Rate", "Own time", "Waited for", "Busy", "Peak buffer")
@@ -81,10 +82,17 @@ def findings(report: Report) -> list[tuple[str, str]]:
 def _shares(stage: StageReport) -> list[str]:
     unit = "tokens" if any(source.tokens for source in stage.sources) else "elements"
     return [
-        f"source {number} ({source.name}) gave {source.share:.1%} of the {unit}"
-        + ("." if source.passes is None else f", in {source.passes:.2f} passes.")
+        f"source {number} ({source.name}) gave {source.share:.1%} of the {unit}{_passes(source)}."
         for number, source in enumerate(stage.sources)
     ]
+
+
+def _passes(source: SourceReport) -> str:
+    if source.passes is None:
+        return ""
+    return (
+        f", and has finished {source.passes:g} passes" if source.only_finished else f", in {source.passes:.2f} passes"
+    )
 
 
 def _counts(stage: StageReport) -> list[str]:

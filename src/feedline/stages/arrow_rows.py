@@ -16,7 +16,7 @@ import numpy as np
 from feedline.elements.ragged import Array
 
 _FORMATS = (None, "custom", "numpy", "torch")
-_DECODED_AT_ONCE = 128
+_DECODED_AT_ONCE, _SAMPLED_ROWS = 128, 64
 _OWN_METHODS = ("__getitem__", "_getitem")
 # By format and Arrow type, a value as the library gave it. Its versions differ in the classes and dtypes they give.
 _samples: dict[tuple[str, str], Any] = {}
@@ -79,6 +79,12 @@ def _transformed(table: Any, plain: Callable[[Any], Any], transform: Callable[[A
         batches = _dicts({name: ([value] for value in values) for name, values in plain(part).items()}, len(part))
         rows += [{name: values[0] for name, values in result.items()} for result in map(transform, batches)]
     return rows
+
+
+def sample_of(dataset: Any) -> list[Any]:
+    """A few evenly spaced rows as they are stored. No transform is called, and nothing is decoded."""
+    indices = np.unique(np.linspace(0, len(dataset) - 1, _SAMPLED_ROWS).astype(np.int64))
+    return _gathered(dataset, indices).to_pylist() if len(dataset) else []  # type: ignore[no-any-return]
 
 
 def _gathered(dataset: Any, indices: Array) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -145,6 +146,18 @@ def length_of(sequence: Any) -> int:
     return len(sequence) if hasattr(sequence, "__len__") else int(sequence.shape[0])
 
 
+def _data_of(sequence: Any) -> Any:
+    """What tells it from another of its length, such as the same rows after a shuffle or a split with no seed."""
+    if (kind := arrow_rows.dataset_class()) and isinstance(sequence, kind):
+        return arrow_rows.sample_of(sequence)
+    torch = sys.modules.get("torch.utils.data")
+    if isinstance(sequence, getattr(torch, "Subset", ())):
+        return np.asarray(sequence.indices), _data_of(sequence.dataset)
+    if isinstance(sequence, getattr(torch, "ConcatDataset", ())):
+        return list(map(_data_of, sequence.datasets))
+    return getattr(sequence, "__feedline_data__", sequence)
+
+
 @tagged("indices_of")
 class IndicesOf(Table):
     """The indices of a sequence, however long it is when a pass begins."""
@@ -162,5 +175,5 @@ class IndicesOf(Table):
         # A cache's key has the whole sequence, from the step that reads it.
         return {
             "length": length_of(self.sequence),
-            "elements": Content(getattr(self.sequence, "__feedline_data__", self.sequence), lambda: ""),
+            "elements": Content(_data_of(self.sequence), lambda: ""),
         }
