@@ -84,7 +84,7 @@ def _transformed(table: Any, plain: Callable[[Any], Any], transform: Callable[[A
 def sample_of(dataset: Any) -> list[Any]:
     """A few evenly spaced rows as they are stored. No transform is called, and nothing is decoded."""
     indices = np.unique(np.linspace(0, len(dataset) - 1, _SAMPLED_ROWS).astype(np.int64))
-    return _gathered(dataset, indices).to_pylist() if len(dataset) else []  # type: ignore[no-any-return]
+    return _gathered(dataset, indices).to_pylist() if len(dataset) else []
 
 
 def _gathered(dataset: Any, indices: Array) -> Any:

@@ -151,9 +151,9 @@ def _data_of(sequence: Any) -> Any:
     if (kind := arrow_rows.dataset_class()) and isinstance(sequence, kind):
         return arrow_rows.sample_of(sequence)
     torch = sys.modules.get("torch.utils.data")
-    if isinstance(sequence, getattr(torch, "Subset", ())):
+    if torch and isinstance(sequence, torch.Subset):
         return np.asarray(sequence.indices), _data_of(sequence.dataset)
-    if isinstance(sequence, getattr(torch, "ConcatDataset", ())):
+    if torch and isinstance(sequence, torch.ConcatDataset):
         return list(map(_data_of, sequence.datasets))
     return getattr(sequence, "__feedline_data__", sequence)
 
