@@ -11,7 +11,7 @@ NATIVE := $(shell find native -name '*.cpp' -o -name '*.h')
 # Packages are installed without bytecode, which is quicker. Tests start many interpreters, so the first must write it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-interop test-sanitized stress lint format docs bench clean
+.PHONY: demo test test-interop test-sanitized test-gpu stress lint format docs bench clean
 
 demo: $(VENV)/.built
 	$(BIN)/python examples/demo.py
@@ -24,6 +24,9 @@ test-interop: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-interop
 
 test-sanitized: $(VENV)/.built $(VENV)/.group-test
 	fuzz/sanitized-tests $(BIN)/python
+
+test-gpu: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-$(if $(filter --brief,$(ARGS)),interop,bench)
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 stress: $(VENV)/.built $(VENV)/.group-test
 	for round in $$(seq 50); do $(PYTEST) --switch-interval 1e-6 $(CONCURRENT) -m "not interop" || exit; done

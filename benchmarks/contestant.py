@@ -7,6 +7,7 @@ import sys
 from dataclasses import asdict
 
 from benchmarks import BUILD
+from benchmarks.gpu import tiny, training  # noqa: F401  They register their contestants.
 from benchmarks.timing import CONTESTANTS
 from benchmarks.workloads import cluster
 

@@ -25,7 +25,7 @@ def augment(jpeg, rng, antialias=True):
     return fl.image.random_resized_crop(jpeg, SIZE, rng, antialias=antialias, flip=True)
 
 
-def images_pipeline(antialias=True):
+def images_pipeline(antialias=True, batch_size=64):
     import feedline as fl
 
     spec = {"image": fl.io.FixedLenFeature([], bytes), "label": fl.io.FixedLenFeature([], "int64")}
@@ -34,7 +34,7 @@ def images_pipeline(antialias=True):
         .shuffle(512, seed=0)
         .parse_example(spec)
         .random_map(lambda e, rng: (augment(e["image"], rng, antialias), e["label"]), fl.AUTOTUNE, seed=0)
-        .batch(64)
+        .batch(batch_size)
     )
 
 
