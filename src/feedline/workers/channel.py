@@ -16,6 +16,7 @@ import numpy as np
 from feedline.elements.ragged import Array
 from feedline.storage.mapping import map_file
 from feedline.workers.pickling import Pickled
+from feedline.workers.system import NO_SIGNAL, anonymous_file
 
 _HEADER = struct.Struct("<QQ")  # The body's length and the number of buffers.
 _ALIGNMENT = 64
@@ -35,17 +36,17 @@ def send(connection: socket.socket, pickled: Pickled) -> None:
     if offsets[-1] < _LEAST_MAPPED:
         for buffer, start, stop in zip(pickled.buffers, offsets, offsets[1:]):
             pieces += buffer, bytes(stop - start - len(buffer))
-        connection.sendall(b"".join([header, *pieces]), socket.MSG_NOSIGNAL)
+        connection.sendall(b"".join([header, *pieces]), NO_SIGNAL)
         return
-    with open(os.memfd_create("feedline"), "wb") as file:
+    with anonymous_file() as file:
         file.truncate(offsets[-1])
         for buffer, start in zip(pickled.buffers, offsets):
             file.seek(start)
             file.write(buffer)
         file.flush()
         rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", file.fileno())
-        connection.sendmsg([header], [rights], socket.MSG_NOSIGNAL)
-    connection.sendall(b"".join(pieces), socket.MSG_NOSIGNAL)
+        connection.sendmsg([header], [rights], NO_SIGNAL)
+    connection.sendall(b"".join(pieces), NO_SIGNAL)
 
 
 def _read(connection: socket.socket, size: int) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 
 from feedline.errors import WorkerError
 from feedline.functions.kinds import mapping_of
+from feedline.workers.system import may_have_private_changes
 
 _ENDS = 4096  # The bytes at each end that tell one file from another.
 
@@ -20,12 +21,6 @@ class UnmappableError(WorkerError):
 
 def _signature(data: Any) -> int:
     return zlib.crc32(data[-_ENDS:], zlib.crc32(data[:_ENDS]))
-
-
-def _has_private_changes(path: str) -> bool:
-    import psutil
-
-    return any(entry.anonymous for entry in psutil.Process().memory_maps() if entry.path == os.path.realpath(path))
 
 
 def reduce_mapped(array: np.ndarray[Any, Any]) -> Any:
@@ -39,7 +34,7 @@ def reduce_mapped(array: np.ndarray[Any, Any]) -> Any:
         _map(*place)
     except UnmappableError:  # The file was removed or replaced, and only the mapping has the old one.
         return NotImplemented
-    if whole.mode == "c" and _has_private_changes(path):
+    if whole.mode == "c" and may_have_private_changes(path):
         return NotImplemented
     start = array.__array_interface__["data"][0] - data.__array_interface__["data"][0]
     return _view, (place, type(array), array.shape, array.dtype, start, array.strides)

@@ -114,7 +114,8 @@ class Worker:
 
 
 def _end(process: subprocess.Popen[bytes], connection: socket.socket, lifeline: Any) -> None:
-    with contextlib.suppress(ProcessLookupError):  # The group holds what the worker started, too.
+    # The group holds what the worker started, too. macOS refuses to signal a group in which all have ended.
+    with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
     process.wait()
     connection.close()

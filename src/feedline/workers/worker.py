@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
-import signal
 import socket
 import sys
 from contextlib import ExitStack
@@ -12,7 +10,7 @@ from typing import Any
 
 from feedline.errors import WorkerError
 from feedline.persist.fingerprint import fingerprint
-from feedline.workers import channel
+from feedline.workers import channel, system
 from feedline.workers.mirror import Load
 from feedline.workers.pickling import Pickled, TransportError, pack, pack_error, pack_outcome, unpack
 from feedline.workers.surroundings import Imitation, Overrides, Surroundings
@@ -73,11 +71,8 @@ class _Server:
 
 
 def main(connection_fd: int, lifeline_fd: int) -> None:
-    # When the parent's end of this pipe closes, the kernel sends SIGKILL to this process and to those that it started.
-    fcntl.fcntl(lifeline_fd, fcntl.F_SETOWN, -os.getpgrp())
-    fcntl.fcntl(lifeline_fd, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(lifeline_fd, fcntl.F_SETFL, os.O_ASYNC)
     os.set_inheritable(connection_fd, False)
+    system.die_when_closed(lifeline_fd)
     server = _Server()
     with socket.socket(fileno=connection_fd) as connection:
         os.register_at_fork(after_in_child=connection.close)  # Or the parent would not see this process end.

@@ -8,10 +8,12 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 KEPT = ".kept"
+_ON_MACOS = sys.platform == "darwin"  # It has neither /proc nor containers with process ids of their own.
 _DRAFT = re.compile(rf".*\.([0-9a-f]{{12}})-(\d+)-(\d+)-[0-9a-f]{{8}}({re.escape(KEPT)})?", re.DOTALL)
 
 
@@ -21,6 +23,10 @@ def _digest(text: str) -> str:
 
 def _process_table() -> str | None:
     """The same for two processes only if a process id means the same to both."""
+    if _ON_MACOS:
+        import psutil
+
+        return _digest(f"{os.uname().nodename} {psutil.boot_time()}")
     with suppress(OSError):
         if os.readlink("/proc/self") == str(os.getpid()):
             return _digest(Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/pid"))
@@ -29,6 +35,11 @@ def _process_table() -> str | None:
 
 def _started(process: int) -> str | None:
     """Tells a process from a later one with its id. None if it has ended."""
+    if _ON_MACOS:
+        import psutil
+
+        # Start times there shift with the clock, so a process that has reused the id counts as the writer.
+        return "0" if psutil.pid_exists(process) else None
     try:
         fields = Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].split()
     except (FileNotFoundError, ProcessLookupError):

@@ -7,7 +7,6 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-import farmhash
 import numpy as np
 
 from feedline.tf._core import Array
@@ -37,6 +36,11 @@ def _buckets(function: Callable[[bytes], int], input: Any, num_buckets: Any) -> 
 
 @elementwise
 def to_hash_bucket_fast(input: Any, num_buckets: Any) -> Array:
+    try:
+        import farmhash
+    except ImportError as error:
+        advice = "Run `pip install pyfarmhash`, which needs a C++ compiler on this kind of machine."
+        raise ImportError(f"to_hash_bucket_fast needs pyfarmhash. {advice}") from error
     return _buckets(farmhash.fingerprint64, input, num_buckets)
 
 
