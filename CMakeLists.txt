@@ -21,6 +21,12 @@ target_include_directories(_native PRIVATE native)
 target_compile_options(_native PRIVATE -Wall -Wextra)
 install(TARGETS _native LIBRARY DESTINATION feedline)
 
+option(FEEDLINE_POSIX "Do without the system calls that only Linux has, to test the code that macOS runs" OFF)
+if(FEEDLINE_POSIX)
+  set_source_files_properties(native/memory/recycler.cpp native/framing/gather.cpp PROPERTIES COMPILE_DEFINITIONS
+                              FEEDLINE_POSIX)
+endif()
+
 file(GLOB image_kernels CONFIGURE_DEPENDS native/image/*.cpp)
 list(FILTER image_kernels EXCLUDE REGEX "/(jpeg|jpeg_takeover|huffman|scan)\\.cpp$")
 nanobind_add_module(_image NOMINSIZE ${image_kernels})

@@ -5,6 +5,8 @@
 
 #if defined(__x86_64__)
 #include <nmmintrin.h>
+#elif defined(__ARM_FEATURE_CRC32)
+#include <arm_acle.h>
 #elif defined(__aarch64__) && defined(__linux__)
 #include <arm_acle.h>
 #include <sys/auxv.h>
@@ -71,16 +73,23 @@ Kernel best_kernel() {
   return __builtin_cpu_supports("sse4.2") ? crc32c_hardware : crc32c_portable;
 }
 
-#elif defined(__aarch64__) && defined(__linux__)
+#elif defined(__ARM_FEATURE_CRC32) || (defined(__aarch64__) && defined(__linux__))
 
-__attribute__((target("+crc"))) uint32_t crc32c_hardware(ByteView data, uint32_t value) {
+#ifndef __ARM_FEATURE_CRC32
+__attribute__((target("+crc")))
+#endif
+uint32_t crc32c_hardware(ByteView data, uint32_t value) {
   uint32_t state = ~value;
   for (; data.size() >= 8; data = data.subspan(8)) state = __crc32cd(state, load_unaligned<uint64_t>(data.data()));
   for (uint8_t byte : data) state = __crc32cb(state, byte);
   return ~state;
 }
 
+#ifdef __ARM_FEATURE_CRC32
+Kernel best_kernel() { return crc32c_hardware; }
+#else
 Kernel best_kernel() { return getauxval(AT_HWCAP) & HWCAP_CRC32 ? crc32c_hardware : crc32c_portable; }
+#endif
 
 #else
 

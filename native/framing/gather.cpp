@@ -14,6 +14,7 @@ namespace feedline::framing {
 namespace {
 
 constexpr size_t kMaxSharedRead = 256 << 10;
+constexpr size_t kMaxRead = 1 << 30;  // macOS refuses a read of 2 GiB or more.
 constexpr size_t kMaxPiecesPerCall = 1024;
 
 struct OpenFile {
@@ -30,7 +31,7 @@ struct OpenFile {
 ssize_t read_at(int descriptor, uint8_t* out, size_t size, int64_t offset) {
   size_t done = 0;
   while (done < size) {
-    const ssize_t count = pread(descriptor, out + done, size - done, offset + done);
+    const ssize_t count = pread(descriptor, out + done, std::min(size - done, kMaxRead), offset + done);
     if (count == 0) break;
     if (count > 0) {
       done += count;
@@ -43,7 +44,7 @@ ssize_t read_at(int descriptor, uint8_t* out, size_t size, int64_t offset) {
 
 // Copies `pieces` of this process's memory to `out`, and returns the number of bytes before the first fault.
 size_t copy_through_kernel([[maybe_unused]] std::span<const iovec> pieces, [[maybe_unused]] iovec out) {
-#if defined(__linux__)
+#if defined(__linux__) && !defined(FEEDLINE_POSIX)
   return std::max<ssize_t>(process_vm_writev(getpid(), pieces.data(), pieces.size(), &out, 1, 0), 0);
 #else
   return 0;

@@ -1,11 +1,14 @@
 #include "convolve.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <type_traits>
 
 #ifdef __x86_64__
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 namespace feedline::image {
@@ -43,6 +46,15 @@ void blend_portable(const uint8_t* const* rows, const int16_t* weights, int coun
   }
 }
 
+// The usual numbers of taps get unrolled loops of their own. 0 stands for any number.
+template <class Kernel>
+void with_fixed_count(int count, Kernel kernel) {
+  if (count == 2) return kernel(std::integral_constant<int, 2>{});
+  if (count == 4) return kernel(std::integral_constant<int, 4>{});
+  if (count == 6) return kernel(std::integral_constant<int, 6>{});
+  kernel(std::integral_constant<int, 0>{});
+}
+
 #ifdef __x86_64__
 [[gnu::target("avx2")]] inline __m256i load(const void* from) {
   return _mm256_loadu_si256(static_cast<const __m256i*>(from));
@@ -57,15 +69,6 @@ void blend_portable(const uint8_t* const* rows, const int16_t* weights, int coun
   __m256i whole[4];
   for (int i = 0; i < 4; ++i) whole[i] = _mm256_srai_epi32(sums[i], Taps::kBits);
   return _mm256_packus_epi16(_mm256_packs_epi32(whole[0], whole[1]), _mm256_packs_epi32(whole[2], whole[3]));
-}
-
-// The usual numbers of taps get unrolled loops of their own. 0 stands for any number.
-template <class Kernel>
-void with_fixed_count(int count, Kernel kernel) {
-  if (count == 2) return kernel(std::integral_constant<int, 2>{});
-  if (count == 4) return kernel(std::integral_constant<int, 4>{});
-  if (count == 6) return kernel(std::integral_constant<int, 6>{});
-  kernel(std::integral_constant<int, 0>{});
 }
 
 template <int kCount>
@@ -89,6 +92,93 @@ template <int kCount>
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + at), to_bytes(sums));
   }
 }
+#elif defined(__aarch64__)
+// The shift rounds, so the sums start from zero.
+inline uint8x16_t to_bytes(int32x4_t a, int32x4_t b, int32x4_t c, int32x4_t d) {
+  const uint16x8_t low = vqrshrun_high_n_s32(vqrshrun_n_s32(a, Taps::kBits), b, Taps::kBits);
+  const uint16x8_t high = vqrshrun_high_n_s32(vqrshrun_n_s32(c, Taps::kBits), d, Taps::kBits);
+  return vqmovn_high_u16(vqmovn_u16(low), high);
+}
+
+// Loads two weights into the first lanes. Loading four could pass the end of the table.
+inline int16x4_t load_pair(const int16_t* weights) {
+  std::int32_t both;
+  std::memcpy(&both, weights, sizeof both);
+  return vreinterpret_s16_s32(vdup_n_s32(both));
+}
+
+template <int kCount>
+void blend_neon(const uint8_t* const* rows, const int16_t* weights, int count, uint8_t* __restrict out, int bytes) {
+  if (kCount) count = kCount;
+  for (int next = 0; next < bytes; next += 16) {
+    const int at = std::min(next, bytes - 16);  // The last step overlaps the one before it.
+    int32x4_t a = vdupq_n_s32(0), b = a, c = a, d = a;
+    for (int k = 0; k < count; ++k) {
+      const uint8x16_t pixels = vld1q_u8(rows[k] + at);
+      const int16x8_t low = vreinterpretq_s16_u16(vmovl_u8(vget_low_u8(pixels)));
+      const int16x8_t high = vreinterpretq_s16_u16(vmovl_high_u8(pixels));
+      a = vmlal_n_s16(a, vget_low_s16(low), weights[k]);
+      b = vmlal_high_n_s16(b, low, weights[k]);
+      c = vmlal_n_s16(c, vget_low_s16(high), weights[k]);
+      d = vmlal_high_n_s16(d, high, weights[k]);
+    }
+    vst1q_u8(out + at, to_bytes(a, b, c, d));
+  }
+}
+
+// Byte shuffles, by the number of channels. `near` widens the first two pixels to four 16-bit values each, and `far`
+// the next two. `pack` drops the padding from four pixels. An index out of range gives zero.
+constexpr auto kShuffles = [] {
+  struct Shuffles {
+    uint8_t near[16], far[16], pack[16];
+  };
+  std::array<Shuffles, 5> all{};
+  for (int size = 1; size <= 4; ++size) {
+    for (int i = 0; i < 16; ++i) {
+      const int source = i / 8 * size + i % 8 / 2;
+      all[size].near[i] = static_cast<uint8_t>(i % 2 ? 255 : source);
+      all[size].far[i] = static_cast<uint8_t>(i % 2 ? 255 : source + 2 * size);
+      all[size].pack[i] = static_cast<uint8_t>(i / size * 4 + i % size);
+    }
+  }
+  return all;
+}();
+
+// Outputs go four at a time, each in a register with a channel to each 32 bits. One load holds the pixels of four taps.
+template <int kCount>
+void filter_neon(const Taps& taps, const uint8_t* row, uint8_t* __restrict out, int width, int channels) {
+  const int count = kCount ? kCount : taps.count;
+  const auto& shuffles = kShuffles[channels];
+  const uint8x16_t near = vld1q_u8(shuffles.near), far = vld1q_u8(shuffles.far), pack = vld1q_u8(shuffles.pack);
+  const int* first = taps.first.data();
+  const int16_t* table = taps.table.data();
+  const auto sum = [&](size_t x) __attribute__((always_inline)) {
+    const uint8_t* pixel = row + first[x] * channels;
+    const int16_t* weights = table + x * count;
+    int32x4_t sums = vdupq_n_s32(0);
+    int k = 0;
+    for (; k + 4 <= count; k += 4, pixel += 4 * channels) {
+      const uint8x16_t pixels = vld1q_u8(pixel);
+      const int16x8_t left = vreinterpretq_s16_u8(vqtbl1q_u8(pixels, near));
+      const int16x8_t right = vreinterpretq_s16_u8(vqtbl1q_u8(pixels, far));
+      const int16x4_t four = vld1_s16(weights + k);
+      sums = vmlal_high_lane_s16(vmlal_lane_s16(sums, vget_low_s16(left), four, 0), left, four, 1);
+      sums = vmlal_high_lane_s16(vmlal_lane_s16(sums, vget_low_s16(right), four, 2), right, four, 3);
+    }
+    if (k == count) return sums;
+    const int16x8_t last = vreinterpretq_s16_u8(vqtbl1q_u8(vld1q_u8(pixel), near));
+    const int16x4_t two = load_pair(weights + k);
+    return vmlal_high_lane_s16(vmlal_lane_s16(sums, vget_low_s16(last), two, 0), last, two, 1);
+  };
+  int x = 0;
+  for (; x + 4 <= width; x += 4, out += 4 * channels) {
+    vst1q_u8(out, vqtbl1q_u8(to_bytes(sum(x), sum(x + 1), sum(x + 2), sum(x + 3)), pack));
+  }
+  for (; x < width; ++x, out += channels) {
+    const int32x4_t one = sum(x);
+    vst1q_u8(out, to_bytes(one, one, one, one));
+  }
+}
 #endif
 
 }  // namespace
@@ -103,6 +193,8 @@ RowFilter::RowFilter(Span span, int width, int channels, Filter filter, bool mir
   if (mirror) taps_.reverse();
 #ifdef __x86_64__
   if (instructions == Instructions::avx2 && channels <= 4) prepare_avx2();
+#elif defined(__aarch64__)
+  neon_ = instructions == Instructions::neon && channels <= 4;
 #endif
 }
 
@@ -110,6 +202,9 @@ void RowFilter::apply(const uint8_t* row, uint8_t* out) {
   std::memcpy(padded_.data(), row, source_bytes_);
 #ifdef __x86_64__
   if (!lanes_.empty()) return with_fixed_count(taps_.count, [&](auto fixed) { apply_avx2<fixed>(out); });
+#elif defined(__aarch64__)
+  const auto filter = [&](auto fixed) { filter_neon<fixed>(taps_, padded_.data(), out, width_, channels_); };
+  if (neon_) return with_fixed_count(taps_.count, filter);
 #endif
   apply_portable(out);
 }
@@ -183,6 +278,10 @@ void blend_rows(const uint8_t* const* rows, const int16_t* weights, int count, u
 #ifdef __x86_64__
   if (instructions == Instructions::avx2 && bytes >= 32) {
     return with_fixed_count(count, [&](auto fixed) { blend_avx2<fixed>(rows, weights, count, out, bytes); });
+  }
+#elif defined(__aarch64__)
+  if (instructions == Instructions::neon && bytes >= 16) {
+    return with_fixed_count(count, [&](auto fixed) { blend_neon<fixed>(rows, weights, count, out, bytes); });
   }
 #endif
   blend_portable(rows, weights, count, out, bytes);

@@ -22,12 +22,14 @@ class RowFilter {
   void prepare_avx2();
   template <int kCount>
   [[gnu::target("avx2")]] void apply_avx2(std::uint8_t* out) const;
+#elif defined(__aarch64__)
+  bool neon_;
 #endif
 
   Taps taps_;
   int width_, channels_, source_bytes_;
   std::vector<std::uint8_t> padded_;
-  // For vector code only: each output's byte offset, and the weights in the order that the registers take them.
+  // For AVX2 only: each output's byte offset, and the weights in the order that the registers take them.
   std::vector<int> offsets_;
   std::vector<std::int16_t> lanes_;
 };

@@ -5,6 +5,8 @@
 
 #ifdef __x86_64__
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 namespace feedline::image {
@@ -39,6 +41,27 @@ void mirror_portable(Input source, Output out) {
     for (; at < bytes; at += channels) std::copy_n(end - at - channels, channels, to + at);
   }
 }
+#elif defined(__aarch64__)
+// Each step splits 16 pixels into their channels, reverses each channel, and interleaves them again.
+template <int kChannels>
+void mirror_neon(Input source, Output out) {
+  static constexpr std::uint8_t kOrder[] = {15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0};
+  const uint8x16_t reverse = vld1q_u8(kOrder);
+  for (int y = 0; y < out.height; ++y) {
+    for (int next = 0; next < out.width; next += 16) {
+      const int x = std::min(next, out.width - 16);  // The last step overlaps the one before it.
+      const std::uint8_t* from = source.row(y) + (out.width - 16 - x) * kChannels;
+      std::uint8_t* to = out.row(y) + x * kChannels;
+      if constexpr (kChannels == 1) {
+        vst1q_u8(to, vqtbl1q_u8(vld1q_u8(from), reverse));
+      } else {
+        uint8x16x3_t planes = vld3q_u8(from);
+        for (uint8x16_t& plane : planes.val) plane = vqtbl1q_u8(plane, reverse);
+        vst3q_u8(to, planes);
+      }
+    }
+  }
+}
 #endif
 
 }  // namespace
@@ -53,6 +76,11 @@ void copy(Input source, Output out, bool mirror, [[maybe_unused]] Instructions i
   }
 #ifdef __x86_64__
   if (instructions == Instructions::avx2 && out.channels <= 16) return mirror_avx2(source, out);
+#elif defined(__aarch64__)
+  if (instructions == Instructions::neon && out.width >= 16) {
+    if (out.channels == 1) return mirror_neon<1>(source, out);
+    if (out.channels == 3) return mirror_neon<3>(source, out);
+  }
 #endif
   if (out.channels == 1) return mirror_portable<1>(source, out);
   if (out.channels == 3) return mirror_portable<3>(source, out);

@@ -44,13 +44,17 @@ using Input = View<const std::uint8_t>;
 using Output = View<std::uint8_t>;
 
 // The vector paths give the same bytes as the portable ones.
-enum class Instructions { portable, avx2 };
+enum class Instructions { portable, avx2, neon };
 
 inline Instructions best_instructions() {
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx2")) return Instructions::avx2;
 #endif
+#ifdef __aarch64__
+  return Instructions::neon;  // Every 64-bit Arm processor has it.
+#else
   return Instructions::portable;
+#endif
 }
 
 }  // namespace feedline::image

@@ -83,7 +83,7 @@ class Scan {
   int part_count_;
   std::uint16_t last_dc_[kMaxComponents] = {};  // Unsigned, since a sum may wrap around.
   int restart_interval_, until_restart_, restarts_ = 0;
-  bool bmi2_ = false;
+  [[maybe_unused]] bool bmi2_ = false;
 };
 
 }  // namespace feedline::image

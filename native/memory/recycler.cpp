@@ -10,8 +10,21 @@
 #include <cstring>
 #include <mutex>
 
+#if defined(__linux__) && !defined(FEEDLINE_POSIX)
+#define FEEDLINE_LINUX_CALLS
+#endif
+
 namespace feedline::recycler {
 namespace {
+
+// Both are hints. Without them, pages of the usual size arrive as they are touched.
+#ifdef FEEDLINE_LINUX_CALLS
+constexpr int kPopulate = MAP_POPULATE;
+void ask_for_huge_pages(void* block, size_t length) { madvise(block, length, MADV_HUGEPAGE); }
+#else
+constexpr int kPopulate = 0;
+void ask_for_huge_pages(void*, size_t) {}
+#endif
 
 constexpr size_t kSmallestMapped = 128 << 10, kLargest = SIZE_MAX / 4, kPage = 4096;
 constexpr size_t kWorthHugePages = 4 << 20;  // As in NumPy's own handler.
@@ -43,10 +56,10 @@ size_t mapping_for(size_t size) {
 void* map(size_t size) {
   if (size < kSmallestMapped || mappings >= kMostMappings) return nullptr;
   const size_t length = mapping_for(size);
-  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (size < kWorthHugePages ? MAP_POPULATE : 0);
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (size < kWorthHugePages ? kPopulate : 0);
   void* block = mmap(nullptr, length, PROT_READ | PROT_WRITE, flags, -1, 0);
   if (block == MAP_FAILED) return nullptr;
-  if (size >= kWorthHugePages) madvise(block, length, MADV_HUGEPAGE);
+  if (size >= kWorthHugePages) ask_for_huge_pages(block, length);
   mappings += 1;
   return labelled(block, kMappedOffset, {length - kMappedOffset, true});
 }
@@ -54,6 +67,23 @@ void* map(size_t size) {
 void unmap(void* data) {
   munmap(static_cast<char*>(data) - kMappedOffset, header_of(data).room + kMappedOffset);
   mappings -= 1;
+}
+
+// Resizes a mapped block. If that fails, the block stays as it was.
+void* remap(void* data, size_t room, size_t size) {
+#ifdef FEEDLINE_LINUX_CALLS
+  const size_t length = mapping_for(size);  // This moves pages, not bytes.
+  void* block = mremap(static_cast<char*>(data) - kMappedOffset, room + kMappedOffset, length, MREMAP_MAYMOVE);
+  if (block == MAP_FAILED) return nullptr;
+  if (size >= kWorthHugePages) ask_for_huge_pages(block, length);
+  return labelled(block, kMappedOffset, {length - kMappedOffset, true});
+#else
+  void* other = allocate(size);
+  if (!other) return nullptr;
+  std::memcpy(other, data, std::min(size, room));
+  unmap(data);
+  return other;
+#endif
 }
 
 bool fits(size_t room, size_t size) { return size <= room && room / 2 <= size; }
@@ -155,11 +185,7 @@ void* reallocate(void* data, size_t size) {
     return other;
   }
   if (!mapped) return labelled(std::realloc(&header_of(data), size + sizeof(Header)), sizeof(Header), {size, false});
-  const size_t length = mapping_for(size);  // This moves pages, not bytes.
-  void* block = mremap(static_cast<char*>(data) - kMappedOffset, room + kMappedOffset, length, MREMAP_MAYMOVE);
-  if (block == MAP_FAILED) return nullptr;
-  if (size >= kWorthHugePages) madvise(block, length, MADV_HUGEPAGE);
-  return labelled(block, kMappedOffset, {length - kMappedOffset, true});
+  return remap(data, room, size);
 }
 
 }  // namespace feedline::recycler

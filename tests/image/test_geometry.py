@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -55,13 +57,23 @@ def test_resizing_without_antialiasing_agrees_with_tensorflow(tf, source, size, 
     assert difference(image.resize(pixels, size, method=method, antialias=False), expected) <= tolerance
 
 
-@given(sizes, sizes, st.integers(1, 6), st.sampled_from(_image.Method), st.booleans())
-def test_the_vector_and_portable_paths_agree(source, size, channels, method, antialias):
+@given(sizes, sizes, st.integers(1, 6), st.sampled_from(_image.Method), st.booleans(), st.booleans())
+def test_the_vector_and_portable_paths_agree(source, size, channels, method, antialias, mirror):
     pixels = noise(*source, channels)
     vector, portable = np.empty((2, *size, channels), np.uint8)
-    _image.resize(pixels, vector, (0, 0, *source), 1, method, antialias)
-    _image.resize(pixels, portable, (0, 0, *source), 1, method, antialias, portable=True)
+    _image.resize(pixels, vector, (0, 0, *source), 1, method, antialias, mirror=mirror)
+    _image.resize(pixels, portable, (0, 0, *source), 1, method, antialias, portable=True, mirror=mirror)
     assert difference(vector, portable) == 0
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_the_paths_agree_on_overshoot_for_each_number_of_taps_and_each_remainder(channels):
+    pixels = noise(40, 40, channels) // 128 * 255
+    for method, width in itertools.product(_image.Method, range(1, 50)):
+        vector, portable = np.empty((2, 50 - width, width, channels), np.uint8)
+        _image.resize(pixels, vector, (0, 0, 40, 40), 1, method, True)
+        _image.resize(pixels, portable, (0, 0, 40, 40), 1, method, True, portable=True)
+        assert difference(vector, portable) == 0
 
 
 @given(sizes, st.integers(1, 18), st.booleans())
