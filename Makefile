@@ -11,7 +11,7 @@ NATIVE := $(shell find native -name '*.cpp' -o -name '*.h')
 # Packages are installed without bytecode, which is quicker. Tests start many interpreters, so the first must write it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-interop test-sanitized stress lint format bench clean
+.PHONY: demo test test-interop test-sanitized test-arm build-macos stress lint format bench clean
 
 demo: $(VENV)/.built
 	$(BIN)/python examples/demo.py
@@ -24,6 +24,12 @@ test-interop: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-interop
 
 test-sanitized: $(VENV)/.built $(VENV)/.group-test
 	fuzz/sanitized-tests $(BIN)/python
+
+test-arm: $(VENV)/.group-build
+	cross/test-arm $(BIN)/python $(ARGS)
+
+build-macos: $(VENV)/.group-build $(VENV)/.group-macos
+	cross/build-macos $(BIN)/python
 
 stress: $(VENV)/.built $(VENV)/.group-test
 	for round in $$(seq 50); do $(PYTEST) --switch-interval 1e-6 $(CONCURRENT) -m "not interop" || exit; done

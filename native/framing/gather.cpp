@@ -126,9 +126,10 @@ size_t MappedFiles::gather_frames(std::span<const Extent> extents) const {
       size += extent.size;
     }
     const size_t copied = copy_through_kernel(pieces, {scratch.get(), size});
+    if (!copied) break;
     const size_t delivered = deliver({scratch.get(), copied}, extents.subspan(done, pieces.size()), true).done;
     done += delivered;
-    if (pieces.empty() || delivered < pieces.size()) break;
+    if (delivered < pieces.size()) break;
   }
   return done;
 }
