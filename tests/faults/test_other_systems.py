@@ -91,16 +91,3 @@ def test_without_proc_a_draft_is_cleared_only_once_its_writer_is_dead(tmp_path, 
             process.kill()
     fl.io.write_tfrecords([b"old"], "train")
     assert glob.glob(".*") == []
-
-
-def test_only_the_fast_hash_needs_pyfarmhash(tmp_path):
-    script = """
-        sys.modules["farmhash"] = None
-        import feedline.tf as tf
-        print(tf.strings.to_hash_bucket(["a"], 1).numpy())
-        try:
-            tf.strings.to_hash_bucket_fast(["a"], 9)
-        except ImportError as error:
-            print("pip install pyfarmhash" in str(error))
-    """
-    assert run_script(tmp_path, script) == ("[0]\nTrue\n", "")

@@ -20,7 +20,7 @@ def values(tf):
         record = fl.io.encode_example({"v": list(range(1, n + 2))})
         return {
             "dense": tf.fill([2], n),
-            "scalar": tf.constant(n, tf.int16),
+            "scalar": tf.cast(n, tf.int16),
             "text": tf.constant(b"a\0"),
             "ragged": tf.ragged.constant([[1] * int(n), [2]]),
             "sparse": tf.io.parse_single_example(record, {"v": tf.io.VarLenFeature(tf.int64)})["v"],
@@ -186,6 +186,24 @@ def test_from_tensorflow_keeps_the_length_and_the_spec(tf):
     assert [batch.tolist() for batch in windows.flat_map(lambda window: window.batch(2))] == [[0, 1], [2, 3]]
     with pytest.raises(TypeError, match=r"needs a tf\.data\.Dataset"):
         D.from_tensorflow(ds)
+
+
+def test_a_shuffle_of_tensorflows_is_neither_dealt_nor_split(tf):
+    numbers = tf.data.Dataset.range(20)
+    for source in (
+        numbers.shuffle(20).map(lambda n: n),
+        numbers.shuffle(20, seed=1),
+        numbers.shuffle(20, reshuffle_each_iteration=False),
+        numbers.flat_map(lambda n: numbers.shuffle(20)),
+        tf.data.Dataset.sample_from_datasets([numbers, numbers]),
+        tf.data.Dataset.list_files(__file__),
+    ):
+        with pytest.raises(ValueError, match="lost and repeated"):
+            D.from_tensorflow(source).distribute(0, 2)
+        with pytest.raises(ValueError, match="lost and repeated"):
+            D.from_tensorflow(source).split([0.5, 0.5], seed=0)
+    fixed = D.from_tensorflow(numbers.shuffle(20, seed=1, reshuffle_each_iteration=False).map(lambda n: n))
+    assert sorted(ints(fixed.distribute(0, 2)) + ints(fixed.distribute(1, 2))) == list(range(20))
 
 
 def test_from_tensorflow_gives_no_stale_or_repeated_elements(tf, tmp_path):

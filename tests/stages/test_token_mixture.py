@@ -88,3 +88,12 @@ def test_the_report_gives_each_share_and_the_passes(by, then):
     expected = shares(found)[0] if by else np.mean([row["id"] < 1000 for row in found])
     assert (first.share, first.passes, second.passes) == (pytest.approx(expected), 4, 40)
     assert "source 1 (forums) gave" in repr(report) and json.dumps(report.to_dict())
+
+
+def test_the_report_keeps_the_users_numbers_and_says_when_it_counts_only_finished_passes():
+    known, unknown = Dataset.range(10).repeat(), Dataset.range(10**6).filter(lambda n: n >= 0).repeat()
+    with iter(Dataset.sample_from_datasets([known, unknown, known], [0, 0.5, 0.5], seed=0).take(100)) as mixed:
+        list(mixed)
+        (sources,) = (stage.sources for stage in mixed.report().stages if stage.sources)
+    assert [(source.elements > 0, source.only_finished) for source in sources] == [(0, 0), (1, 1), (1, 0)]
+    assert "has finished 0 passes" in " ".join(str(mixed.report()).split())

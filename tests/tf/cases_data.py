@@ -190,7 +190,30 @@ def functions(tf):
 
 
 X = "tf.data.experimental"
+
+
+def later_values(tf):
+    """Only code that is not traced sees them."""
+    size, numbers = 2, tf.data.Dataset.range(3)
+
+    def scaled(x):
+        return x * size
+
+    eager = tf.py_function(Tout=tf.int64)(scaled)
+    datasets = [
+        numbers.map(tf.function(scaled)),
+        numbers.filter(lambda x: x < size),
+        numbers.flat_map(lambda x: tf.data.Dataset.from_tensors(x).map(scaled)),
+        numbers.map(lambda x: tf.numpy_function(scaled, [x], tf.int64)),
+        numbers.map(eager),
+        tf.data.Dataset.from_generator(lambda: [size], tf.int32),
+    ]
+    size = 3
+    return datasets
+
+
 CASES = [
+    later_values,
     values_in_a_function,
     parsing_alone,
     sparse_elements,
@@ -207,15 +230,18 @@ CASES = [
     "tf.data.Dataset.from_tensors((1, 1.5, 'a', [True], None)), tf.data.Dataset.from_tensor_slices([(1, 2), (3, 4)])",
     "tf.data.Dataset.from_tensor_slices(Pair([1, 2], np.array(['a', 'b']))).map(lambda pair: pair).batch(2)",
     f"{TEN}.map(lambda x: (x, None)).batch(4), {TEN}.map(lambda x: [x, 1]), {TEN}.map(lambda x: {{'a': [x, 1]}})",
-    f"{WORDS}.filter(lambda word: word != 'a'), {WORDS}.unique(), {WORDS}.enumerate(), {WORDS}.take_while(lambda w: w == 'a')",
+    f"{WORDS}.filter(lambda word: word != 'a'), {WORDS}.unique()",
+    f"{WORDS}.enumerate(), {WORDS}.take_while(lambda w: w == 'a')",
     f"{TEN}.cardinality(), len({TEN}), {TEN}.repeat().cardinality() == tf.data.INFINITE_CARDINALITY",
     f"{TEN}.take({TEN}.cardinality() // 2), {TEN}.batch(4).unbatch().shard(2, 1), {TEN}.take(1).get_single_element()",
     f"{TEN}.reduce(np.int64(0), lambda a, b: a + b), {TEN}.reduce((0, 0.5), lambda a, b: (a[0] + 1, a[1] * 2))",
     f"{TEN}.window(3, 2, drop_remainder=True).flat_map(lambda window: window.batch(3))",
     f"tf.data.Dataset.zip(({TEN}, {WORDS})).window(2).flat_map(lambda a, b: tf.data.Dataset.zip(a, b).batch(2))",
     f"{TEN}.group_by_window(lambda x: x % 2, lambda key, ds: ds.batch(key + 2), window_size_func=lambda key: key + 2)",
-    "rows(tf).padded_batch(2, tf.TensorShape([5]), tf.convert_to_tensor(-1)), rows(tf).padded_batch(3, padded_shapes=[-1])",
-    f"{WORDS}.batch(2).padded_batch(2, padding_values='-'), rows(tf).ragged_batch(3).map(lambda rows: rows.to_tensor())",
+    "rows(tf).padded_batch(2, tf.TensorShape([5]), tf.convert_to_tensor(-1))",
+    "rows(tf).padded_batch(3, padded_shapes=[-1])",
+    f"{WORDS}.batch(2).padded_batch(2, padding_values='-')",
+    "rows(tf).ragged_batch(3).map(lambda rows: rows.to_tensor())",
     "tf.data.Dataset.from_tensor_slices(tf.RaggedTensor.from_row_lengths([1, 2, 3], [1, 2])).batch(2)",
     f"{X}.Counter(5, 2, tf.int32).take(3), {X}.cardinality({TEN}), {X}.at({TEN}, 3), {X}.get_structure({WORDS})",
     f"{X}.get_single_element({TEN}.batch(10)), {X}.from_list([(1, 'a'), (2, 'b')])",

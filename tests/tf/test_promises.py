@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 
+import cloudpickle
 import numpy as np
 import pytest
 
@@ -14,6 +15,8 @@ import feedline.tf as tf
 from feedline.formats.example.parser import ExampleParser
 from feedline.functions.analysis import Analysis
 from feedline.tf._core.elements import call, tensors
+from feedline.tf.io import _csv
+from feedline.tf.strings._hashing import fingerprinter
 from tests.tf.harness import assert_same, plain
 
 SPEC = {"x": tf.io.FixedLenFeature([], tf.int64), "ids": tf.io.VarLenFeature(tf.int64)}
@@ -37,8 +40,9 @@ def noise(_):
 
 def test_it_needs_neither_tensorflow_nor_protobuf():
     code = (
-        "import sys, feedline.tf.compat.v1 as tf; from feedline.tf.io import gfile; tf.train.Example().SerializeToString();"
-        "assert not {'tensorflow', 'google.protobuf', 'pyarrow', 'fsspec'} & set(sys.modules)"
+        "import sys, feedline.tf.compat.v1 as tf; from feedline.tf.io import gfile;"
+        "tf.train.Example().SerializeToString();"
+        "assert not {'tensorflow', 'google.protobuf', 'pyarrow', 'fsspec', 'farmhash'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 
@@ -88,6 +92,20 @@ def test_whole_chunks_give_what_single_calls_give(function, at_once, single_pars
     assert_same(found, ["dataset", *(plain(tensors(call(lambda: result))) for result in singly)])  # noqa: B023
 
 
+def test_lines_are_decoded_a_chunk_at_a_time(monkeypatch):
+    calls, one_row = [], _csv._one_row
+    monkeypatch.setattr(_csv, "_one_row", lambda *arguments: calls.append(1) or one_row(*arguments))
+    lines = tf.data.Dataset.from_tensor_slices([f'{n},{n % 2 or ""},"a,{n}"' for n in range(300)])
+    rows = lines.map(lambda line: tf.io.decode_csv(line, [0, 0.5, ""]))
+    assert list(rows.as_numpy_iterator()) == [(n, n % 2 or 0.5, b"a,%d" % n) for n in range(300)]
+    assert len(calls) < 30
+
+
+def test_a_cast_out_of_range_does_not_depend_on_the_chunk():
+    floats = tf.constant([-1e10, 1e10, -3.0, 4e9] * 16)
+    assert values(tf.cast(floats, tf.uint32)) == values(tf.cast(each, tf.uint32) for each in floats)
+
+
 def test_a_filter_takes_whole_chunks_too(single_parses):
     assert values(MANY.filter(lambda r: x_of(r) % 100 == 99).map(x_of)) == [99, 199, 299]
     assert len(single_parses) < 30
@@ -101,13 +119,13 @@ def test_a_function_with_effects_is_called_for_each_element():
 
 def test_a_function_that_looks_at_a_value_is_called_on_each():
     def parse(record):
-        x = tf.io.parse_single_example(record, SPEC)["x"]
+        x = x_of(record)
         try:
-            return x if x > 3 else -x
-        except Exception:
+            return x if x > 99 else 0 - x
+        except:  # noqa: E722
             return x
 
-    assert values(RECORDS.map(parse)) == [0, -1, -2, -3, 4, 5]
+    assert values(MANY.map(parse)) == [n if n > 99 else -n for n in range(300)]
 
 
 def test_a_bad_record_is_named_and_can_be_skipped():
@@ -194,6 +212,21 @@ def test_functions_made_in_a_loop_keep_their_values():
     assert [values(part) for part in parts] == [[0], [1], [2]]
 
 
+@pytest.mark.parametrize("options", [{}, {"num_parallel_calls": 2, "executor": "process"}])
+def test_a_variable_keeps_the_value_that_its_stage_was_added_with(options, tmp_path):
+    step = 1
+    ds = tf.data.Dataset.range(3).map(lambda x: x * step, **options)
+    step = 2
+    assert (
+        values(ds) == values(ds.cache(str(tmp_path))) == values(cloudpickle.loads(cloudpickle.dumps(ds))) == [0, 1, 2]
+    )
+    long = tf.data.Dataset.range(5000).map(lambda x: x * step, **options)
+    with iter(long) as elements:
+        next(elements)
+        step = 3
+        assert values(elements) == list(range(2, 10_000, 2))
+
+
 def test_what_a_receiver_changes_reaches_no_source():
     constant = tf.constant([1, 2])
     ds = tf.data.Dataset.from_tensor_slices([[5, 6]]).map(lambda row: (row, constant))
@@ -213,6 +246,29 @@ def test_gfile_works_on_urls(request):
     assert values(tf.data.TextLineDataset(tf.io.gfile.glob(f"{folder}/*.txt"))) == [b"text"]
     tf.io.gfile.rmtree(folder)
     assert not tf.io.gfile.exists(f"{folder}/c.txt")
+
+
+def test_hashing_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "farmhash", None)
+    fingerprinter.cache_clear()
+    with pytest.raises(ImportError, match=r"feedline\[hashing\]"):
+        list(tf.data.Dataset.from_tensors("a").map(lambda x: tf.strings.to_hash_bucket_fast(x, 2)).ignore_errors())
+    with pytest.raises(ImportError, match=r"feedline\[hashing\]"):
+        tf.lookup.StaticVocabularyTable(None, 2)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "way"),
+    [
+        (tf, "unravel_index", "np.unravel_index"),
+        (tf.ragged, "stack", "a ragged tensor's values"),
+        (tf.ragged.constant([[1]]), "row_starts", "NumPy on its values"),
+        (tf.TensorShape([1]), "dims", "its as_list"),
+    ],
+)
+def test_advice_fits_the_kind_of_value(owner, name, way):
+    with pytest.raises(AttributeError, match=f"Use {way}"):
+        getattr(owner, name)
 
 
 def test_a_misspelt_option_is_refused():

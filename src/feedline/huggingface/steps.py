@@ -31,7 +31,7 @@ class Step(NamedTuple):
 
 
 def as_inputs(batch: Any, wanted: Collection[str] | None, masks: Collection[Any], doubles: bool) -> Batch:
-    """What transformers' default collator would have made of these examples, without the columns that are not wanted."""
+    """What transformers' default collator would make of these examples, without the columns that are not wanted."""
     if not isinstance(batch, Mapping):
         raise TypeError(
             f"A Trainer's batches are dicts of the model's arguments, not {type(batch).__name__}. Map them to dicts."
@@ -58,6 +58,9 @@ def as_inputs(batch: Any, wanted: Collection[str] | None, masks: Collection[Any]
     tokens = inputs.get("input_ids")
     if find_batch_size(inputs) is None or (tokens is not None and np.ndim(tokens) < 2):
         raise ValueError("This Trainer takes datasets of batches. End the dataset with batch() or padded_batch().")
+    for key in inputs.keys() & {"input_ids", "labels"}:  # Elsewhere, bytes may be pixels.
+        if getattr(inputs[key], "dtype", None) in (torch.uint8, torch.int8) and tokens is not None:
+            inputs[key] = inputs[key].long()
     return inputs
 
 
@@ -80,6 +83,6 @@ class Steps:
         lengths = list(map(len, rows))
         if min(lengths) < max(lengths):
             # A rank may have no batch at all. It borrows anew each time, so that a resumed run has the same one.
-            borrowed = broadcast_object_list(batches[-1:] or [None], lengths.index(max(lengths)))[0]
+            borrowed = broadcast_object_list([batches[-1] if batches else None], lengths.index(max(lengths)))[0]
             batches += [Filler(borrowed) for _ in range(max(lengths) - len(batches))]
         return Step(batches, rows)

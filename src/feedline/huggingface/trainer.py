@@ -18,6 +18,7 @@ from feedline.frameworks.loader import Loader
 from feedline.huggingface.dealing import batch_size_of, dealt
 from feedline.huggingface.epochs import Epochs
 from feedline.huggingface.evaluation import Evaluation
+from feedline.huggingface.packed import PackedRows
 from feedline.huggingface.steps import Batch, Filler, as_inputs
 
 # Models take these through `**kwargs`, so their signatures do not name them.
@@ -44,19 +45,26 @@ def _is_ours(dataset: Any) -> bool:
 
 
 class Trainer(transformers.Trainer):  # type: ignore[misc]
-    """transformers' `Trainer`, with the same arguments, that also takes feedline datasets of batches.
+    """A `transformers.Trainer` that also trains on feedline datasets. It takes the same arguments and methods.
 
-    `train_dataset`, `eval_dataset` and the dataset of `predict` each give dicts of a model's arguments, one rank's batch
-    at a time. So the batch sizes and `dataloader_` settings in `args` are not used, and there is no `data_collator`.
-    A dataset with no `distribute` is dealt to the ranks. Each example counts once, and a checkpoint resumes exactly.
+    With feedline datasets, these arguments work differently:
 
-    >>> import transformers
-    >>> from feedline.huggingface import Trainer
-    >>> model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=8, n_embd=8, n_layer=1, n_head=1))
-    >>> tokens = np.arange(24).reshape(6, 4) % 8
-    >>> batches = fl.Dataset.from_tensor_slices({"input_ids": tokens, "labels": tokens}).batch(4)
-    >>> Trainer(model, transformers.TrainingArguments("run", disable_tqdm=True)).predict(batches).predictions.shape
-    (6, 4, 8)
+    - `train_dataset`, `eval_dataset` and the dataset given to `predict`: batch them yourself. Each element is one
+      rank's batch, as a dict of the model's arguments. A dataset with no `distribute` is divided among the ranks for
+      you.
+    - `args`: the batch sizes and the `dataloader_` settings are not used.
+    - `data_collator`: leave it out, and pass your collator to `batch(size, collate_fn=...)` instead.
+
+    Each example counts once, and training resumes from a checkpoint at exactly the next batch.
+
+    Examples:
+        >>> import transformers
+        >>> from feedline.huggingface import Trainer
+        >>> model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=8, n_embd=8, n_layer=1, n_head=1))
+        >>> tokens = np.arange(24).reshape(6, 4) % 8
+        >>> batches = fl.Dataset.from_tensor_slices({"input_ids": tokens, "labels": tokens}).batch(4)
+        >>> Trainer(model, transformers.TrainingArguments("run", disable_tqdm=True)).predict(batches).predictions.shape
+        (6, 4, 8)
     """
 
     _epochs: Epochs | None = None  # While it trains on a feedline dataset.
@@ -79,11 +87,15 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         wanted = {*self._signature_columns, *(_UNNAMED if self.model_accepts_loss_kwargs else ())}
         doubles = any(parameter.dtype == torch.double for parameter in self.model.parameters())
         kept = wanted if self.args.remove_unused_columns else None
+        packed = PackedRows(self.model, may_run=not (self.is_fsdp_enabled or self.is_deepspeed_enabled))
 
         def convert(batch: Any) -> Batch:
             inputs = as_inputs(batch, kept, masks, doubles)
             # With a cache, transformers lets the examples of a packed row attend to each other.
-            return {**inputs, "use_cache": False} if "position_ids" in inputs and "use_cache" in wanted else inputs
+            if "position_ids" in inputs and "use_cache" in wanted:
+                inputs["use_cache"] = False
+            packed.check(batch, inputs)
+            return inputs
 
         # Whole batches are the very ones that one rank would evaluate. Training deals early, to share the work.
         return dealt(dataset, (state.process_index, state.num_processes), seed, not training), convert, state
@@ -131,7 +143,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         if self._resumed_from and not args.ignore_data_skip:
             epochs.load(Path(self._resumed_from))
         epochs.measure(None if args.max_steps > 0 else args.num_train_epochs)
-        accumulated, max_steps = args.gradient_accumulation_steps, args.max_steps
+        accumulated, max_steps = args.gradient_accumulation_steps, int(args.max_steps)
         rows = (batch_size_of(epochs.source) or 1) * args.world_size
 
         def steps_in(epoch: int) -> int:

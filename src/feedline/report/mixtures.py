@@ -9,9 +9,16 @@ from feedline.engine.statistics import Statistics
 
 
 class SourceReport(NamedTuple):
-    """One source of a mixture, since the iterator began. `share` is of the tokens under `by=`, or of the elements.
+    """What one of the datasets in a mixture has given since the iterator began.
 
-    Where the source's length is not known, `passes` counts only those that have ended, or is `None` with no `repeat`.
+    Attributes:
+        name: A label for the dataset.
+        elements: How many elements were taken from it.
+        tokens: Their total length, if `sample_from_datasets` was given `by`, and otherwise `None`.
+        share: Its share of the total length if `by` was given, and otherwise of the elements.
+        passes: How many epochs of it were read. If its length is unknown, only finished epochs count, and it is `None`
+            unless the dataset repeats.
+        only_finished: Whether `passes` leaves out the epoch that is under way.
     """
 
     name: str
@@ -19,6 +26,7 @@ class SourceReport(NamedTuple):
     tokens: float | None
     share: float
     passes: float | None
+    only_finished: bool = False
 
 
 def sources_of(mixture: Stage, root: Stage, statistics: Statistics) -> list[SourceReport]:
@@ -30,7 +38,7 @@ def sources_of(mixture: Stage, root: Stage, statistics: Statistics) -> list[Sour
     partitions = next((stage.partitions for stage in later if stage.partitions), 1)
     ranks = next((stage.keeps_one_in for stage in later if stage.dealing and stage.dealing.of_partitions), 1)
 
-    def passes(source: Stage, given: float) -> float | None:
+    def passes(source: Stage, given: float) -> tuple[float | None, bool]:
         chain = [source]
         while len(chain[-1].inputs) == 1 and chain[-1].repetitions is None:
             chain += chain[-1].inputs
@@ -38,19 +46,24 @@ def sources_of(mixture: Stage, root: Stage, statistics: Statistics) -> list[Sour
         size = (repeat.inputs[0] if repeat else source).size()
         one_to_one = not repeat or all(stage.has_access and stage.inputs_per_output == 1 for stage in chain[:-1])
         if size > 0 and one_to_one:
-            return given * ranks / size
-        return statistics.meter(repeat.origin).counts.get("_repetitions", 0) * ranks / partitions if repeat else None
+            return given * ranks / size, False
+        if repeat is None:
+            return None, False
+        return statistics.meter(repeat.origin).counts.get("_repetitions", 0) * ranks / partitions, True
 
-    return [
+    reports = (
         SourceReport(
             _name(source),
             int(elements[number]),
             tokens[number] if any(tokens) else None,
             amounts[number] / (sum(amounts) or 1),
-            passes(source, elements[number]),
+            *passes(source, elements[number]),
         )
         for number, source in enumerate(mixture.mixes)
-    ]
+    )
+    # A source with no weight is not in the recipe, but keeps its place in the user's list.
+    weights = mixture.origin.arguments.get("weights") or [1] * len(numbers)
+    return [next(reports) if weight else SourceReport("no weight", 0, None, 0.0, None) for weight in weights]
 
 
 def _name(source: Stage) -> str:

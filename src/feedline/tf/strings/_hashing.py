@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import struct
 from collections.abc import Callable
@@ -28,6 +29,16 @@ def _murmur(data: bytes) -> int:
     return state ^ state >> 47
 
 
+@functools.cache
+def fingerprinter() -> Callable[[bytes], int]:
+    """FarmHash's Fingerprint64, which comes from an extra."""
+    try:
+        import farmhash
+    except ImportError as error:
+        raise ImportError("Hashing to buckets needs pyfarmhash: pip install 'feedline[hashing]'") from error
+    return farmhash.fingerprint64  # type: ignore[no-any-return]
+
+
 def _buckets(function: Callable[[bytes], int], input: Any, num_buckets: Any) -> Array:
     if operator.index(num_buckets) < 1:
         raise ValueError(f"num_buckets is 1 or more, not {num_buckets}.")
@@ -36,12 +47,7 @@ def _buckets(function: Callable[[bytes], int], input: Any, num_buckets: Any) -> 
 
 @elementwise
 def to_hash_bucket_fast(input: Any, num_buckets: Any) -> Array:
-    try:
-        import farmhash
-    except ImportError as error:
-        advice = "Run `pip install pyfarmhash`, which needs a C++ compiler on this kind of machine."
-        raise ImportError(f"to_hash_bucket_fast needs pyfarmhash. {advice}") from error
-    return _buckets(farmhash.fingerprint64, input, num_buckets)
+    return _buckets(fingerprinter(), input, num_buckets)
 
 
 @elementwise
