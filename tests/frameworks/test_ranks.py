@@ -199,3 +199,32 @@ def test_ranks_that_save_to_one_folder_make_one_whole_dataset(records, launcher)
     folder = records(launcher).folder
     assert sorted(ints(fl.Dataset.load(folder / "saved-first"))) == list(range(SIZE + 1))
     assert sorted(ints(fl.Dataset.load(folder / "saved"))) == list(range(100, 100 + SIZE + 1))
+
+
+README_JOB = """
+import json, pathlib, torch.distributed
+import feedline as fl
+
+torch.distributed.init_process_group("gloo")
+spec = {{"x": fl.io.FixedLenFeature([], "int64")}}
+{recipe}
+loader.load_state_dict(state)
+rest, next_epoch = ([batch["x"].tolist() for batch in loader] for _ in range(2))
+pathlib.Path(f"{{torch.distributed.get_rank()}}.json").write_text(json.dumps([rest, next_epoch]))
+torch.distributed.barrier()
+torch.distributed.destroy_process_group()
+"""
+
+
+def test_the_readmes_recipe_divides_the_data_between_ranks(tmp_path):
+    blocks = (Path(__file__).parents[2] / "README.md").read_text().split("```")[1::2]
+    (recipe,) = (block.removeprefix("python") for block in blocks if ".distribute()" in block)
+    (tmp_path / "job.py").write_text(README_JOB.format(recipe=recipe))
+    fl.io.write_tfrecords(({"x": n} for n in range(1000)), tmp_path / "train", num_shards=4)
+    ranks = [["env", f"RANK={rank}", sys.executable, "job.py"] for rank in range(2)]
+    run_together(tmp_path, ranks, WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=free_port())
+
+    rests, epochs = zip(*(json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)))
+    assert [len(batches) for batches in rests] == [7, 7]  # The state was saved after the first batch.
+    assert [len(batches) for batches in epochs] == [8, 8]
+    assert sorted(number for batches in epochs for batch in batches for number in batch) == list(range(1000))
