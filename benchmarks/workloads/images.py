@@ -19,21 +19,26 @@ LOG_RATIOS = math.log(3 / 4), math.log(4 / 3)
 TRIES = 10
 
 
-def augment(jpeg, rng, antialias=True):
+def augment(jpeg, rng):
     import feedline as fl
 
-    return fl.image.random_resized_crop(jpeg, SIZE, rng, antialias=antialias, flip=True)
+    return fl.image.random_resized_crop(jpeg, SIZE, rng, flip=True)
 
 
 def images_pipeline(antialias=True, batch_size=64):
     import feedline as fl
+
+    def load(example, rng):
+        return fl.image.random_resized_crop(example["image"], SIZE, rng, antialias=antialias, flip=True), example[
+            "label"
+        ]
 
     spec = {"image": fl.io.FixedLenFeature([], bytes), "label": fl.io.FixedLenFeature([], "int64")}
     return (
         fl.TFRecordDataset(data.files("images"))
         .shuffle(512, seed=0)
         .parse_example(spec)
-        .random_map(lambda e, rng: (augment(e["image"], rng, antialias), e["label"]), fl.AUTOTUNE, seed=0)
+        .random_map(load, fl.AUTOTUNE, seed=0)
         .batch(batch_size)
     )
 

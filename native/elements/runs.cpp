@@ -1,6 +1,7 @@
 // Moves rows about: the runs that gather and pad ragged batches, and the swaps and sorts of shuffles.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <bit>
@@ -56,6 +57,35 @@ void copy_runs(Source source, Numbers from, Target target, Numbers to, Numbers l
   copy();
 }
 
+// Fills each row of `target`, which has `width` values, with a run and then with copies of `filler`, which is one
+// value.
+void pad_runs(const std::vector<Source>& sources, Numbers parts, Numbers starts, Numbers lengths, Target target,
+              size_t width, const nb::bytes& filler) {
+  const size_t rows = lengths.size(), size = filler.size();
+  if (parts.size() != rows || starts.size() != rows || !size || !width || target.size() / size / width != rows) {
+    throw nb::value_error("Each row needs a source, a start, a length and room.");
+  }
+  std::vector<uint8_t> blank(width * size * (rows > 0));
+  std::copy_n(filler.c_str(), std::min(size, blank.size()), blank.begin());
+  for (size_t done = size; done < blank.size(); done *= 2) {
+    std::copy_n(blank.begin(), std::min(done, blank.size() - done), blank.begin() + done);
+  }
+  std::optional<nb::gil_scoped_release> released;
+  if (target.size() >= kBytesWorthReleasing / 2) released.emplace();
+  for (size_t row = 0; row < rows; ++row) {
+    const Source& source = sources.at(parts(row));
+    const size_t length = lengths(row);
+    if (length > width || !within(starts(row), length, source.size() / size)) {
+      throw nb::index_error("A run lies outside its array.");
+    }
+    if (const size_t ahead = row + 2; ahead < rows) {
+      prefetch(sources.at(parts(ahead)).data(), lengths(ahead) * size, starts(ahead) * size);
+    }
+    uint8_t* end = std::copy_n(source.data() + starts(row) * size, length * size, target.data() + row * blank.size());
+    std::copy_n(blank.data(), (width - length) * size, end);
+  }
+}
+
 // The same bits as `hashes` in engine/keys.py.
 uint64_t hash(uint64_t key, uint64_t number) {
   uint64_t bits = number * 0x9E3779B97F4A7C15 + key;
@@ -94,6 +124,7 @@ void argsort_hashes(Hashes hashes, ChangingNumbers order) {
 
 void bind_runs(nb::module_& module) {
   module.def("copy_runs", &copy_runs);
+  module.def("pad_runs", &pad_runs);
   module.def("exchange", &exchange);
   module.def("argsort_hashes", &argsort_hashes);
 }

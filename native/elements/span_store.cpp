@@ -48,6 +48,20 @@ nb::object spans_between(Numbers bounds, int64_t start_shift, int64_t end_shift)
   return writer.table;
 }
 
+// The offset after each LF.
+nb::object line_ends(nb::handle text) {
+  const Pinned pinned(text);
+  const auto bytes = pinned.bytes();
+  const uint8_t *start = bytes.data(), *end = start + bytes.size();
+  std::vector<int64_t> found;
+  for (auto* at = start; at != end && (at = static_cast<const uint8_t*>(std::memchr(at, '\n', end - at)));) {
+    found.push_back(++at - start);
+  }
+  const nb::object ends = empty(nb::int_(found.size()), "i8");
+  std::ranges::copy(found, reinterpret_cast<int64_t*>(Pinned(ends, PyBUF_WRITABLE).bytes().data()));
+  return ends;
+}
+
 size_t spanned_bytes(const SpanTable& table) {
   size_t total = 0;
   for (size_t i = 0; i < table.shape(0); ++i) total += static_cast<size_t>(table(i, 2)) - table(i, 1);
@@ -198,6 +212,7 @@ class SpanStore {
 
 void bind_span_store(nb::module_& module) {
   module.def("spans_between", spans_between);
+  module.def("line_ends", line_ends);
   module.def("spanned_bytes", spanned_bytes);
   module.def("join_spans", join_spans);
   nb::class_<SpanStore>(module, "SpanStore")

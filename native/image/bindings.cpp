@@ -2,6 +2,8 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
 
 #include <optional>
 
@@ -80,6 +82,23 @@ void bind_jpeg(nb::module_& module) {
       },
       "data"_a, "out"_a.noconvert(), "box"_a, "reduction"_a, "method"_a, "antialias"_a, "mirror"_a,
       "huffman"_a = Huffman::fastest);
+  module.def(
+      "resize_jpegs",
+      [](const std::vector<nb::bytes>& files, const std::vector<Target>& outs,
+         const std::vector<std::tuple<Corners, int, bool>>& crops, Method method, bool antialias) {
+        if (outs.size() != files.size() || crops.size() != files.size()) {
+          throw std::invalid_argument("each file needs a crop and an output");
+        }
+        std::vector<std::string_view> contents;
+        for (const nb::bytes& file : files) contents.push_back(view(file));
+        nb::gil_scoped_release released;
+        for (std::size_t i = 0; i < files.size(); ++i) {
+          const auto& [box, reduction, mirror] = crops[i];
+          resize_jpeg(contents[i], job(box, reduction, method, antialias, mirror, false), view(outs[i]),
+                      Huffman::fastest);
+        }
+      },
+      "files"_a, "outs"_a.noconvert(), "crops"_a, "method"_a, "antialias"_a);
 }
 #endif
 

@@ -67,6 +67,15 @@ def jpeg_shape(data: bytes, /) -> tuple[int, int, int]: ...
 def decode_jpeg(data: bytes, out: NDArray[np.uint8], y: int, x: int, huffman: Huffman = ...) -> bool:
     """Fills `out` from the corner (y, x). Like `resize_jpeg`, it returns whether our own decoder read the codes."""
 
+def resize_jpegs(
+    files: list[bytes],
+    outs: list[NDArray[np.uint8]],
+    crops: list[tuple[tuple[int, int, int, int], int, bool]],
+    method: Method,
+    antialias: bool,
+) -> None:
+    """Each crop is a box, a reduction, and whether to mirror."""
+
 def resize_jpeg(
     data: bytes,
     out: NDArray[np.uint8],

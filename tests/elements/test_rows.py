@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from feedline._native import PartedColumns, stack_arrays
+from feedline._native import PartedColumns, line_ends, stack_arrays
+from feedline.elements.runs import Runs
 
 DTYPES = ["u1", "<i4", ">i4", "f8", "c16", "?", "S3", "U2", "M8[s]", "i2,f4"]
 SHAPES = [(), (0,), (1,), (3, 0), (5, 7), (300, 40)]
@@ -75,3 +76,30 @@ def test_gathering_refuses_places_outside_the_parts(part, row):
 def test_parts_must_have_the_same_columns(second):
     with pytest.raises(ValueError, match="differ"):
         PartedColumns(((np.zeros(3), np.zeros(3)), second))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "<i8", ">f4", "S3", object])
+@pytest.mark.parametrize("row", [(), (3,), (0,)])
+@pytest.mark.parametrize("width", [6, 3000])
+def test_padding_runs_is_padding_their_rows(dtype, row, width):
+    rng = np.random.default_rng(0)
+    sources = [filled(rng, (size, *row), dtype) for size in (20, 9, 14)]
+    runs = Runs(sources, rng.integers(0, 3, 50), rng.integers(0, 4, 50), rng.integers(0, 7, 50))
+    expected = np.full((50, width, *row), 7).astype(dtype)
+    for own, part, start, length in zip(expected, runs.parts, runs.starts, runs.lengths):
+        own[:length] = sources[part][start : start + length]
+    found = runs.to_dense(7, width)
+    assert found.dtype == expected.dtype and np.array_equal(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("part", "start", "length"), [(1, 0, 1), (-1, 0, 1), (0, 4, 2), (0, -1, 1), (0, 0, 4), (0, 0, -1)]
+)
+def test_padding_refuses_runs_that_do_not_fit(part, start, length):
+    with pytest.raises(IndexError):
+        Runs([np.arange(5)], *np.array([[part], [start], [length]])).to_dense(0, 3)
+
+
+@pytest.mark.parametrize("text", [b"", b"\n", b"abc", b"\n\na\r\nbc\n", b"a\n" * 5000 + b"b"])
+def test_line_ends(text):
+    assert line_ends(memoryview(text)).tolist() == [at + 1 for at, byte in enumerate(text) if byte == 10]

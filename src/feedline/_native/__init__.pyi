@@ -39,6 +39,21 @@ class SpanStore:
     def get(self, handles: NDArray[Any], /) -> tuple[tuple[Any, ...], NDArray[Any]]: ...
     def release(self, handles: NDArray[Any], /) -> None: ...
 
+def line_ends(text: bytes | memoryview, /) -> NDArray[Any]:
+    """The offset after each LF."""
+
+def pad_runs(
+    sources: list[NDArray[Any]],
+    parts: NDArray[Any],
+    starts: NDArray[Any],
+    lengths: NDArray[Any],
+    target: NDArray[Any],
+    width: int,
+    filler: bytes,
+    /,
+) -> None:
+    """Fills each row of `width` values with a run and then with `filler`, which is one value. Arrays are of bytes."""
+
 def stack_arrays(arrays: Sequence[Any], /) -> NDArray[Any] | None:
     """`None` unless all are contiguous arrays of one shape and one dtype that holds no objects."""
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from feedline.elements.chunk import Chunk, Columns, Spans, merge
-from feedline.elements.ragged import Indices, Ragged, copy_runs, splits_of
+from feedline.elements.ragged import Indices, Ragged
+from feedline.elements.runs import Runs
 from feedline.elements.sequences import flat_columns, with_plain_rows
 from feedline.elements.structure import map_across
 
@@ -52,38 +53,35 @@ class Picks(Chunk):
     def __reduce__(self) -> tuple[Any, ...]:
         return Picks, ([self.gathered()], np.zeros(len(self), np.int64), np.arange(len(self)))
 
-    def gathered(self) -> Chunk:
-        """The elements as a chunk of their own."""
+    def gathered(self, to_pad: bool = False) -> Chunk:
+        """The elements as a chunk of their own. In one that is only `to_pad`, a ragged column may be `Runs`."""
         by_part = dict(places_by_part(self.parts))
         chunks, places = [self.chunks[part] for part in by_part], list(by_part.values())
         numbers = [self.numbers[chosen] for chosen in places]
-        if len(chunks) == 1:
+        if len(chunks) == 1 and not to_pad:
             return chunks[0].take(self.numbers)
         found = [flat for chunk in chunks if not isinstance(chunk, Spans) and (flat := flat_columns(chunk))]
         kinds = [(columns.layout(), plain) for columns, plain in found]
         if len(found) < len(chunks) or any(kind != kinds[0] for kind in kinds):
             return merge([chunk.take(own) for chunk, own in zip(chunks, numbers)], places)
         tree = map_across(
-            lambda each, path: self._column(each, numbers, places), [columns.tree for columns, _ in found]
+            lambda each, path: self._column(each, numbers, places, to_pad), [columns.tree for columns, _ in found]
         )
         return with_plain_rows(Columns(tree, len(self)), found[0][1])
 
-    def _column(self, sources: Sequence[Any], numbers: Sequence[Indices], places: Sequence[Indices]) -> Any:
+    def _column(
+        self, sources: Sequence[Any], numbers: Sequence[Indices], places: Sequence[Indices], to_pad: bool
+    ) -> Any:
         if not isinstance(sources[0], Ragged):
             column = np.empty((len(self), *sources[0].shape[1:]), sources[0].dtype)
             for source, own, chosen in zip(sources, numbers, places):
                 column[chosen] = source[own]
             return column
-        starts, lengths = np.empty((2, len(self)), np.int64)
-        for source, own, chosen in zip(sources, numbers, places):
-            starts[chosen] = source.row_splits[own]
-            lengths[chosen] = source.row_splits[own + 1]
-        lengths -= starts
-        splits = splits_of(lengths)
-        values = np.empty((splits[-1], *sources[0].values.shape[1:]), sources[0].dtype)
-        for source, chosen in zip(sources, places):
-            copy_runs(source.values, starts[chosen], values, splits[chosen], lengths[chosen])
-        return Ragged.unchecked(values, splits)
+        parts, starts, ends = np.empty((3, len(self)), np.int64)
+        for part, (source, own, chosen) in enumerate(zip(sources, numbers, places)):
+            parts[chosen], starts[chosen], ends[chosen] = part, source.row_splits[own], source.row_splits[own + 1]
+        runs = Runs([source.values for source in sources], parts, starts, ends - starts)
+        return runs if to_pad else runs.to_ragged()
 
 
 @dataclass

@@ -5,8 +5,7 @@ from __future__ import annotations
 import codecs
 from collections.abc import Callable, Iterator
 
-import numpy as np
-
+from feedline._native import line_ends as line_ends
 from feedline.elements.ragged import Indices
 from feedline.formats.stream import Stream
 from feedline.storage import buffering
@@ -16,11 +15,6 @@ from feedline.storage.files import read_range
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _WINDOW_BYTES = 1 << 20
 _FIRST_SEEK_BYTES = 8 << 10
-
-
-def line_ends(data: bytes | memoryview) -> Indices:
-    """The offset after each LF."""
-    return np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
 
 
 def mark_length(stream: Stream) -> int:

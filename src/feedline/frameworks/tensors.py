@@ -39,6 +39,14 @@ class _Mapper:
         self._met: dict[int, tuple[Any, Any]] = {}  # The original is held, so that its id stays its own.
 
     def visit(self, node: Any, convert: bool) -> Any:
+        # The trainer waits for this, leaf by leaf, so the usual leaf goes first.
+        if type(node) is np.ndarray and not self._met and node.flags.writeable:
+            try:
+                tensor = torch.from_numpy(node)
+            except (TypeError, ValueError):  # For its dtype, byte order or strides.
+                pass
+            else:
+                return self._function(tensor)
         if type(node) in _PYTHON_VALUES:
             return self._from_numbers(node) if convert else node
         if not self._met and type(node) in _USUAL:

@@ -4,6 +4,7 @@ Arrays are height x width x channels. A function that takes `image` takes an arr
 to RGB. Every result is a new, writable, contiguous array.
 """
 
+from feedline.image import columns as _columns  # noqa: F401  It registers itself.
 from feedline.image.augment import random_crop, random_flip, random_resized_crop
 from feedline.image.codecs import decode, decode_and_crop, encode_jpeg, encode_png, jpeg_backend, shape
 from feedline.image.folder import from_directory

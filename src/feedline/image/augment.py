@@ -96,13 +96,11 @@ def random_resized_crop(
         >>> image.shape, mask.shape
         ((8, 8, 3), (8, 8))
     """
-    if not (0 <= scale[0] <= scale[1] < math.inf and 0 < ratio[0] <= ratio[1] < math.inf):
-        raise ValueError(f"scale and ratio are each a positive (least, most), not {scale} and {ratio}.")
     sources, size = _open_all(image), as_size(size)
     methods = (method,) * len(sources) if isinstance(method, str) else method or _default_methods(sources)
     if len(methods) != len(sources):
         raise ValueError(f"Got {len(methods)} methods for {len(sources)} images. Give one in all, or one for each.")
-    box = _draw_box(sources[0].size, scale, ratio, rng)
+    box = draw_box(sources[0].size, scale, ratio, rng)
     antialias, mirror = bool(antialias), bool(flip) and rng.random() < 0.5
     return _like(
         image, [source.resize(box, size, as_method(name), antialias, mirror) for source, name in zip(sources, methods)]
@@ -119,7 +117,9 @@ def _default_methods(sources: list[Decodable]) -> tuple[str, ...]:
     return tuple("nearest" if mask else "bilinear" for mask in _which_are_masks(sources))
 
 
-def _draw_box(image: Size, scale: tuple[float, float], ratio: tuple[float, float], rng: np.random.Generator) -> Box:
+def draw_box(image: Size, scale: tuple[float, float], ratio: tuple[float, float], rng: np.random.Generator) -> Box:
+    if not (0 <= scale[0] <= scale[1] < math.inf and 0 < ratio[0] <= ratio[1] < math.inf):
+        raise ValueError(f"scale and ratio are each a positive (least, most), not {scale} and {ratio}.")
     rows, columns = image
     for _ in range(_ATTEMPTS):
         area = rows * columns * (scale[0] + (scale[1] - scale[0]) * rng.random())

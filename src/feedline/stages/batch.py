@@ -234,7 +234,7 @@ class Collate(Step):
         if isinstance(members, Collated):
             return Progress(members.batches, count)
         if isinstance(members, Picks):
-            members = members.gathered()
+            members = members.gathered(to_pad=self.function is None and isinstance(self.style, Padded))
             chunk = Groups(members, chunk.splits, chunk.widths)
         plain = self.function is None and type(self.style) is Stacked
         if plain and self.for_parser and isinstance(members, Spans):

@@ -14,6 +14,7 @@ from feedline.engine.randomness import Draws, Randomness
 from feedline.engine.stage import Probe, Stage
 from feedline.functions.user import UserFunction
 from feedline.stages.columnwise.calls import map_by_column
+from feedline.stages.columnwise.column import Generators
 from feedline.workers.task import Limit, Progress, Step, call_user
 
 
@@ -34,7 +35,8 @@ class Map(Call):
     ignores_order = True
 
     def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
-        if self.by_column and (mapped := map_by_column(self.function.current(), chunk)) is not None:
+        more = self.stand_ins(numbers, draws)
+        if self.by_column and (mapped := map_by_column(self.function.current(), chunk, *more)) is not None:
             return Progress(mapped, len(chunk))
         results, error = call_user(
             self.function,
@@ -57,13 +59,20 @@ class Map(Call):
     def bound(self, function: Callable[..., Any], numbers: Indices, draws: Draws) -> Callable[..., Any]:
         return function
 
+    def stand_ins(self, numbers: Indices, draws: Draws) -> tuple[Any, ...]:
+        """For the arguments that `bound` adds, when the function is run on whole columns."""
+        return ()
+
     def spec(self, input: Stage, probe: Probe) -> Any:
         return self.signature
 
 
 @tagged("random_map")
 class RandomMap(Map):
-    ignores_order = by_column = False
+    ignores_order = False
+
+    def stand_ins(self, numbers: Indices, draws: Draws) -> tuple[Any, ...]:
+        return (Generators(keys.generators(draws.key(self.random), numbers)),)
 
     def bound(self, function: Callable[..., Any], numbers: Indices, draws: Draws) -> Callable[..., Any]:
         generators = keys.generators(draws.key(self.random), numbers)

@@ -15,6 +15,7 @@ from feedline.elements.chunk import Chunk, Columns
 from feedline.elements.exact import LossError, cast, common_dtype, is_python
 from feedline.elements.labels import as_labels, label_paths, with_signed_labels
 from feedline.elements.ragged import Array, Ragged, VarLenArray, padding, splits_of
+from feedline.elements.runs import Runs
 from feedline.elements.scalars import stack_scalar_dicts, stack_scalars
 from feedline.elements.sequences import Sequences
 from feedline.elements.spec import OBJECT, ArraySpec, as_array, lists_dicts, object_array, rough_array
@@ -178,6 +179,7 @@ class Padded(Stacked):
 
         def pad(found: Sequence[Any], path: str) -> Array:
             if path in labels:
+                found = [each.to_ragged() if type(each) is Runs else each for each in found]
                 found, values[path] = as_labels(found, values[path], batched=isinstance(chunk, Columns))
             column = found[0] if isinstance(chunk, Columns) else None
             if column is not None and not isinstance(getattr(column, "values", None), Ragged):
@@ -229,8 +231,8 @@ class Padded(Stacked):
     def _pad_column(self, column: Any, shape: Any, value: Any, width: int | None, path: str) -> Array:
         if shape is None and width is not None and len(column.shape) > 2:
             shape = [None, *column.shape[2:]]
-        if isinstance(column, Ragged):
-            target = self._target((int(column.row_lengths().max()), *column.shape[2:]), shape, width, path)  # type: ignore[arg-type]
+        if isinstance(column, (Ragged, Runs)):
+            target = self._target((int(column.row_lengths().max()), *column.shape[2:]), shape, width, path)
             column = column.to_dense(checked_fill(value, column.dtype, path), target[0])
         else:
             target = self._target(column.shape[1:], shape, width, path)

@@ -255,7 +255,9 @@ def _give_back(state: TunerState, sample: Sample) -> TunerState:
     workers, load = state.settings.workers, sample.busy / sample.seconds
     # While the consumer starves, a few spare threads will be needed as soon as the slow stage is mended.
     soon_needed = sample.starved > 0.5 * sample.seconds and load > 0.1 * workers
-    if workers <= 1 or load > 0.45 * workers or soon_needed or sample.stalled > WAITED_FOR * sample.seconds:
+    # A wait that the consumer does not feel is no reason to take the trainer's cores in bursts.
+    is_short = min(sample.stalled, 2 * sample.starved) > WAITED_FOR * sample.seconds
+    if workers <= 1 or load > 0.45 * workers or soon_needed or is_short:
         return replace(state, slack=None)
     since, peak = state.slack or (state.clock - sample.seconds, 0.0)
     peak = max(peak, load)

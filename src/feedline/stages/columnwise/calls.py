@@ -25,7 +25,7 @@ _FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, functools.partial)
 _refused: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
-class _BadRecord(Exception):
+class ChunkNeedsRows(Exception):
     """This chunk needs its rows, but the next may not."""
 
 
@@ -47,7 +47,7 @@ def _parse(serialized: Any, features: Any) -> Any:
     try:
         return _as_element(parser.parse_chunk(records))
     except ParseError:
-        raise _BadRecord from None
+        raise ChunkNeedsRows from None
 
 
 def _asking(name: str) -> Callable[[Any], Any]:
@@ -65,6 +65,11 @@ _STAND_INS: dict[int, Any] = {
 }
 
 
+def stands_in_for(function: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Names the column form of one of feedline's own functions."""
+    return lambda stand_in: _STAND_INS.setdefault(id(function), stand_in)
+
+
 def _known(value: Any) -> Any:
     if id(value) in _STAND_INS:
         return _STAND_INS[id(value)]
@@ -79,20 +84,22 @@ def _known(value: Any) -> Any:
     return MISSING
 
 
-def _call(function: Any, chunk: Chunk, finish: Callable[[Any], Any]) -> Any:
+def _call(function: Any, chunk: Chunk, finish: Callable[[Any], Any], *more: Any) -> Any:
     if type(function) not in _FUNCTIONS or not isinstance(chunk, (Columns, Sequences)) or function in _refused:
         return None
     try:
         ready, element = sealed(function, _known), _as_element(chunk)
-        return finish(ready(*element) if type(element) is tuple else ready(element))
-    except _BadRecord:
+        return finish(ready(*element, *more) if type(element) is tuple else ready(element, *more))
+    except ChunkNeedsRows:
         return None
     except Exception:
         _refused.add(function)
         return None
 
 
-def map_by_column(function: Any, chunk: Chunk) -> Chunk | None:
+def map_by_column(function: Any, chunk: Chunk, *more: Any) -> Chunk | None:
+    """`more` are the stand-ins for the arguments that follow the element."""
+
     def finish(result: Any) -> Chunk:
         seen, found = set[int](), leaves(result)
         if not found or not all(type(leaf) is Column and not leaf._lengths for leaf in found) or _has_stand_in(result):
@@ -108,7 +115,7 @@ def map_by_column(function: Any, chunk: Chunk) -> Chunk | None:
             return result._data
         return with_plain_rows(Columns(map_leaves(own, result), len(chunk)), tuple(leaf._plain for leaf in found))
 
-    return _call(function, chunk, finish)  # type: ignore[no-any-return]
+    return _call(function, chunk, finish, *more)  # type: ignore[no-any-return]
 
 
 def _has_stand_in(node: Any) -> bool:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 
+from feedline.elements.chunk import Spans
 from feedline.elements.ragged import Array, Ragged
 
 # Before NumPy 2, the dtype of a scalar's arithmetic depended on its value.
@@ -46,6 +47,22 @@ class Constant(Opaque):
 
     def __init__(self, array: Array) -> None:
         self._array = array
+
+
+class Generators(Opaque):
+    """The `rng` of each element of a chunk. Only feedline's own functions can draw from them."""
+
+    __slots__ = ("_coming", "_made")
+
+    def __init__(self, coming: Iterator[np.random.Generator]) -> None:
+        self._coming, self._made = coming, list[np.random.Generator]()
+
+
+def generators_of(rng: Any) -> list[np.random.Generator]:
+    if type(rng) is not Generators:
+        raise NeedsRows
+    rng._made.extend(rng._coming)
+    return rng._made
 
 
 class Column(Opaque):
@@ -131,6 +148,12 @@ class Column(Opaque):
 def _numbers(column: Column) -> Array:
     values = column._data.values if isinstance(column._data, Ragged) else column._data
     return values if is_numeric(values) and not column._lengths else refuse()  # type: ignore[no-any-return]
+
+
+def encoded_rows(column: Any) -> list[bytes]:
+    data = column._data if type(column) is Column else refuse()
+    rows = data.rows() if isinstance(data, Spans) else data.tolist() if getattr(data, "ndim", 0) == 1 else refuse()
+    return rows if set(map(type, rows)) == {bytes} else refuse()
 
 
 def _dense(column: Column) -> Array:
