@@ -1,4 +1,4 @@
-"""Runs threads, processes and caches for a long time, with early exits and killed workers: `python -m tests.soak`.
+"""Runs threads, processes, caches and partitions for long, with early exits and kills: `python -m tests.soak`.
 
 Each round is checked element by element, and at the end the process must hold no more than it did near the start.
 """
@@ -11,7 +11,7 @@ import tempfile
 import threading
 import time
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import islice, product
 from statistics import median
 
 import numpy as np
@@ -32,14 +32,17 @@ def jitter(number, row, rng):
     return number, row, rng.random()
 
 
-def pipeline(files, cache, workers, executor):
-    return (
-        fl.TFRecordDataset(files, num_parallel_reads=3)
+def pipeline(files, cache, workers, executor, partitions):
+    rows = (
+        fl.TFRecordDataset(files, num_parallel_reads=None if partitions else 3)
         .parse_example(SPEC)
         .map(widen, workers)
         .cache(cache)
         .shuffle(300, seed=0)
-        .random_map(jitter, workers, seed=0, executor=executor)
+        .random_map(jitter, workers, seed=0, executor="auto" if partitions else executor)
+    )
+    return (
+        (rows.partition(partitions, executor=executor) if partitions else rows)
         .batch(50)
         .prefetch(fl.AUTOTUNE)
         .with_options(fl.Options(ram_budget=64 << 20))
@@ -98,15 +101,20 @@ def holdings():
 def soak(folder, seconds):
     rng, tally, history = random.Random(0), {"rounds": 0, "exits": 0, "kills": 0}, []
     files = fl.io.write_tfrecords(({"id": number} for number in range(COUNT)), f"{folder}/data", num_shards=5)
-    expected = [read_with_exits(pipeline(files, "", None, "auto"), epoch, rng, tally) for epoch in range(3)]
+    plans = list(product((0, 7), range(3)))
+    expected = {
+        (partitions, epoch): read_with_exits(pipeline(files, "", None, "thread", partitions), epoch, rng, tally)
+        for partitions, epoch in plans
+    }
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline or len(history) < 10:
         if rng.random() < 0.3:
             os.utime(files[0])  # The cache on disk is rebuilt.
         cache, workers = rng.choice(["", f"{folder}/cache"]), rng.choice([2, 3, fl.AUTOTUNE])
-        ds, epoch = pipeline(files, cache, workers, rng.choice(["thread", "process", "auto"])), rng.randrange(3)
+        partitions, epoch = rng.choice(plans)
+        ds = pipeline(files, cache, workers, rng.choice(["thread", "process", "auto"]), partitions)
         with killing(random.Random(rng.random()), tally):
-            assert read_with_exits(ds, epoch, rng, tally) == expected[epoch]
+            assert read_with_exits(ds, epoch, rng, tally) == expected[partitions, epoch]
         del ds
         tally["rounds"] += 1
         history.append(holdings())

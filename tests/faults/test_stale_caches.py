@@ -85,7 +85,7 @@ OPENERS = {
     "processes": lambda ds: ds.map(by_open, 1, executor="process"),
     "flat_map": lambda ds: ds.flat_map(lambda x: fl.TextLineDataset(name(x))),
     "interleave": lambda ds: ds.interleave(lambda x: fl.TextLineDataset(name(x)), 2, num_parallel_calls=2),
-    "by index": lambda ds: ds.flat_map(lambda x: fl.FixedLengthRecordDataset(name(x), 1).shuffle()),
+    "by index": lambda ds: ds.flat_map(lambda x: fl.FixedLengthRecordDataset(name(x), 1).shuffle(None, 0, False)),
     "inner map": lambda ds: ds.flat_map(lambda x: Dataset.from_tensors(x).map(by_open)),
     "inner pass": lambda ds: ds.map(lambda x: next(iter(fl.TextLineDataset(name(x)).prefetch(1)))),
     "generator": lambda ds: Dataset.from_generator(lambda: map(by_open, range(3))),
