@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -63,6 +65,10 @@ def stack_leaf(values: Sequence[Any], path: str) -> Any:
             return object_array(values)
         if issubclass(kind, (np.number, np.bool_)) and not issubclass(kind, np.timedelta64):
             return np.fromiter(values, kind, len(values))
+        if kind is getattr(sys.modules.get("torch"), "Tensor", None):
+            with suppress(TypeError, RuntimeError):  # The general way, which is slower, says what is wrong.
+                if (stacked := stack_arrays(list(map(kind.numpy, values)))) is not None:
+                    return stacked
     if kinds == {list, type(None)} or (kinds == {list} and any(map(lists_dicts, values))):
         return object_array(values)
     if any(map(form_of_type, kinds)):

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import codecs
+import hashlib
 import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from feedline.errors import DataLossError
 from feedline.formats.csv.head import Head, cells_of, check_not_one_column, has_header, past_titles, reach
@@ -66,7 +68,20 @@ def read_layout(read: Callable[[int], bytes], options: LayoutOptions, path: str)
     raise ValueError(f"{path}: no row ends within the limit of {MAX_RECORD_BYTES >> 20} MiB. Is this a CSV file?")
 
 
+@lru_cache(maxsize=1024)
+def _earlier_answer(*question: object) -> list[Layout | None]:
+    return []
+
+
 def _find_layout(data: bytes, last: bool, enough: bool, options: LayoutOptions, path: str) -> Layout | None:
+    """Every pass asks again, and working it out costs as much as parsing a few megabytes."""
+    answer = _earlier_answer(hashlib.blake2b(data).digest(), last, enough, options, path)
+    if not answer:
+        answer.append(_work_out_layout(data, last, enough, options, path))
+    return answer[0]
+
+
+def _work_out_layout(data: bytes, last: bool, enough: bool, options: LayoutOptions, path: str) -> Layout | None:
     """The layout of the file that begins with `data`. `None` if that has no row, or few and is not `enough`."""
     start = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
     for _ in range(options.skip_rows or 0):

@@ -11,6 +11,7 @@ from itertools import islice
 
 import numpy as np
 
+from feedline._native import line_ends as after_line_feeds
 from feedline.elements.ragged import Array, Indices
 from feedline.storage import buffering
 
@@ -203,12 +204,11 @@ def _one_of(characters: bytes) -> Array:
 
 
 def _line_ends(data: bytes, codes: Array) -> Indices:
-    is_end = codes == _LF
-    if b"\r" in data:
-        returns = codes == _CR
-        returns[:-1] &= ~is_end[1:]
-        is_end |= returns
-    return np.flatnonzero(is_end) + 1
+    if b"\r" not in data:
+        return after_line_feeds(data)
+    is_end, returns = codes == _LF, codes == _CR
+    returns[:-1] &= ~is_end[1:]
+    return np.flatnonzero(is_end | returns) + 1
 
 
 def _walk(data: bytes, dialect: Dialect, shape: RowShape | None, line_ends: Indices, last: bool, full: bool) -> Indices:
