@@ -7,6 +7,7 @@ void bind_example(nanobind::module_& module);
 void bind_recycler(nanobind::module_& module);
 void bind_runs(nanobind::module_& module);
 void bind_rows(nanobind::module_& module);
+void bind_fields(nanobind::module_& module);
 void bind_ownership(nanobind::module_& module);
 void bind_span_store(nanobind::module_& module);
 }  // namespace feedline
@@ -21,6 +22,7 @@ NB_MODULE(_native, module) {
   feedline::bind_recycler(recycler);
   feedline::bind_runs(module);
   feedline::bind_rows(module);
+  feedline::bind_fields(module);
   feedline::bind_ownership(module);
   feedline::bind_span_store(module);
 }

@@ -54,6 +54,11 @@ def pad_runs(
 ) -> None:
     """Fills each row of `width` values with a run and then with `filler`, which is one value. Arrays are of bytes."""
 
+def split_fields(
+    lines: tuple[bytes, ...], delimiter: int, kinds: bytes, defaults: tuple[Any, ...], /
+) -> list[Any] | None:
+    """An int64 array, a float64 array or a list for each kind `i`, `f` or `O`. `None` unless all lines are plain."""
+
 def stack_arrays(arrays: Sequence[Any], /) -> NDArray[Any] | None:
     """`None` unless all are contiguous arrays of one shape and one dtype that holds no objects."""
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import csv
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import repeat
 from typing import Any
 
 import numpy as np
 
+from feedline._native import split_fields
 from feedline.elements.spec import object_array
 from feedline.tf._core import Array, DType, Tensor, array, columns
 
@@ -94,6 +94,18 @@ def _one_row(cells: list[bytes], record_defaults: Any, na_value: bytes) -> list[
     return found
 
 
+def _plain_columns(lines: list[bytes], delimiter: bytes, record_defaults: Any) -> list[Array] | None:
+    """`None` if any line has a quote or a fault."""
+    if len(delimiter) != 1 or not len(record_defaults):
+        return None
+    dtypes, defaults = zip(*map(column_of, record_defaults))
+    found = split_fields(tuple(lines), delimiter[0], "".join(dtype.kind for dtype in dtypes).encode(), defaults)
+    if found is None:
+        return None
+    typed = [object_array(cells) if dtype == _OBJECT else cells.astype(dtype) for cells, dtype in zip(found, dtypes)]
+    return typed if all(own.dtype.kind != "i" or (own == wide).all() for own, wide in zip(typed, found)) else None
+
+
 def decode_csv(
     records: Any,
     record_defaults: Any,
@@ -113,12 +125,10 @@ def decode_csv(
         cells = _chosen(_cells(given.item(), field_delim, use_quote_delim), select_cols, width)
         return _one_row(cells, record_defaults, na_value.encode())
     lines = given.ravel().tolist()
-    joined = mark.join(lines)
-    if select_cols is None and b'"' not in joined and set(map(bytes.count, lines, repeat(mark))) == {width - 1}:
-        cells = joined.split(mark)
-    else:
-        rows = (_chosen(_cells(line, field_delim, use_quote_delim), select_cols, width) for line in lines)
-        cells = [cell for row in rows for cell in row]
+    if select_cols is None and not na_value and (plain := _plain_columns(lines, mark, record_defaults)):
+        return [Tensor(values.reshape(given.shape)) for values in plain]
+    rows = (_chosen(_cells(line, field_delim, use_quote_delim), select_cols, width) for line in lines)
+    cells = [cell for row in rows for cell in row]
     return [
         Tensor(values_of(cells[number::width], column_of(default), na_value.encode(), number).reshape(given.shape))
         for number, default in enumerate(record_defaults)
