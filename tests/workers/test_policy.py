@@ -242,3 +242,16 @@ def test_built_in_work_is_tried_inline_only_if_the_pipeline_leaves_cores_idle(al
     sample = Sample(1.0, 10**6, busy=0.7, cpu=0.7, waited=0.9, starved=0.9, all_cpu=all_cpu)
     state = decide(TunerState(Settings(2)), sample, Limits(2, 2, builtin=True))
     assert (state.settings.workers == 0) == tried
+
+
+def test_partitions_whose_work_is_done_by_a_librarys_threads_are_not_taken_to_wait():
+    limits = Limits(4, 4, may_use_processes=True, costly=True)
+    tokenizing = Sample(1.0, 100, busy=2.0, cpu=0.6, waited=1.0, starved=1.0, all_cpu=3.9)
+
+    def after(sample, limits):
+        return decide(TunerState(Settings(2)), sample, limits).settings[:2]
+
+    assert after(tokenizing, limits) == (4, "process")
+    assert after(tokenizing, limits._replace(may_use_processes=False)) == (2, "thread")
+    assert after(tokenizing._replace(all_cpu=0.6), limits) == (8, "thread")
+    assert after(tokenizing._replace(starved=0.1), limits) == (8, "thread")  # The trainer did the computing.

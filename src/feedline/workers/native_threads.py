@@ -8,7 +8,7 @@ from typing import Any
 
 SERIAL_ENVIRONMENT = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
-)
+) | {"TOKENIZERS_PARALLELISM": "false"}
 # Packages that bring an OpenMP runtime. Without one, the search for loaded libraries is not worth its milliseconds.
 _OPENMP_USERS = ("torch", "sklearn", "numba", "mkl", "faiss", "lightgbm", "xgboost")
 

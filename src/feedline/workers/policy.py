@@ -54,6 +54,11 @@ def decide(state: TunerState, sample: Sample, limits: Limits) -> TunerState:
         return state
     if state.settings.executor == "ray":
         return _follow_cluster(state, sample)
+    if borrowed := _borrowed_cpu(state.settings, sample, limits):
+        sample = sample._replace(cpu=sample.cpu + borrowed)
+        if limits.may_use_processes and limits.spare >= 1.5:
+            settings = Settings(round(limits.spare), "process", state.settings.ahead)
+            return replace(state, settings=settings, trial=None, reason="a library's own threads did its work")
     if swamped(state, sample.elements, sample.cpu, limits):
         settings = Settings(min(math.ceil(limits.cores), 4))
         return TunerState(settings, "its threads went from waiting to computing", state.clock)
@@ -77,6 +82,17 @@ def decide(state: TunerState, sample: Sample, limits: Limits) -> TunerState:
             trial = Trial(move.name, settings, move.settings, move.needed, (log_rate(sample.elements, sample.seconds),))
             return replace(state, settings=move.settings, trial=trial, reason=move.reason, slack=None)
     return _give_back(state, sample)
+
+
+def _borrowed_cpu(settings: Settings, sample: Sample, limits: Limits) -> float:
+    """What a library's own threads computed for partitions, as a tokenizer's do, if that was most of their work.
+
+    The workers then only seem to wait. More of them would each copy the tokenizer, and gain nothing.
+    """
+    if not limits.costly or settings.executor != "thread" or sample.starved < 0.7 * sample.seconds:
+        return 0.0
+    borrowed = sample.all_cpu - sample.cpu - (limits.cores - limits.spare) * sample.seconds
+    return borrowed if borrowed > max(1.25 * sample.cpu, 0.5 * sample.seconds) else 0.0
 
 
 def _book(state: TunerState, sample: Sample) -> TunerState:
