@@ -4,6 +4,7 @@ import os
 import random
 import signal
 import threading
+import time
 from itertools import islice
 
 import numpy as np
@@ -12,6 +13,8 @@ import pytest
 import feedline as fl
 from feedline import Dataset
 from feedline.testing import assert_resumes, assert_same
+from feedline.workers import tuner
+from feedline.workers.settings import Settings
 from tests.support import holdings, ints, nothing_left_behind, run_script, until_error, write_numbers
 
 
@@ -262,3 +265,22 @@ def test_a_share_that_is_empty_by_chance_goes_on_and_one_that_stays_empty_raises
     assert set(ints(ds.take(800))) == set(range(0, 64, 5))
     with pytest.raises(ValueError, match="share needs an element"):
         list(Dataset.range(64).filter(lambda x: x < 30).repeat().partition(4).take(9))
+
+
+def test_partitions_that_moved_to_processes_begin_there_in_the_next_pass(monkeypatch):
+    def to_processes(state, sample, limits):
+        return tuner.replace(state, settings=Settings(2, "process"), trial=None)
+
+    def slow(x):
+        time.sleep(0.002)
+        return x
+
+    def one_pass():
+        with iter(ds) as elements:
+            assert sorted(map(int, elements)) == list(range(400))
+            return [choice.executor for choice in elements.report().stages[-1].choices]
+
+    monkeypatch.setattr(tuner, "decide", to_processes)
+    ds = fl.Dataset.range(400).map(slow, fl.AUTOTUNE).partition(4)
+    assert any(one_pass()[-1] == "process" for _ in range(100))
+    assert one_pass() == ["process"]

@@ -47,7 +47,7 @@ class Executors:
     def may_move(self) -> bool:
         return self._movable and not self.refusal
 
-    def switch(self, executor: str, workers: int, keep: int = 0) -> bool:
+    def switch(self, executor: str, workers: int, keep: int = 0, costly: bool = False) -> bool:
         """Changes over if that executor is ready for so many workers. If not, it gets ready in the background.
 
         Up to `keep` processes stay though they are not needed now, for their next turn in a trial.
@@ -56,6 +56,8 @@ class Executors:
             from feedline.workers.process_check import ProcessCheck
 
             self._check = self._check or ProcessCheck(self._sent, self._origin)
+            if costly and not self.refusal:
+                self._check.trust_earlier_pass()
             if not self._check.ready(workers, keep):
                 return False
         elif self._check and not keep:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from feedline.engine.origin import Origin
+from feedline.engine.origin import Origin, State
 from feedline.engine.scope import Cancelled, Scope
 from feedline.errors import WorkerError
 from feedline.functions.copies import LARGEST_COPY
@@ -23,6 +23,11 @@ class _Refused(Exception):
     pass
 
 
+@dataclass
+class _Passed(State):
+    before: bool = False
+
+
 class ProcessCheck:
     def __init__(self, task: Task, origin: Origin) -> None:
         self._task, self._origin = task, origin
@@ -30,12 +35,21 @@ class ProcessCheck:
         self._processes: Processes | None = None  # Set once the task has passed.
         self._candidate: Processes | None = None
         self._threads: list[threading.Thread] = []
-        self._serving = False
+        self._serving = self._is_trusted = False
         self._sample: tuple[Pickled, str] | None = None
         self._sampling = threading.Lock()
         self._sampled = threading.Event()
         self._scope.watch(self._sampled.set)
         self.wants_sample = False
+
+    def trust_earlier_pass(self) -> None:
+        """For work that is costly to move: if it has passed before, threads need not begin it for a sample."""
+        if self._origin.state(_Passed).before and not self._threads and self._candidate is None:
+            try:
+                self._processes = self._candidate = self._prepare()
+                self._is_trusted = True
+            except Exception as error:
+                self._refuse(error)
 
     def ready(self, workers: int, keep: int = 0) -> bool:
         """Whether the task has passed and so many workers are up. If not, goes on towards that in the background."""
@@ -44,7 +58,7 @@ class ProcessCheck:
         processes = self._processes
         if processes is not None:
             processes.keep_at_most(max(workers, keep))
-        if processes is None or len(processes) < workers:
+        if processes is None or (len(processes) < workers and not self._is_trusted):
             self._in_background(lambda: self._start(workers))
             return False
         self._serving = True
@@ -167,4 +181,4 @@ class ProcessCheck:
             raise _Refused(outcome.hidden_change)
         if summary(outcome) != self._sample[1]:
             raise _Refused("a worker gave another result for the same element")
-        self._processes = processes
+        self._processes, self._origin.state(_Passed).before = processes, True

@@ -221,7 +221,9 @@ class Tuner:
             reason = "its partitions have these workers" if self._groups else "its function allows no more"
             self._state = replace(self._state, settings=allowed, trial=None, reason=reason)
         keep = self._state.trial.most_processes if self._state.trial else 0
-        switched = not self.executors or self.executors.switch(allowed.executor, allowed.workers, keep)
+        switched = not self.executors or self.executors.switch(
+            allowed.executor, allowed.workers, keep, bool(self._groups)
+        )
         self.settings = allowed if switched else self._allowed(before)
         self._explain()
         self._learned[self._key] = self._state
