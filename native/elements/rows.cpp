@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "example/numpy.h"
+#include "memory/gil.h"
 #include "memory/prefetch.h"
 
 namespace feedline {
@@ -70,7 +71,7 @@ nb::object stack_arrays(nb::handle given) {
     rows.push_back(fields_of(array).data);
   }
   char* out = fields_of(stacked).data;
-  std::optional<nb::gil_scoped_release> released;
+  std::optional<GilReleased> released;
   if (rows.size() * kind.bytes >= kWorthReleasing) released.emplace();
   for (const char* row : rows) out = std::copy_n(row, kind.bytes, out);
   released.reset();
@@ -117,7 +118,7 @@ class PartedColumns {
       targets.push_back(fields_of(column).data);
       total += kind.bytes * places.size();
     }
-    std::optional<nb::gil_scoped_release> released;
+    std::optional<GilReleased> released;
     if (total >= kWorthReleasing) released.emplace();
     for (size_t i = 0; i < kinds_.size(); ++i) copy(&data_[i * count_], kinds_[i].bytes, places, targets[i]);
     released.reset();

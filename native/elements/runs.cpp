@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "memory/gil.h"
 #include "memory/prefetch.h"
 
 namespace nb = nanobind;
@@ -53,7 +54,7 @@ void copy_runs(Source source, Numbers from, Target target, Numbers to, Numbers l
     }
   };
   if (target.size() < kBytesWorthReleasing) return copy();
-  nb::gil_scoped_release released;
+  GilReleased released;
   copy();
 }
 
@@ -70,7 +71,7 @@ void pad_runs(const std::vector<Source>& sources, Numbers parts, Numbers starts,
   for (size_t done = size; done < blank.size(); done *= 2) {
     std::copy_n(blank.begin(), std::min(done, blank.size() - done), blank.begin() + done);
   }
-  std::optional<nb::gil_scoped_release> released;
+  std::optional<GilReleased> released;
   if (target.size() >= kBytesWorthReleasing / 2) released.emplace();
   for (size_t row = 0; row < rows; ++row) {
     const Source& source = sources.at(parts(row));
@@ -108,7 +109,7 @@ void exchange(ChangingNumbers held, ChangingNumbers born, ChangingNumbers handle
 void argsort_hashes(Hashes hashes, ChangingNumbers order) {
   const size_t count = hashes.size();
   if (order.size() != count) throw nb::value_error("The arrays differ in size.");
-  std::optional<nb::gil_scoped_release> released;
+  std::optional<GilReleased> released;
   if (count * sizeof(uint64_t) >= kBytesWorthReleasing) released.emplace();
   const int bits = std::bit_width(count | 1);
   std::vector<size_t> next((size_t{1} << bits) + 1);

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "elements/spans.h"
+#include "memory/gil.h"
 #include "memory/prefetch.h"
 
 namespace feedline {
@@ -182,7 +183,7 @@ class SpanStore {
       const nb::object packed = empty(nb::int_(moved), "u1");
       uint8_t* out = Pinned(packed, PyBUF_WRITABLE).bytes().data();
       {
-        std::optional<nb::gil_scoped_release> released;
+        std::optional<GilReleased> released;
         if (moved >= kWorthReleasing) released.emplace();
         for (size_t next = 1; const Item* item : moving) {
           if (const Item* ahead = ++next < moving.size() ? moving[next] : nullptr) {

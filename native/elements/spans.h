@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "memory/gil.h"
 #include "memory/pinned.h"
 
 namespace feedline {
@@ -25,7 +26,7 @@ inline void store_strings(std::span<const std::string_view> strings, PyObject** 
     Py_XSETREF(items[i], bytes);
     total += strings[i].size();
   }
-  std::optional<nb::gil_scoped_release> released;
+  std::optional<GilReleased> released;
   if (total >= kWorthReleasing) released.emplace();
   for (size_t i = 0; i < strings.size(); ++i) std::ranges::copy(strings[i], PyBytes_AS_STRING(items[i]));
 }

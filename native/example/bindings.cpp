@@ -3,6 +3,7 @@
 #include "elements/spans.h"
 #include "example/numpy.h"
 #include "example/parser.h"
+#include "memory/gil.h"
 
 namespace feedline {
 
@@ -117,7 +118,7 @@ class BoundParser {
       columns[i].fixed = rules[i].kind == kBytes ? strings[i].data() : data_of(arrays[i]);
     }
     {
-      nb::gil_scoped_release released;
+      GilReleased released;
       parser_.parse(records, columns);
     }
 

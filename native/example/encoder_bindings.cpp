@@ -2,6 +2,7 @@
 
 #include "example/encoder.h"
 #include "example/numpy.h"
+#include "memory/gil.h"
 #include "memory/pinned.h"
 
 namespace feedline {
@@ -66,7 +67,7 @@ nb::list encoded(size_t rows, Encode encode) {
   Messages messages;
   {
     // Taking the GIL back can cost far more than one row does.
-    std::optional<nb::gil_scoped_release> released;
+    std::optional<GilReleased> released;
     if (rows > 1) released.emplace();
     messages = encode();
   }

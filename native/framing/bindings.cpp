@@ -7,6 +7,7 @@
 
 #include "elements/spans.h"
 #include "framing/gather.h"
+#include "memory/gil.h"
 #include "memory/prefetch.h"
 
 namespace feedline {
@@ -52,7 +53,7 @@ struct Room {
 
 template <typename Work>
 auto without_gil(Work work) {
-  nb::gil_scoped_release released;
+  GilReleased released;
   return work();
 }
 
@@ -80,7 +81,7 @@ void pack(const nb::tuple& blocks, const SpanTable& table, nb::handle target) {
   const Spans spans(blocks, table);
   const Pinned pinned(target, PyBUF_WRITABLE);
   Room room{pinned.bytes()};
-  std::optional<nb::gil_scoped_release> released;
+  std::optional<GilReleased> released;
   if (pinned.bytes().size() >= kWorthReleasing) released.emplace();
   for (size_t next = 1; const std::string_view string : spans.strings) {
     if (++next < spans.strings.size()) prefetch(spans.strings[next].data(), spans.strings[next].size());
@@ -102,7 +103,7 @@ nb::bytes frame(nb::handle records) {
   auto frames = nb::steal<nb::bytes>(PyBytes_FromStringAndSize(nullptr, total));
   if (!frames.is_valid()) throw nb::python_error();
   auto* out = reinterpret_cast<uint8_t*>(PyBytes_AS_STRING(frames.ptr()));
-  std::optional<nb::gil_scoped_release> released;
+  std::optional<GilReleased> released;
   if (total >= kWorthReleasing) released.emplace();
   for (ByteView payload : payloads) out = write_frame(payload, out);
   released.reset();

@@ -9,6 +9,7 @@
 
 #include "copy.h"
 #include "jpeg.h"
+#include "memory/gil.h"
 #include "resample.h"
 #include "resize.h"
 
@@ -68,7 +69,7 @@ void bind_jpeg(nb::module_& module) {
       "decode_jpeg",
       [](const nb::bytes& data, const Target& out, int y, int x, Huffman huffman) {
         const auto bytes = view(data);
-        nb::gil_scoped_release released;
+        GilReleased released;
         return decode_jpeg(bytes, y, x, view(out), huffman);
       },
       "data"_a, "out"_a.noconvert(), "y"_a, "x"_a, "huffman"_a = Huffman::fastest);
@@ -77,7 +78,7 @@ void bind_jpeg(nb::module_& module) {
       [](const nb::bytes& data, const Target& out, Corners box, int reduction, Method method, bool antialias,
          bool mirror, Huffman huffman) {
         const auto bytes = view(data);
-        nb::gil_scoped_release released;
+        GilReleased released;
         return resize_jpeg(bytes, job(box, reduction, method, antialias, mirror, false), view(out), huffman);
       },
       "data"_a, "out"_a.noconvert(), "box"_a, "reduction"_a, "method"_a, "antialias"_a, "mirror"_a,
@@ -91,7 +92,7 @@ void bind_jpeg(nb::module_& module) {
         }
         std::vector<std::string_view> contents;
         for (const nb::bytes& file : files) contents.push_back(view(file));
-        nb::gil_scoped_release released;
+        GilReleased released;
         for (std::size_t i = 0; i < files.size(); ++i) {
           const auto& [box, reduction, mirror] = crops[i];
           resize_jpeg(contents[i], job(box, reduction, method, antialias, mirror, false), view(outs[i]),
@@ -107,7 +108,7 @@ void bind_resample(nb::module_& module) {
   module.def(
       "resample",
       [](const Array<const Value>& source, const Array<float>& out, Kernel kernel, bool antialias, Grid grid) {
-        nb::gil_scoped_release released;
+        GilReleased released;
         resample(view(source), view(out), {kernel, antialias, grid});
       },
       "source"_a.noconvert(), "out"_a.noconvert(), "kernel"_a, "antialias"_a, "grid"_a);
@@ -140,7 +141,7 @@ void bind(nb::module_& module) {
       "resize",
       [](const Source& source, const Target& out, Corners box, int reduction, Method method, bool antialias,
          bool portable, bool mirror) {
-        nb::gil_scoped_release released;
+        GilReleased released;
         resize(view(source), job(box, reduction, method, antialias, mirror, portable), view(out));
       },
       "source"_a.noconvert(), "out"_a.noconvert(), "box"_a, "reduction"_a, "method"_a, "antialias"_a,
@@ -148,7 +149,7 @@ void bind(nb::module_& module) {
   module.def(
       "copy",
       [](const Source& source, const Target& out, bool mirror, bool portable) {
-        std::optional<nb::gil_scoped_release> released;
+        std::optional<GilReleased> released;
         if (out.size() > kLargeCopy) released.emplace();
         copy(view(source), view(out), mirror, instructions(portable));
       },

@@ -165,6 +165,27 @@ def test_exit_with_live_iterators_is_quiet(tmp_path):
     assert (out, err) == ("[0, 0]\n", "")
 
 
+@pytest.mark.parametrize("work", ["resize(image, (200, 200))", "parse(records, {})"])
+def test_exit_while_a_daemon_thread_is_in_a_kernel(tmp_path, work):
+    script = f"""
+        import threading
+        class SlowToFree:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.1)
+        resize, image = fl.image.resize, np.zeros((500, 500, 3), np.uint8)
+        parse, records = fl.io.parse_example, [fl.io.encode_example({{"x": 1}})] * 5000
+        def spin():
+            while True:
+                {work}
+                started.set()
+        started = threading.Event()
+        threading.Thread(target=spin, daemon=True).start()
+        started.wait()
+        sys.modules["slow"] = SlowToFree()
+    """
+    assert run_script(tmp_path, script) == ("", "")
+
+
 def test_a_fork_after_iteration(tmp_path):
     script = """
         ds = fl.Dataset.range(50).map(abs, 1, executor="process").map(int, 2).prefetch(2)

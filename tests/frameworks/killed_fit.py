@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins.environments import TorchElasticEnvironment
+from rank_jobs import leave_group
 
 import feedline as fl
 
@@ -108,3 +109,4 @@ if __name__ == "__main__":
     rank, phase = sys.argv[1:]
     os.environ.update(RANK=rank, LOCAL_RANK=rank, GROUP_RANK="0", WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
     {"first": first, "resumed": resumed}[phase](Path(f"{phase}-{rank}.json"))
+    leave_group()

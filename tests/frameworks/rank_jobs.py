@@ -4,6 +4,7 @@ A first job trains for three epochs and saves in the middle of the second. A res
 writes down what it saw, and the tests judge that.
 """
 
+import gc
 import json
 import os
 import sys
@@ -122,6 +123,14 @@ class Job:
         (self.folder / f"{self.phase}-{rank}.json").write_text(json.dumps(self.seen))
 
 
+def leave_group():
+    """Stops gloo's threads. One that frees a tensor while the interpreter exits aborts the process."""
+    import torch.distributed as dist
+
+    gc.collect()  # A dead trainer's model would keep the group alive.
+    dist.destroy_process_group()
+
+
 def torch_rank(job, **meeting):
     import torch.distributed as dist
 
@@ -136,7 +145,6 @@ def torch_rank(job, **meeting):
         job.train(case, rank, ds, ds.to_torch(), step)
     job.finish(rank)
     dist.barrier()
-    dist.destroy_process_group()
 
 
 def lightning_rank(job):
@@ -247,6 +255,7 @@ def ray_driver(folder):
     @ray.remote(num_cpus=0, max_calls=1, max_retries=0)
     def run(phase, rank):
         torch_rank(Job("ray", folder, phase), init_method=f"file://{folder}/meet-{phase}", rank=rank, world_size=WORLD)
+        leave_group()
 
     ray.init(num_cpus=2, include_dashboard=False, object_store_memory=80 << 20, _node_ip_address="127.0.0.1")
     try:
@@ -262,6 +271,8 @@ def main(launcher, folder, phase=None, *rest):
     else:
         run = {"torchrun": torch_rank, "lightning": lightning_rank, "jax": jax_host}[launcher]
         run(Job(launcher, folder, phase), *rest)
+        if launcher != "jax":
+            leave_group()
 
 
 if __name__ == "__main__":
