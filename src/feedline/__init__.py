@@ -24,14 +24,14 @@ from feedline.engine.options import AUTOTUNE, Options
 from feedline.engine.stage import INFINITE as INFINITE_CARDINALITY
 from feedline.engine.stage import UNKNOWN as UNKNOWN_CARDINALITY
 from feedline.errors import CheckpointError, DataLossError, NoRandomAccessError, PipelineWarning, WorkerError
-from feedline.formats.protocol import Block, Format
-from feedline.iterator import Iterator
-from feedline.persist.checkpoint import merge_states
-from feedline.storage.file import File
 
 if TYPE_CHECKING:
     from feedline import image, io, testing
+    from feedline.formats.protocol import Block, Format
+    from feedline.iterator import Iterator
+    from feedline.persist.checkpoint import merge_states
     from feedline.report import Report
+    from feedline.storage.file import File
 
 __version__ = "0.1.0"
 __all__ = [
@@ -70,9 +70,25 @@ __all__ = [
 ]
 
 
+# These load on first use, as each operator and format does, to keep `import feedline` quick.
+_SUBPACKAGES = "image", "io", "testing"
+_DEFINED_IN = {
+    "Block": "formats.protocol",
+    "File": "storage.file",
+    "Format": "formats.protocol",
+    "Iterator": "iterator",
+    "Report": "report",
+    "merge_states": "persist.checkpoint",
+}
+
+
 def __getattr__(name: str) -> Any:
-    if name in ("image", "io", "testing"):
+    if name in _SUBPACKAGES:
         return importlib.import_module(f"feedline.{name}")
-    if name == "Report":
-        return importlib.import_module("feedline.report").Report
+    if name in _DEFINED_IN:
+        return getattr(importlib.import_module(f"feedline.{_DEFINED_IN[name]}"), name)
     raise AttributeError(f"module 'feedline' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -30,9 +30,9 @@ from feedline.errors import CheckpointError
 from feedline.functions import turns
 from feedline.persist import checkpoint
 from feedline.persist.checkpoint import Start
-from feedline.plan import plan
 from feedline.plan.evenness import warn_if_uneven
 from feedline.plan.lockstep import Lockstep, is_dealt
+from feedline.plan.planner import plan
 from feedline.plan.ranks import with_rank
 from feedline.plan.redealing import refuse_second_dealing
 from feedline.provenance import is_installed_file

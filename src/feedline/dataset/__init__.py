@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,11 +24,11 @@ from feedline.engine.settling import settled
 from feedline.engine.stage import INFINITE, UNKNOWN, Stage
 from feedline.errors import NoRandomAccessError
 from feedline.functions import turns
-from feedline.iterator import Iterator, Pass
-from feedline.persist import checkpoint
-from feedline.plan.explain import chain
 from feedline.plan.ranks import with_rank
 from feedline.plan.redealing import refuse_second_dealing
+
+if TYPE_CHECKING:
+    from feedline.iterator import Iterator
 
 
 def _call_site() -> tuple[int, int]:
@@ -69,6 +69,8 @@ class Dataset(Sources, Transforming, Ordering, Batching, Combining, Performance,
         return Dataset(stage)
 
     def __iter__(self) -> Iterator:
+        from feedline.iterator import Iterator
+
         self._iterated_at = _call_site()
         return Iterator(self._stage)
 
@@ -79,6 +81,8 @@ class Dataset(Sources, Transforming, Ordering, Batching, Combining, Performance,
             >>> next(fl.Dataset.range(9).batch(2).as_numpy_iterator())
             array([0, 1])
         """
+        from feedline.iterator import Iterator
+
         return Iterator(self._stage)
 
     def iterate(self, *, epoch: int | None = None, state: Json = None) -> Iterator:
@@ -100,6 +104,9 @@ class Dataset(Sources, Transforming, Ordering, Batching, Combining, Performance,
             >>> list(ds.iterate(epoch=0)) == list(ds)
             True
         """
+        from feedline.iterator import Iterator
+        from feedline.persist import checkpoint
+
         if state is not None:
             if epoch is not None:
                 raise ValueError("A state has its own epoch. Pass one of the two.")
@@ -125,6 +132,8 @@ class Dataset(Sources, Transforming, Ordering, Batching, Combining, Performance,
 
     def __getitem__(self, index: int) -> Any:
         """One element of the next pass, computed alone."""
+        from feedline.iterator import Pass
+
         draws = with_rank(passes.upcoming(self._stage), self._stage)
         if self._table is None or self._table_rank != draws.rank:
             try:
@@ -159,4 +168,6 @@ class Dataset(Sources, Transforming, Ordering, Batching, Combining, Performance,
         return key_of(self._stage).parts
 
     def __repr__(self) -> str:
+        from feedline.plan.explain import chain
+
         return f"<Dataset {chain(self._stage)}>"

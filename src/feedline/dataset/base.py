@@ -12,11 +12,10 @@ from feedline.engine.stage import Stage
 from feedline.functions.use import IN_ORDER, Use
 from feedline.functions.user import UserFunction
 from feedline.plan.mistakes import warn_about
-from feedline.stages.transform import Transform
-from feedline.workers.task import Step
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
+    from feedline.workers.task import Step
 
 
 class Recipe:
@@ -33,6 +32,8 @@ class Recipe:
         return origin
 
     def _with_step(self, step: Step) -> Dataset:
+        from feedline.stages.transform import Transform
+
         return self._wrap(Transform.of(self._stage, step))
 
     def _per_element(self, kind: str, seed: int | None, **options: Any) -> Randomness:

@@ -13,23 +13,11 @@ from feedline.elements.spec import as_dtype
 from feedline.engine.options import AUTOTUNE
 from feedline.engine.stage import Stage, declared_spec
 from feedline.functions.use import Use
-from feedline.stages.batch import Collate, Group, Regroup
-from feedline.stages.buckets import Buckets
-from feedline.stages.distribute import Mask, Unmask
-from feedline.stages.interleave import Interleave
-from feedline.stages.keyed_windows import KeyedWindows
-from feedline.stages.packing.best_fit import BestFit
-from feedline.stages.packing.causal import CAUSAL_LM, CausalExamples
-from feedline.stages.packing.rows import Pack
-from feedline.stages.packing.splitting import PackSplitting
-from feedline.stages.packing.token_batches import SortedTokenBatches, TokenBatches, as_length
-from feedline.stages.stacking import Jagged, Padded, Stacked
-from feedline.stages.transform import Transform
-from feedline.stages.unbatch import Unbatch
-from feedline.stages.windows import Windows
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
+    from feedline.stages.batch import Group
+    from feedline.stages.stacking import Stacked
 
 
 def _multiple(value: int | None) -> int | None:
@@ -38,6 +26,8 @@ def _multiple(value: int | None) -> int | None:
 
 class Batching(Recipe):
     def _groups(self, kind: str, name: str | None, batch_size: int, drop_remainder: bool, **arguments: Any) -> Group:
+        from feedline.stages.batch import Group
+
         size, drop = check.whole("batch_size", batch_size, 1), bool(drop_remainder)
         return Group(
             self._call(kind, name, batch_size=size, drop_remainder=drop, **arguments), self._stage, (size,), drop
@@ -47,6 +37,9 @@ class Batching(Recipe):
         return self._function("length", length) if callable(length) else length
 
     def _collated(self, groups: Stage, style: Stacked) -> Dataset:
+        from feedline.stages.batch import Collate
+        from feedline.stages.transform import Transform
+
         return self._wrap(Transform.of(groups, Collate(groups.origin, style, parallel=AUTOTUNE)))
 
     def batch(
@@ -79,6 +72,10 @@ class Batching(Recipe):
             >>> list(fl.Dataset.range(5).batch(3))
             [array([0, 1, 2]), array([3, 4])]
         """
+        from feedline.stages.batch import Collate
+        from feedline.stages.stacking import Stacked
+        from feedline.stages.transform import Transform
+
         groups = self._groups("batch", name, batch_size, drop_remainder)
         parallel = check.workers(num_parallel_calls) or (AUTOTUNE if collate_fn is None else None)
         function = None if collate_fn is None else self._function("collate_fn", collate_fn, Use.of(parallel))
@@ -114,6 +111,8 @@ class Batching(Recipe):
             >>> fl.Dataset.range(1, 3).map(np.arange).padded_batch(2, padding_values=-1).peek().tolist()
             [[0, -1], [0, 1]]
         """
+        from feedline.stages.stacking import Padded
+
         style = Padded(padded_shapes, padding_values, _multiple(pad_to_multiple_of))
         style = style.keeping(declared_spec(self._stage)) if style.multiple else style
         return self._collated(
@@ -137,6 +136,8 @@ class Batching(Recipe):
             >>> fl.Dataset.range(1, 3).map(np.arange).ragged_batch(2).peek().to_list()
             [[0], [0, 1]]
         """
+        from feedline.stages.stacking import Jagged
+
         style = Jagged(declared_spec(self._stage), as_dtype(row_splits_dtype))
         return self._collated(self._groups("ragged_batch", name, batch_size, drop_remainder), style)
 
@@ -164,6 +165,8 @@ class Batching(Recipe):
             >>> list(map(int, fl.Dataset.range(3).batch(2).unbatch()))
             [0, 1, 2]
         """
+        from feedline.stages.unbatch import Unbatch
+
         return self._wrap(Unbatch(self._call("unbatch", name), self._stage))
 
     def rebatch(
@@ -180,6 +183,10 @@ class Batching(Recipe):
             >>> [len(batch) for batch in fl.Dataset.range(7).batch(3).rebatch([2, 1, 4])]
             [2, 1, 4]
         """
+        from feedline.stages.batch import Regroup
+        from feedline.stages.stacking import Stacked
+        from feedline.stages.unbatch import Unbatch
+
         sizes = tuple(check.whole("batch_size", size, 1) for size in np.atleast_1d(batch_size))
         if not sizes:
             raise ValueError("batch_size must hold at least one size.")
@@ -210,6 +217,8 @@ class Batching(Recipe):
             >>> [list(map(int, window)) for window in fl.Dataset.range(4).window(3, 1, drop_remainder=True)]
             [[0, 1, 2], [1, 2, 3]]
         """
+        from feedline.stages.windows import Windows
+
         size, stride = check.whole("size", size, 1), check.whole("stride", stride, 1)
         shift, drop = size if shift is None else check.whole("shift", shift, 1), bool(drop_remainder)
         origin = self._call("window", name, size=size, shift=shift, stride=stride, drop_remainder=drop)
@@ -239,6 +248,9 @@ class Batching(Recipe):
             >>> list(fl.Dataset.range(4).group_by_window(lambda x: x % 2, lambda key, window: window.batch(2), 2))
             [array([0, 2]), array([1, 3])]
         """
+        from feedline.stages.interleave import Interleave
+        from feedline.stages.keyed_windows import KeyedWindows
+
         if (window_size is None) == (window_size_func is None):
             raise ValueError("Pass one of window_size and window_size_func.")
         size = None if window_size is None else check.whole("window_size", window_size, 1)
@@ -285,6 +297,9 @@ class Batching(Recipe):
             >>> [batch.tolist() for batch in ds.bucket_by_sequence_length(len, [2], [2, 2])]
             [[[1], [3]], [[2, 2, 2], [4, 4, 0]]]
         """
+        from feedline.stages.buckets import Buckets
+        from feedline.stages.stacking import Padded, Stacked
+
         boundaries = [check.whole("A boundary", boundary) for boundary in bucket_boundaries]
         sizes = [check.whole("A batch size", size, 1) for size in bucket_batch_sizes]
         if len(sizes) != len(boundaries) + 1 or boundaries != sorted(boundaries):
@@ -323,6 +338,9 @@ class Batching(Recipe):
             >>> [batch.shape for batch in ds.batch_by_tokens(len, 4, sort_window=100)]
             [(2, 2), (1, 3)]
         """
+        from feedline.stages.packing.token_batches import SortedTokenBatches, TokenBatches, as_length
+        from feedline.stages.stacking import Padded
+
         most, length = as_length(max_tokens, "max_tokens"), self._length(length_fn)
         if not most:
             raise ValueError("max_tokens must be above 0.")
@@ -372,6 +390,13 @@ class Batching(Recipe):
             >>> chats.pack(5, bins=32, format="causal_lm").peek()["labels"].tolist()
             [-100, 6, -100, 8, -100]
         """
+        from feedline.stages.distribute import Mask, Unmask
+        from feedline.stages.packing.best_fit import BestFit
+        from feedline.stages.packing.causal import CAUSAL_LM, CausalExamples
+        from feedline.stages.packing.rows import Pack
+        from feedline.stages.packing.splitting import PackSplitting
+        from feedline.stages.transform import Transform
+
         if format not in (None, CAUSAL_LM):
             raise ValueError(f"format must be None or {CAUSAL_LM!r}, not {format!r}.")
         if isinstance(length, dict) and not format:

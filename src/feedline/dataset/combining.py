@@ -14,12 +14,6 @@ from feedline.elements.spec import common_spec
 from feedline.elements.structure import StructureError, leaves, map_leaves
 from feedline.engine.origin import Origin
 from feedline.engine.stage import Stage, declared_spec, stage_of
-from feedline.stages.choose import Choose, PickByWeights, WeightedChoices
-from feedline.stages.concatenate import Concatenate
-from feedline.stages.resample import Resample
-from feedline.stages.token_mixture import TokenMixture
-from feedline.stages.transform import Transform
-from feedline.stages.zip import Zip
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -66,6 +60,8 @@ class Combining(Recipe):
             >>> list(fl.Dataset.zip({"x": letters, "y": letters.skip(1)}))
             [{'x': 'a', 'y': 'b'}]
         """
+        from feedline.stages.zip import Zip
+
         if bool(args) == (datasets is not None):
             raise TypeError("Pass the datasets either as arguments or as datasets=.")
         datasets = datasets if not args else args[0] if len(args) == 1 else args
@@ -88,6 +84,8 @@ class Combining(Recipe):
             >>> list(map(int, fl.Dataset.range(2).concatenate(fl.Dataset.range(5, 7))))
             [0, 1, 5, 6]
         """
+        from feedline.stages.concatenate import Concatenate
+
         first, second = self._stage, stage_of(dataset, "The argument of concatenate")
         before = first.sources if isinstance(first, Concatenate) else (first,)  # A long chain stays flat.
         _alike([self._wrap(before[-1]), dataset], "concatenate")
@@ -116,6 +114,8 @@ class Combining(Recipe):
             >>> list(fl.Dataset.choose_from_datasets([a, b], fl.Dataset.from_tensor_slices([0, 1, 1])))
             ['a', 'b', 'b']
         """
+        from feedline.stages.choose import Choose
+
         stages, stop = _alike(datasets, "choose_from_datasets"), bool(stop_on_empty_dataset)
         origin = Origin("choose_from_datasets", name, datasets=len(stages), stop_on_empty_dataset=stop)
         return cls._wrap(Choose(origin, (*stages, stage_of(choice_dataset, "choice_dataset")), stop))
@@ -156,6 +156,10 @@ class Combining(Recipe):
             >>> sorted(fl.Dataset.sample_from_datasets([a, b], [0.9, 0.1], seed=0))
             ['a', 'a', 'b', 'b']
         """
+        from feedline.stages.choose import Choose, PickByWeights, WeightedChoices
+        from feedline.stages.token_mixture import TokenMixture
+        from feedline.stages.transform import Transform
+
         stages, stop = _alike(datasets, "sample_from_datasets"), bool(stop_on_empty_dataset)
         fresh = rerandomize_each_iteration is not False
         origin = Origin(
@@ -204,6 +208,8 @@ class Combining(Recipe):
             >>> [int(x) for _, x in ds]
             [1, 3, 5]
         """
+        from feedline.stages.resample import Resample
+
         target = _shares("target_dist", target_dist)
         initial = None if initial_dist is None else _shares("initial_dist", initial_dist, len(target))
         origin = self._call("rejection_resample", name, target=target, initial=initial, seed=check.seed(seed))

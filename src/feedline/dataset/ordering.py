@@ -21,18 +21,6 @@ from feedline.engine.ranks import Ranks
 from feedline.engine.stage import INFINITE, UNKNOWN, Stage
 from feedline.errors import NoRandomAccessError
 from feedline.plan.mistakes import require_fixed_order, require_seeds, warn_if_endless
-from feedline.stages.distribute import REMAINDERS, Distribute, Mask
-from feedline.stages.keyed_split import KeyedPart
-from feedline.stages.partitioning.share import Share
-from feedline.stages.partitioning.stage import MOST_PARTITIONS, DistributePartitions, Partition
-from feedline.stages.permute import Permute, PermuteBlocks
-from feedline.stages.repeat import Repeat
-from feedline.stages.shard import Shard
-from feedline.stages.shuffle import Shuffle
-from feedline.stages.skip import Skip
-from feedline.stages.split import Portion
-from feedline.stages.take import Take
-from feedline.stages.take_while import TakeWhile
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -48,6 +36,8 @@ def _check_permutable(stage: Stage) -> None:
 
 
 def _in_blocks(origin: Origin, stage: Stage, random: Randomness) -> Stage:
+    from feedline.stages.permute import PermuteBlocks
+
     if found := stage.in_blocks(random):
         return found
     try:
@@ -104,6 +94,9 @@ class Ordering(Recipe):
             >>> sorted(map(int, fl.Dataset.range(5).shuffle(seed=0)))
             [0, 1, 2, 3, 4]
         """
+        from feedline.stages.permute import Permute
+        from feedline.stages.shuffle import Shuffle
+
         fresh = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
         if isinstance(buffer_size, bool):
             raise TypeError(f"buffer_size is a number of elements, not {buffer_size}. To shuffle all, call shuffle().")
@@ -142,6 +135,8 @@ class Ordering(Recipe):
             >>> list(map(int, fl.Dataset.range(2).repeat(2)))
             [0, 1, 0, 1]
         """
+        from feedline.stages.repeat import Repeat
+
         count = -1 if count is None else check.whole("count", count)
         return self._wrap(Repeat(self._call("repeat", name, count=count), self._stage, count))
 
@@ -159,6 +154,8 @@ class Ordering(Recipe):
             >>> list(map(int, fl.Dataset.counter().take(2)))
             [0, 1]
         """
+        from feedline.stages.take import Take
+
         count = check.whole("count", count)
         return self._wrap(Take(self._call("take", name, count=count), self._stage, count))
 
@@ -176,6 +173,8 @@ class Ordering(Recipe):
             >>> list(map(int, fl.Dataset.range(4).skip(2)))
             [2, 3]
         """
+        from feedline.stages.skip import Skip
+
         count = check.whole("count", count)
         return self._wrap(Skip(self._call("skip", name, count=count), self._stage, count))
 
@@ -190,6 +189,8 @@ class Ordering(Recipe):
             >>> list(map(int, fl.Dataset.counter().take_while(lambda x: x < 2)))
             [0, 1]
         """
+        from feedline.stages.take_while import TakeWhile
+
         return self._wrap(
             TakeWhile(self._call("take_while", name), self._stage, self._function("predicate", predicate))
         )
@@ -210,6 +211,8 @@ class Ordering(Recipe):
             >>> list(map(int, fl.Dataset.range(7).shard(3, 1)))
             [1, 4]
         """
+        from feedline.stages.shard import Shard
+
         shards, index = check.whole("num_shards", num_shards, 1), check.whole("index", index, 0)
         if index >= shards:
             raise ValueError(f"index must be below num_shards, but they are {index} and {shards}.")
@@ -243,6 +246,10 @@ class Ordering(Recipe):
             >>> len(train), len(validation), set(train) & set(validation)
             (8, 2, set())
         """
+        from feedline.stages.keyed_split import KeyedPart
+        from feedline.stages.permute import Permute
+        from feedline.stages.split import Portion
+
         fractions = [float(fraction) for fraction in fractions]
         if not fractions or min(fractions) < 0 or not math.isclose(sum(fractions), 1, abs_tol=1e-6):
             raise ValueError(f"The fractions of a split must add up to 1, such as [0.8, 0.2], not {fractions}.")
@@ -302,6 +309,9 @@ class Ordering(Recipe):
             >>> list(map(int, fl.Dataset.range(5).distribute(1, 2, remainder="wrap")))
             [1, 3, 0]
         """
+        from feedline.stages.distribute import REMAINDERS, Distribute, Mask
+        from feedline.stages.partitioning.stage import DistributePartitions, Partition
+
         if remainder not in REMAINDERS:
             raise ValueError(f"remainder must be one of {', '.join(map(repr, REMAINDERS))}, not {remainder!r}.")
         require_seeds(self._stage)
@@ -337,6 +347,9 @@ class Ordering(Recipe):
             >>> list(map(int, fl.Dataset.range(7).partition(3)))
             [0, 3, 5, 1, 4, 6, 2]
         """
+        from feedline.stages.partitioning.share import Share
+        from feedline.stages.partitioning.stage import MOST_PARTITIONS, Partition
+
         if (count := check.whole("count", count, 1)) > MOST_PARTITIONS:
             raise ValueError(f"count may be up to {MOST_PARTITIONS:,}, and is {count:,}.")
         recipe = self._stage.rewritten(lambda stage: stage.with_functions(lambda function: function.in_parallel()))

@@ -13,12 +13,7 @@ from feedline.engine import passes
 from feedline.engine.options import AUTOTUNE, Options
 from feedline.engine.origin import Origin
 from feedline.engine.settling import job_rank, settled
-from feedline.iterator import Pass, options_of
 from feedline.plan.mistakes import warn_if_endless
-from feedline.stages.cache import Cache
-from feedline.stages.prefetch import Prefetch
-from feedline.stages.settings import WithOptions
-from feedline.storage.files import is_remote
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -32,6 +27,8 @@ def _shown(version: Any) -> Any:
 
 
 def _local_folder(path: str | os.PathLike[str], may_be_read_only: bool) -> str:
+    from feedline.storage.files import is_remote
+
     if is_remote(os.fspath(path)):
         raise ValueError(f"{path} is remote, but these files are read by mapping. Give a local folder.")
     folder = os.path.abspath(path)
@@ -57,6 +54,8 @@ class Performance(Recipe):
             >>> len(list(fl.Dataset.range(3).prefetch(fl.AUTOTUNE)))
             3
         """
+        from feedline.stages.prefetch import Prefetch
+
         if buffer_size == 0:
             return self._wrap(self._stage)
         return self._wrap(
@@ -84,6 +83,8 @@ class Performance(Recipe):
             >>> len(list(ds) + list(ds)), len(calls)
             (6, 3)
         """
+        from feedline.stages.cache import Cache
+
         path = _local_folder(filename, may_be_read_only=True) if os.fspath(filename) else ""
         return self._wrap(Cache(self._call("cache", name, version=_shown(version)), self._stage, path, version))
 
@@ -135,6 +136,7 @@ class Performance(Recipe):
             >>> len(fl.Dataset.load("numbers"))
             3
         """
+        from feedline.iterator import Pass
         from feedline.stages.caching.saved import keeping_the_remainder, part_of, save
 
         warn_if_endless(Origin("save"), self._stage)
@@ -156,6 +158,8 @@ class Performance(Recipe):
             >>> fl.Dataset.range(3).with_options(fl.Options(ram_budget=2**30)).options().ram_budget
             1073741824
         """
+        from feedline.stages.settings import WithOptions
+
         if not isinstance(options, Options):
             raise TypeError(f"with_options takes fl.Options, not {type(options).__module__}.{type(options).__name__}.")
         return self._wrap(WithOptions(self._call("with_options", name), self._stage, replace(options)))
@@ -167,6 +171,8 @@ class Performance(Recipe):
             >>> fl.Dataset.range(3).options().deterministic
             True
         """
+        from feedline.iterator import options_of
+
         return options_of(self._stage)
 
     def close(self) -> None:

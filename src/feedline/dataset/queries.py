@@ -17,11 +17,7 @@ from feedline.engine.origin import Origin
 from feedline.engine.position import START
 from feedline.engine.stage import INFINITE, Stage
 from feedline.functions import turns
-from feedline.iterator import Iterator, Pass
-from feedline.plan.explain import explain
 from feedline.plan.mistakes import warn_if_endless
-from feedline.stages.assert_cardinality import AssertCardinality
-from feedline.stages.take import Take
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -29,6 +25,9 @@ if TYPE_CHECKING:
 
 
 def _first(stage: Stage) -> Any:
+    from feedline.iterator import Pass
+    from feedline.stages.take import Take
+
     with Pass(Take(Origin("peek"), stage, 1)) as running:
         piece = running.read(START, 1)
     if piece is None:
@@ -71,6 +70,8 @@ class Queries(Recipe):
             >>> len(fl.Dataset.range(4).filter(lambda x: x % 2).assert_cardinality(2))
             2
         """
+        from feedline.stages.assert_cardinality import AssertCardinality
+
         expected = check.whole("expected_cardinality", expected_cardinality, INFINITE)
         return self._wrap(
             AssertCardinality(self._call("assert_cardinality", name, count=expected), self._stage, expected)
@@ -128,6 +129,8 @@ class Queries(Recipe):
             >>> int(fl.Dataset.range(4).reduce(0, lambda total, x: total + x))
             6
         """
+        from feedline.iterator import Iterator
+
         warn_if_endless(Origin("reduce", name), self._stage)
         state = copy_arrays(initial_state)
         with Iterator(self._stage) as elements:
@@ -148,6 +151,9 @@ class Queries(Recipe):
             >>> fl.Dataset.range(3).batch(3).get_single_element()
             array([0, 1, 2])
         """
+        from feedline.iterator import Iterator
+        from feedline.stages.take import Take
+
         with Iterator(Take(Origin("get_single_element", name), self._stage, 2)) as elements:
             found = list(elements)
         if len(found) != 1:
@@ -166,6 +172,9 @@ class Queries(Recipe):
             shuffle(buffer_size=2)             on indices
             read from_tensor_slices(length=3)  tuned: threads
         """
+        from feedline.iterator import Pass
+        from feedline.plan.explain import explain
+
         with Pass(self._stage) as running, turns.waiting():
             ctx = running.ctx
             text = explain(ctx.run.plan(self._stage, ctx), ctx.run.options, lambda stage: ctx.run.plan(stage, ctx))
@@ -186,6 +195,8 @@ class Queries(Recipe):
             >>> fl.Dataset.range(1000).batch(10).profile().elements
             100
         """
+        from feedline.iterator import Iterator
+
         deadline = time.perf_counter() + seconds
         with Iterator(self._stage, draws=passes.upcoming(self._stage)) as elements:
             for _ in islice(elements, max_elements):

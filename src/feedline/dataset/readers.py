@@ -7,26 +7,27 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from feedline.dataset import Dataset
 from feedline.dataset import arguments as check
 from feedline.engine.options import AUTOTUNE
 from feedline.engine.origin import Origin
 from feedline.engine.stage import Stage
-from feedline.formats.protocol import ChunkedFormat, Format, FoundFile
 from feedline.plan.mistakes import warn_if_dealt_whole
-from feedline.stages.files import Files, NamedFiles
-from feedline.stages.interleave import AUTOMATIC_CYCLE
-from feedline.stages.slices import Slices
-from feedline.storage.failures import reading
-from feedline.storage.file import File
-from feedline.storage.files import as_path
+
+if TYPE_CHECKING:
+    from feedline.formats.protocol import ChunkedFormat, Format
+    from feedline.storage.file import File
 
 
 def _read(
     files: Any, format: ChunkedFormat, num_parallel_reads: int | None, name: str | None, **arguments: Any
 ) -> Stage:
+    from feedline.stages.files import Files, NamedFiles
+    from feedline.stages.interleave import AUTOMATIC_CYCLE
+    from feedline.storage.failures import reading
+
     reads = check.workers(num_parallel_reads, "num_parallel_reads")
     cycle = AUTOMATIC_CYCLE if reads == AUTOTUNE else reads or 1
     origin = Origin(format.kind, name, **arguments, num_parallel_reads=cycle > 1 and cycle)
@@ -48,6 +49,11 @@ def _read(
 
 def _known_files(paths: Dataset) -> list[File]:
     """All that a dataset of paths may name, where that shows without running it, or else its first."""
+    from feedline.formats.protocol import FoundFile
+    from feedline.stages.slices import Slices
+    from feedline.storage.file import File
+    from feedline.storage.files import as_path
+
     stages = list(paths._stage.walk())
     if listed := [path for stage in stages if stage.origin.kind == "list_files" for path in stage.files()]:
         return list(map(FoundFile, listed))

@@ -20,15 +20,6 @@ from feedline.engine.randomness import Randomness
 from feedline.engine.stage import INFINITE, Stage
 from feedline.functions.use import Use
 from feedline.functions.user import UserFunction
-from feedline.stages.arrays import ArrayRows
-from feedline.stages.generator import FromTensorFlow, Generator
-from feedline.stages.permute import Permute
-from feedline.stages.random import RandomIntegers
-from feedline.stages.range import counting
-from feedline.stages.sequence import IndicesOf, Item, length_of
-from feedline.stages.slices import Slices, leading_length
-from feedline.stages.transform import Transform
-from feedline.storage.patterns import expand
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -55,6 +46,8 @@ class Sources(Recipe):
             >>> list(map(int, fl.Dataset.range(1, 8, 3)))
             [1, 4, 7]
         """
+        from feedline.stages.range import counting
+
         numbers = range(*args)
         origin = Origin(
             "range", name, start=numbers.start or None, stop=numbers.stop, step=numbers.step != 1 and numbers.step
@@ -75,6 +68,8 @@ class Sources(Recipe):
             >>> list(map(int, fl.Dataset.counter(10, -2).take(3)))
             [10, 8, 6]
         """
+        from feedline.stages.range import counting
+
         if as_dtype(dtype).kind != "f":
             start, step = check.whole("start", start), check.whole("step", step)
         return cls._wrap(
@@ -97,6 +92,8 @@ class Sources(Recipe):
             >>> int(fl.Dataset.random(seed=1).peek()) == int(fl.Dataset.random(seed=1).peek())
             True
         """
+        from feedline.stages.random import RandomIntegers
+
         fresh = rerandomize_each_iteration is not False
         origin = Origin("random", name, seed=check.seed(seed), fixed=not fresh)
         return cls._wrap(RandomIntegers(origin, Randomness("random", seed, fresh=fresh)))
@@ -113,6 +110,8 @@ class Sources(Recipe):
             >>> fl.Dataset.from_tensors([1, 2]).get_single_element()
             array([1, 2])
         """
+        from feedline.stages.slices import Slices
+
         return cls._wrap(Slices.of_element(Origin("from_tensors", name), tensors))
 
     @classmethod
@@ -132,6 +131,8 @@ class Sources(Recipe):
             >>> features, label
             (array([3, 4]), 'b')
         """
+        from feedline.stages.slices import Slices
+
         stage = Slices.of_arrays(Origin("from_tensor_slices", name), tensors)
         stage.origin.arguments["length"] = stage.size()
         return cls._wrap(stage)
@@ -152,6 +153,9 @@ class Sources(Recipe):
             >>> fl.Dataset.from_array(np.load("rows.npy", mmap_mode="r"))[1]
             array([2, 3])
         """
+        from feedline.stages.arrays import ArrayRows
+        from feedline.stages.slices import Slices, leading_length
+
         for leaf in leaves(array):
             if not all(hasattr(leaf, attribute) for attribute in ("shape", "dtype", "__getitem__")):
                 raise TypeError(
@@ -200,6 +204,8 @@ class Sources(Recipe):
             >>> list(fl.Dataset.from_generator(lambda: iter("ab")))
             ['a', 'b']
         """
+        from feedline.stages.generator import Generator
+
         if output_signature is not None:
             output_signature = as_signature(output_signature)
         elif output_types is not None:
@@ -229,6 +235,8 @@ class Sources(Recipe):
             >>> len(ds), ds.element_spec, ds.peek()
             (3, ArraySpec(shape=(None,), dtype=int64), array([0, 1]))
         """
+        from feedline.stages.generator import FromTensorFlow
+
         if "tensorflow" not in sys.modules or not isinstance(dataset, sys.modules["tensorflow"].data.Dataset):
             raise TypeError(f"from_tensorflow needs a tf.data.Dataset, not {type(dataset).__name__}.")
         from feedline.frameworks.tensorflow import Elements, order_varies
@@ -267,6 +275,9 @@ class Sources(Recipe):
             >>> list(fl.Dataset.from_sequence(["a", "b", "c"], fl.AUTOTUNE).skip(1))
             ['b', 'c']
         """
+        from feedline.stages.sequence import IndicesOf, Item, length_of
+        from feedline.stages.transform import Transform
+
         if not ((hasattr(obj, "__len__") or getattr(obj, "shape", None)) and hasattr(obj, "__getitem__")):
             raise TypeError(
                 f"from_sequence needs __len__ and __getitem__, which {type(obj).__name__} lacks. Use from_generator."
@@ -296,6 +307,10 @@ class Sources(Recipe):
             >>> list(fl.Dataset.list_files("*.txt"))
             ['a.txt']
         """
+        from feedline.stages.permute import Permute
+        from feedline.stages.slices import Slices
+        from feedline.storage.patterns import expand
+
         paths, shuffled = sorted(expand(file_pattern)), shuffle is None or bool(shuffle)
         origin = Origin("list_files", name, files=len(paths), shuffle=shuffled, seed=check.seed(seed))
         stage: Stage = Slices(origin, Columns(object_array(paths), len(paths)))

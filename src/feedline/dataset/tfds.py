@@ -9,9 +9,6 @@ from typing import Any
 from feedline.dataset import Dataset
 from feedline.engine.options import AUTOTUNE
 from feedline.engine.origin import Origin
-from feedline.stages.transform import Transform
-from feedline.storage.failures import reading
-from feedline.storage.files import as_path, stat_all
 
 
 def from_tfds(folder: Any, split: str, *, columns: Sequence[str] | None = None, name: str | None = None) -> Dataset:
@@ -45,6 +42,9 @@ def from_tfds(folder: Any, split: str, *, columns: Sequence[str] | None = None, 
     from feedline.formats.tfds.splits import select
     from feedline.stages.tfds.decode import Decode
     from feedline.stages.tfds.shards import ArrayRecordShards, TFRecordShards
+    from feedline.stages.transform import Transform
+    from feedline.storage.failures import reading
+    from feedline.storage.files import as_path, stat_all
 
     with reading():  # Inside `interleave`, this runs behind `ignore_errors`.
         prepared = open_folder(as_path(folder))

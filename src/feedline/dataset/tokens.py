@@ -10,7 +10,6 @@ import numpy as np
 from feedline.dataset import Dataset
 from feedline.dataset import arguments as check
 from feedline.engine.origin import Origin
-from feedline.storage.failures import reading
 
 
 class TokenDataset(Dataset):
@@ -41,6 +40,7 @@ class TokenDataset(Dataset):
         from feedline.formats.tokens.layout import token_files
         from feedline.formats.tokens.windows import WindowTable
         from feedline.stages.tokens import TokenWindows
+        from feedline.storage.failures import reading
 
         if isinstance(files, Dataset):
             raise TypeError("TokenDataset must know its files beforehand. Pass a glob or a list, and then shuffle().")

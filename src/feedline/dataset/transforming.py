@@ -13,15 +13,6 @@ from feedline.elements.spec import as_signature
 from feedline.engine.options import AUTOTUNE, check_executor
 from feedline.functions.use import Use
 from feedline.functions.user import UserFunction
-from feedline.stages.batched_map import BatchedMap
-from feedline.stages.enumerate import Enumerate
-from feedline.stages.filter import Filter
-from feedline.stages.ignore_errors import IgnoreErrors
-from feedline.stages.interleave import AUTOMATIC_CYCLE, Interleave
-from feedline.stages.map import Map, RandomMap
-from feedline.stages.parse import Parse
-from feedline.stages.scan import Scan
-from feedline.stages.unique import Unique
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -76,6 +67,9 @@ class Transforming(Recipe):
             >>> list(texts.map(lambda batch: {"ids": [list(text.encode()) for text in batch]}, batched=256))
             [{'ids': array([97])}, {'ids': array([98, 99])}]
         """
+        from feedline.stages.batched_map import BatchedMap
+        from feedline.stages.map import Map
+
         if isinstance(batched, bool):
             raise TypeError(f"batched is the most elements in a call, such as batched=256, and not {batched}.")
         kind = Map if batched is None else partial(BatchedMap, most=check.whole("batched", batched, 1))
@@ -124,6 +118,8 @@ class Transforming(Recipe):
             >>> list(noisy.iterate(epoch=1)) == list(noisy.iterate(epoch=1)) != list(noisy.iterate(epoch=2))
             True
         """
+        from feedline.stages.map import RandomMap
+
         step = RandomMap(
             self._call("random_map", name, seed=check.seed(seed)),
             UserFunction(check.function("fn", fn), Use.of(num_parallel_calls, executor, seed)),
@@ -158,6 +154,8 @@ class Transforming(Recipe):
             >>> list(map(int, fl.Dataset.range(5).filter(lambda x: x % 2)))
             [1, 3]
         """
+        from feedline.stages.filter import Filter
+
         step = Filter(
             self._call("filter", name),
             UserFunction(check.function("predicate", predicate), Use.of(num_parallel_calls, executor)),
@@ -183,6 +181,7 @@ class Transforming(Recipe):
             {'x': array([7])}
         """
         from feedline.formats.example.parsing import ExampleParser
+        from feedline.stages.parse import Parse
 
         parser = ExampleParser(spec)
         origin = self._call(
@@ -202,6 +201,8 @@ class Transforming(Recipe):
             >>> list(map(int, fl.Dataset.range(1, 4).flat_map(fl.Dataset.range)))
             [0, 0, 1, 0, 1, 2]
         """
+        from feedline.stages.interleave import Interleave
+
         function = self._function("map_func", map_func)
         random = self._per_element("flat_map", None, incidental=True, unseedable=True)
         return self._wrap(Interleave(self._call("flat_map", name), self._stage, 1, 1, random, None, None, function))
@@ -234,6 +235,8 @@ class Transforming(Recipe):
             >>> list(map(int, ds))
             [0, 1, 0, 1, 2, 2]
         """
+        from feedline.stages.interleave import AUTOMATIC_CYCLE, Interleave
+
         cycle = AUTOMATIC_CYCLE if cycle_length in (None, AUTOTUNE) else check.whole("cycle_length", cycle_length, 1)
         block = 1 if block_length is None else check.whole("block_length", block_length, 1)
         origin = self._call("interleave", name, cycle_length=cycle, block_length=block)
@@ -255,6 +258,8 @@ class Transforming(Recipe):
             >>> list(map(int, fl.Dataset.range(4).scan(0, lambda total, x: (total + x, total + x))))
             [0, 1, 3, 6]
         """
+        from feedline.stages.scan import Scan
+
         return self._wrap(
             Scan(self._call("scan", name), self._stage, self._function("scan_func", scan_func), initial_state)
         )
@@ -270,6 +275,8 @@ class Transforming(Recipe):
             >>> [(int(i), x) for i, x in fl.Dataset.from_tensor_slices(["a", "b"]).enumerate(1)]
             [(1, 'a'), (2, 'b')]
         """
+        from feedline.stages.enumerate import Enumerate
+
         start = check.whole("start", start)
         return self._wrap(Enumerate(self._call("enumerate", name, start=start), self._stage, start))
 
@@ -285,6 +292,8 @@ class Transforming(Recipe):
             >>> list(fl.Dataset.from_tensor_slices(["a", "b", "a"]).unique())
             ['a', 'b']
         """
+        from feedline.stages.unique import Unique
+
         return self._wrap(Unique(self._call("unique", name), self._stage))
 
     def ignore_errors(
@@ -307,6 +316,8 @@ class Transforming(Recipe):
             >>> list(fl.Dataset.from_tensor_slices(["1", "x", "3"]).map(int).batch(2).ignore_errors())
             [array([1, 3])]
         """
+        from feedline.stages.ignore_errors import IgnoreErrors
+
         limit = None if max_errors is None else check.whole("max_errors", max_errors, 0)
         return self._wrap(IgnoreErrors(self._call("ignore_errors", name), self._stage, bool(log_warning), limit))
 

@@ -7,7 +7,6 @@ difference stands clear of the noise that the stage has shown.
 from __future__ import annotations
 
 import math
-from statistics import fmean
 from typing import NamedTuple
 
 from feedline.workers.settings import Sample, Settings
@@ -52,7 +51,7 @@ class Trial(NamedTuple):
     @property
     def gain(self) -> float:
         """Its logarithm."""
-        return fmean(self.new) - fmean(self.old) if self.new else 0.0
+        return sum(self.new) / len(self.new) - sum(self.old) / len(self.old) if self.new else 0.0
 
     def with_sample(self, sample: Sample, is_new: bool) -> Trial:
         """The turn is over if the result's `seconds` are 0."""
