@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -35,7 +34,8 @@ def _canonical(key: Any) -> bytes:
     if isinstance(key, (bytes, str, os.PathLike)):
         name = os.fspath(key)
         return name if isinstance(name, bytes) else name.encode(errors="surrogateescape")
-    raise unskippable(TypeError(f"A split's key must be text, bytes, a number or a tuple of those, not {key!r:.80}."))
+    reason = f"A split's key must be text, bytes, a number or a tuple of those, not {key!r:.80}."
+    raise unskippable(TypeError(f"{reason} Filter such elements out first, or pass a function that gives one."))
 
 
 def _hash(key: Any) -> int:
@@ -57,10 +57,20 @@ class KeyedPart(Step):
         if isinstance(self.key, UserFunction):
             hashes, error = call_user(self.key, chunk.rows(), numbers, draws, limit, _hash)
         else:
-            hashes, error = call_each(itemgetter(self.key), [(row,) for row in chunk.rows()], limit, _hash)
-        places = keys.uniform(draws.key(self.random), np.array(hashes, np.int64))
+            hashes, error = call_each(self._field, [(row,) for row in chunk.rows()], limit, _hash)
+        # A key must fall into the same part in every partition, and where there are none.
+        places = keys.uniform(draws._replace(partition=0).key(self.random), np.array(hashes, np.int64))
         kept = np.flatnonzero((self.low <= places) & (places < self.high))
         return Progress(chunk.take(kept), len(hashes), error, kept)
+
+    def _field(self, element: Any) -> Any:
+        try:
+            return element[self.key]
+        except KeyError:
+            raise KeyError(
+                f"The element has no field {self.key!r}, only {list(element)}. "
+                "For a nested field, or for several, pass a function as key."
+            ) from None
 
     def spec(self, input: Stage, probe: Probe) -> Any:
         return input.spec(probe)
