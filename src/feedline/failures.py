@@ -151,6 +151,11 @@ def _message(error: BaseException) -> str:
     return next((text for text in error.args[:1] if isinstance(text, str)), "")
 
 
+def is_of_another_thread(error: BaseException) -> bool:
+    """Whether SQLite has refused a connection that another thread opened."""
+    return "ProgrammingError" in _names(error) and "same thread" in _message(error)
+
+
 def _is_opencv(error: BaseException) -> bool:
     return type(error).__module__ == "cv2"
 
@@ -160,7 +165,7 @@ def _reason(error: BaseException) -> str | None:
         return verdict.why_not_skipped
     names = _names(error)
     # Unlike its subclass for local variables, a NameError does not depend on the element.
-    if type(error) is NameError or ("ProgrammingError" in names and "same thread" in _message(error)):
+    if type(error) is NameError or is_of_another_thread(error):
         return _SETUP
     for why, kinds in _BY_TYPE.items():
         if isinstance(error, kinds):

@@ -1,6 +1,8 @@
 """Draws from the global generators, and from those that a function keeps."""
 
+import functools
 import random
+import threading
 import time
 from random import randrange
 
@@ -49,6 +51,54 @@ class UsingTheModules(Keeping):
         return MODULE_RNG.random()
 
 
+class InAThreadLocal(Keeping):
+    def __init__(self):
+        self.local = threading.local()
+
+    def __getitem__(self, index):
+        if not hasattr(self.local, "rng"):
+            self.local.rng = np.random.default_rng(0)
+        return self.local.rng.random()
+
+
+class FromACachedFunction(Keeping):
+    def __init__(self):
+        self.get = functools.cache(lambda: np.random.default_rng(0))
+
+    def __getitem__(self, index):
+        return self.get().random()
+
+
+class OneForEachClass(Keeping):
+    def __init__(self):
+        self.rngs = {}
+
+    def __getitem__(self, index):
+        if (label := int(index) // 10) not in self.rngs:
+            self.rngs[label] = np.random.default_rng(label)
+        return self.rngs[label].random()
+
+
+class Spawning(Keeping):
+    def __init__(self):
+        self.seeds = np.random.SeedSequence(0)
+
+    def __getitem__(self, index):
+        return np.random.default_rng(self.seeds.spawn(1)[0]).random()
+
+
+class FromAnIterator(Keeping):
+    def __init__(self):
+        def draws(rng):
+            while True:
+                yield rng.random()
+
+        self.draws = draws(np.random.default_rng(0))
+
+    def __getitem__(self, index):
+        return next(self.draws)
+
+
 DRAWS = {
     "random": lambda x: random.random(),
     "imported by name": lambda x: randrange(2**60),
@@ -90,6 +140,60 @@ def test_kept_generators_never_repeat_and_follow_the_seed(name):
     assert len({*first, *second, *build(3, seed=1)}) == 120
     assert two_passes(build(3)) == two_passes(build(fl.AUTOTUNE)) == expected
     assert_resumes(lambda: build(3), steps=[0, 17])
+
+
+@pytest.mark.parametrize("calls", [None, 3, fl.AUTOTUNE])
+@pytest.mark.parametrize(
+    "make",
+    [
+        KEEPERS["Generator"],
+        MakingItsOwn,
+        InAThreadLocal,
+        FromACachedFunction,
+        OneForEachClass,
+        Spawning,
+        FromAnIterator,
+    ],
+)
+def test_a_generator_differs_by_rank_and_epoch_and_resumes_wherever_it_is_kept(make, calls):
+    def build(rank):
+        return Dataset.range(40).shuffle(seed=0).distribute(rank, 2).map(make().__getitem__, calls)
+
+    first, second = two_passes(build(0))
+    assert len({*first, *second, *build(1)}) == 60
+    with iter(build(0)) as elements:
+        assert [next(elements) for _ in range(7)] == first[:7]
+        assert list(build(0).iterate(state=elements.state_dict())) == first[7:]
+
+
+def test_a_generator_that_a_counting_function_makes_is_seeded_from_the_next_element():
+    class Counting(MakingItsOwn):
+        calls = 0
+
+        def __call__(self, x):
+            self.calls += 1
+            return self[x]
+
+    functions = Counting(), Counting()
+    ranks = [list(Dataset.range(40).distribute(rank, 2).map(functions[rank], 2))[1:] for rank in range(2)]
+    assert len({*ranks[0], *ranks[1]}) == 38
+    assert [function.calls for function in functions] == [20, 20]
+
+
+@pytest.mark.parametrize(("calls", "executor"), [(None, "auto"), (2, "auto"), (2, "thread"), (2, "process")])
+def test_a_constant_drawn_on_first_use_comes_from_the_functions_own_seed(calls, executor):
+    class Hashing:
+        def __init__(self):
+            self.rng, self.factor = np.random.default_rng(42), None
+
+        def __call__(self, x):
+            if self.factor is None:
+                self.factor = int(self.rng.integers(2**31))
+            return self.factor
+
+    for rank in range(2):
+        with Dataset.range(20).distribute(rank, 2).map(Hashing(), calls, executor=executor).iterate() as factors:
+            assert set(factors) == {Hashing()(0)}
 
 
 def test_a_function_called_in_order_with_no_seed_keeps_its_generators_sequence():

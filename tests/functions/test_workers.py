@@ -4,8 +4,10 @@ import importlib
 import io
 import itertools
 import os
+import sqlite3
 import sys
 import textwrap
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from PIL import Image, ImageFile
 
 import feedline as fl
 from feedline import Dataset
+from feedline.functions.analysis import Analysis
 
 
 def in_a_worker(function):
@@ -136,3 +139,23 @@ def test_a_memmap_that_its_file_no_longer_gives_is_copied(change, tmp_path):
     if change == "replaced":
         np.save(path, np.ones(10_000))
     assert in_a_worker(lambda _: array.sum()) == array.sum()
+
+
+def test_workers_agree_on_the_hash_of_a_string(monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    stages = [fl.Dataset.range(1).map(lambda x: (os.getpid(), hash("US")), 1, executor="process") for _ in range(2)]
+    (one, first), (other, second) = (ds.get_single_element() for ds in stages)
+    assert one != other and first == second
+
+
+def test_a_function_that_hashes_is_not_moved_unasked(monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    assert "hash()" in Analysis(lambda x: hash(x)).process_refusal
+    monkeypatch.setenv("PYTHONHASHSEED", "1")
+    assert Analysis(lambda x: hash(x)).process_refusal is None
+
+
+def test_a_connection_of_another_thread_names_the_way_out():
+    with closing(sqlite3.connect(":memory:")) as connection, pytest.raises(sqlite3.ProgrammingError) as caught:
+        list(fl.Dataset.range(2).map(lambda x: connection.execute("select 1").fetchone()).prefetch(1))
+    assert "check_same_thread=False" in caught.value.__notes__[-1]

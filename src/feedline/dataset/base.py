@@ -46,7 +46,12 @@ class Recipe:
         earlier = self._stage.all_randomness()
         purpose, tokens = f"{name} {len(earlier)}", [source.token for source in earlier]
         random = randomness(purpose, 0, [self._stage], incidental=True, follows=tokens)
-        return UserFunction(check.function(name, value), use, random)
+        return self._user_function(name, value, use, random)
+
+    def _user_function(self, name: str, value: Any, use: Use, random: Randomness | None = None) -> UserFunction:
+        """A generator that it keeps would give every rank the same numbers, unless it is reseeded."""
+        on_ranks = any(stage.dealing or stage.keeps_one_in > 1 for stage in self._stage.walk())
+        return UserFunction(check.function(name, value), use._replace(seeded=use.seeded or on_ranks), random)
 
 
 def randomness(purpose: str, seed: int | None, inputs: Sequence[Stage], **options: Any) -> Randomness:

@@ -12,7 +12,6 @@ from feedline.dataset.base import Recipe
 from feedline.elements.spec import as_signature
 from feedline.engine.options import AUTOTUNE, check_executor
 from feedline.functions.use import Use
-from feedline.functions.user import UserFunction
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -75,7 +74,7 @@ class Transforming(Recipe):
         kind = Map if batched is None else partial(BatchedMap, most=check.whole("batched", batched, 1))
         step = kind(
             self._call("map", name),
-            UserFunction(check.function("map_func", map_func), Use.of(num_parallel_calls, executor)),
+            self._user_function("map_func", map_func, Use.of(num_parallel_calls, executor)),
             self._per_element("map", 0, incidental=True),
             None if output_signature is None else as_signature(output_signature),
             parallel=check.workers(num_parallel_calls),
@@ -122,7 +121,7 @@ class Transforming(Recipe):
 
         step = RandomMap(
             self._call("random_map", name, seed=check.seed(seed)),
-            UserFunction(check.function("fn", fn), Use.of(num_parallel_calls, executor, seed)),
+            self._user_function("fn", fn, Use.of(num_parallel_calls, executor, seed)),
             self._per_element("random_map", seed),
             None if output_signature is None else as_signature(output_signature),
             parallel=check.workers(num_parallel_calls),
@@ -158,7 +157,7 @@ class Transforming(Recipe):
 
         step = Filter(
             self._call("filter", name),
-            UserFunction(check.function("predicate", predicate), Use.of(num_parallel_calls, executor)),
+            self._user_function("predicate", predicate, Use.of(num_parallel_calls, executor)),
             self._per_element("filter", 0, incidental=True),
             parallel=check.workers(num_parallel_calls),
             executor=check_executor(executor),

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from feedline.elements.ragged import Ragged
 from feedline.errors import PipelineWarning
+from feedline.failures import is_of_another_thread
 from feedline.redaction import redacted, scrubbed
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -87,6 +88,11 @@ class Origin:
             shown = "".join(f": {_Brief().repr(item)}" for item in element)
             # A frozen dataclass refuses `add_note`.
             notes = [*getattr(error, "__notes__", ()), self.note(number) + shown]
+            if is_of_another_thread(error):
+                notes.append(
+                    "feedline calls functions on its own threads. Open the connection in the function's first call, "
+                    "and keep it on self. Or pass check_same_thread=False to sqlite3.connect."
+                )
             object.__setattr__(error, "__notes__", notes)
             scrubbed(error)
         return error

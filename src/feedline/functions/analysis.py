@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import numbers
 import os
+import threading
+import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from feedline.functions.bytecode import constants_in
 from feedline.functions.effects import Effects
-from feedline.functions.generators import control
-from feedline.functions.kinds import Kind
+from feedline.functions.generators import Generator, control
+from feedline.functions.hidden_generators import generators_behind
+from feedline.functions.kinds import Kind, kind_of
 from feedline.functions.reach import Node, Reach
 from feedline.functions.watch import members
 
 _PRIVATE = (Kind.LIBRARY, Kind.STREAM, Kind.MEMO, Kind.GENERATOR)
+_MAKING_GENERATORS = frozenset({"default_rng", "Generator", "RandomState", "Random"})
 
 
 class Analysis:
@@ -23,10 +29,26 @@ class Analysis:
         self.function = function
         self.reach = reach = Reach(function)
         self.effects = effects = Effects(reach)
-        self.generators = [control(node.value, "spawn" in reach.names) for node in reach.of(Kind.GENERATOR)]
+        self.generators = _numbered(reach.of(Kind.GENERATOR), "spawn" in reach.names)
+        self.thread_locals = [node.value for node in reach.of(Kind.SAFE) if isinstance(node.value, threading.local)]
         self.unsafe = list(dict.fromkeys([*effects.changed, *effects.assigned, *reach.of(*_PRIVATE)]))
         self.resources = frozenset(node.key for node in self.unsafe)
         self.opens = bool(effects.assigned or reach.of(Kind.MEMO))  # A call may open something, and keep it.
+        self.may_make_generators = (self.opens or bool(self.thread_locals)) and bool(_MAKING_GENERATORS & reach.names)
+        self.is_repeatable = not (effects.changed or effects.recorded or reach.of(Kind.STREAM, Kind.SIGNAL))
+
+    def generators_of_thread(self) -> list[Generator]:
+        found = (value for holder in self.thread_locals for value in generators_behind(holder))
+        return [control(value)._replace(number=~number % 2**32) for number, value in enumerate(found)]
+
+    def count_made_generators(self) -> int:
+        """Of those that are now in the places where a call may keep one."""
+        nodes = [*self.effects.assigned, *self.reach.of(Kind.MEMO)]
+        holders = [node.value.get() if node.kind is Kind.VARIABLE else node.value for node in nodes]
+        return sum(
+            kind_of(holder) is Kind.GENERATOR or len(generators_behind(holder))
+            for holder in (*holders, *self.thread_locals)
+        )
 
     @property
     def hidden_change(self) -> str | None:
@@ -42,10 +64,31 @@ class Analysis:
             return self.hidden_change
         if self.effects.recorded:
             return changes(next(iter(self.effects.recorded)))
+        if "hash" in self.reach.names and not os.environ.get("PYTHONHASHSEED", "").isdigit():
+            return "its function calls hash(), which gives other numbers for text in each process"
         if datasets := self.reach.of(Kind.DATASET):
             return f"its function uses {datasets[0]}, whose changes a worker would not see"
         streams = [node for node in self.reach.of(Kind.STREAM) if not node.internal]
         return f"its function uses {streams[0]}, which cannot be copied" if streams else None
+
+
+def _numbered(nodes: list[Node], spawns: bool) -> list[Generator]:
+    """A generator in a dict goes by its key, since the order in which they are made may depend on the data."""
+    generators, seen = [], Counter[str]()
+    for node in nodes:
+        place = "".join(_keys_to(node))
+        generators.append(control(node.value, spawns)._replace(number=zlib.crc32(place.encode()) + seen[place]))
+        seen[place] += 1
+    return generators
+
+
+def _keys_to(node: Node) -> Iterator[str]:
+    visited = {node}
+    while node.parents and (parent := node.parents[0]) not in visited:
+        if isinstance(parent.value, dict):
+            keys = (key for key, value in list(dict.items(parent.value)) if value is node.value)
+            yield from (ascii(key) for key in keys if isinstance(key, (str, bytes, numbers.Integral)))
+        visited.add(node := parent)
 
 
 def changes(node: Node) -> str:

@@ -136,7 +136,7 @@ class Caller:
         original, use = Instance(self._current()), self._use
         analysis = original.analysis
         reach, effects = analysis.reach, analysis.effects
-        reseeds = bool(analysis.generators) and (use.parallel or use.seeded or use.in_worker)
+        reseeds = bool(analysis.generators) and use.reseeds
         guards = use.parallel and (reseeds or not use.trusted) and not use.in_worker
         copier, serial = None, None
         if guards and (analysis.unsafe or not reach.whole):
@@ -160,7 +160,8 @@ class Caller:
         self._watch = Watch([*probes(reach, copied), *shared])
         self._shares_generators = not copier or any(node not in copier.nodes for node in reach.of(Kind.GENERATOR))
         self._reseeds, self._guards, self._serial = reseeds, guards, serial
-        self._needs_care = bool(reach.draws or reseeds or (analysis.unsafe and not use.trusted) or serial)
+        may_seed = reseeds or (use.reseeds and bool(analysis.thread_locals))
+        self._needs_care = bool(reach.draws or may_seed or (analysis.unsafe and not use.trusted) or serial)
         self._spares: list[Instance] = []
         self._original, self._copier = original, copier
 
@@ -211,10 +212,9 @@ class Caller:
         """Leaves the rows as they are if the calls may have to be made again."""
         closely = self._trial > 0
         while closely or copy.analysis.effects.assigned or (not copy.thread and copy.analysis.unsafe):
-            find_change, generators = copy.observe(closely), len(copy.analysis.generators)
-            copy.thread = threading.current_thread()
+            find_change, copy.thread = copy.observe(closely), threading.current_thread()
             results = self._call(copy, each, copy_arrays(list(rows)), seeds)
-            change = find_change()
+            change, generators = find_change(), len(copy.analysis.generators)
             if change is None or not change.set_up:
                 return results, change
             copy.analysis = Instance(copy.analysis.function).analysis
@@ -223,6 +223,24 @@ class Caller:
         return self._call(copy, each, rows, seeds), None
 
     def _call(self, instance: Instance, each: Each, rows: Sequence[Any], seeds: Seeds) -> Results:
+        """A generator that the calls made was not seeded, so they are made again where that does no harm."""
+        analysis = instance.analysis
+        if not (analysis.may_make_generators and self._use.reseeds):
+            return self._call_seeded(instance, each, rows, seeds)
+        before = analysis.count_made_generators()
+        results = self._call_seeded(instance, each, copy_arrays(list(rows)), seeds)
+        if analysis.count_made_generators() <= before:
+            return results
+        if instance is self._original and not self._use.in_worker:
+            with self._lock:
+                self._prepare()
+                instance = self._original
+        else:
+            instance.analysis = Analysis(analysis.function)
+        instance.is_new = False
+        return self._call_seeded(instance, each, rows, seeds) if analysis.is_repeatable else results
+
+    def _call_seeded(self, instance: Instance, each: Each, rows: Sequence[Any], seeds: Seeds) -> Results:
         analysis, use, findings = instance.analysis, self._use, self._findings
         is_copy = use.in_worker or instance is not self._original
         kept = analysis.generators if self._reseeds or is_copy else []
@@ -238,18 +256,26 @@ class Caller:
         unseeded = [] if kept or findings.is_random else analysis.generators
         with Turn(resources, borrowed) as turn:
             before, seeded = digests(unseeded), None
+            of_thread = analysis.generators_of_thread() if use.reseeds else []
+            states_of_thread, kept = [generator.get() for generator in of_thread], [*kept, *of_thread]
             chosen = seeds() if shared or kept or self.is_keyed else None
             keys_given = keyed.thread.given
             # With no seeds, any draw makes the results worthless, so each must be noticed.
             blind = [*shared, *kept] if chosen is None else []
             states = digests(blind), turns.thread.nested_passes
             if chosen is not None:
+                if instance.is_new and kept and analysis.effects.assigned and analysis.is_repeatable:
+                    # A constant that it draws on first use must come from its own seed, to be the same on all ranks.
+                    each(Seeded(analysis.function, chosen, shared, [], turn, 0), copy_arrays(list(rows[:1])))
+                instance.is_new = False
                 checks = 0 if findings.is_random and not self._trial else max(_CALLS_CHECKED_FOR_DRAWS - self._calls, 1)
                 seeded = Seeded(analysis.function, chosen, shared, kept, turn, checks)
             results = each(seeded or analysis.function, rows)
             drew_keys = keyed.thread.given != keys_given
             if (drew_keys and chosen is None) or (blind and states != (digests(blind), turns.thread.nested_passes)):
                 findings.draws = True
+            for generator, state in zip(of_thread, states_of_thread):
+                generator.set(state)
             drew = before != digests(unseeded) or bool(seeded and (seeded.drew_shared or seeded.drew_kept))
         findings.draws |= bool(seeded and seeded.drew_shared)
         findings.keyed |= drew_keys

@@ -32,6 +32,7 @@ class Generator(NamedTuple):
     get: Callable[[], Any]
     set: Callable[[Any], object]
     seed: Callable[[int], object]
+    number: int = 0  # Keeps its draws apart from those of the function's other generators.
 
     def digest(self) -> bytes:
         state = self.get()
@@ -40,6 +41,9 @@ class Generator(NamedTuple):
 
 def control(value: Any, spawns: bool = False) -> Generator:
     """For a generator of NumPy, `random` or torch. With `spawns`, the seeds of its children are controlled too."""
+    if isinstance(value, np.random.SeedSequence):
+        restart = functools.partial(np.random.SeedSequence.__init__, value)
+        return Generator(lambda: value.state, lambda state: restart(**state), restart)
     if isinstance(value, random.Random):
         return Generator(value.getstate, value.setstate, value.seed)
     if isinstance(value, np.random.RandomState):

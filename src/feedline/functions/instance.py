@@ -30,6 +30,7 @@ class Instance:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.analysis = Analysis(function)
         self.thread: threading.Thread | None = None  # The one that has called it.
+        self.is_new = True  # No call has had the chance to set it up.
 
     def suits(self, thread: threading.Thread) -> bool:
         """What a call opens may belong to its thread, as a database connection does."""
@@ -112,8 +113,8 @@ class Seeded:
         seed, outer = next(self._seeds), turns.thread.seed
         for generator in self._shared:
             generator.seed(seed)
-        for number, generator in enumerate(self._kept):
-            generator.seed(mix(seed, number))
+        for generator in self._kept:
+            generator.seed(mix(seed, generator.number))
         self._checks -= 1
         before = (digests(self._shared), digests(self._kept)) if self._checks >= 0 else None
         element, keyed.thread.element = keyed.thread.element, [seed, 0]

@@ -17,6 +17,7 @@ import numpy as np
 
 from feedline.functions import generators, keyed, libraries
 from feedline.functions.bytecode import summarize
+from feedline.functions.hidden_generators import generators_behind
 from feedline.functions.kinds import (
     ATOMS,
     Kind,
@@ -92,6 +93,9 @@ class Reach:
             while before != (before := len(self.library_names)):
                 for node, followed in self._members:
                     self._follow_members(node, followed)
+        for node in self.of(Kind.LIBRARY) if "spawn" in self.names else ():
+            if isinstance(node.value, np.random.SeedSequence) and not node.internal:
+                node.kind = Kind.GENERATOR
         self.draws |= any(generators.object_draws(node.value, self.names) for node in self.of(Kind.LIBRARY))
 
     @property
@@ -130,7 +134,10 @@ class Reach:
         elif kind is Kind.WRAPPER:
             self._wrapper(node)
         elif kind is Kind.MEMO and is_users_function(value.__wrapped__):
-            for held in value.__wrapped__, *singleton_of(value):
+            for held in value.__wrapped__, *singleton_of(value), *generators_behind(value):
+                self._add(held, node.name, node)
+        elif kind is Kind.STREAM:
+            for held in generators_behind(value):
                 self._add(held, node.name, node)
         elif kind is Kind.MEMO:
             node.kind = Kind.SAFE

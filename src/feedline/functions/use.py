@@ -4,11 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-if TYPE_CHECKING:
-    pass
-
+from typing import Any, NamedTuple
 
 Results = tuple[list[Any], Exception | None]
 
@@ -25,11 +21,15 @@ class Use(NamedTuple):
     """How a stage uses its function."""
 
     parallel: bool = False
-    seeded: bool = False  # The user gave a seed, so even calls in order reseed the generators that they keep.
+    seeded: bool = False  # It has a seed or runs on ranks, so even calls in order reseed the generators that they keep.
     trusted: bool = False  # The user chose threads.
     in_worker: bool = False  # This process has the function, and the global generators, to itself.
     outlives_call: bool = False  # What it returns goes on using what it reaches, as a dataset does.
     tried: bool = False  # The same code has just passed its trial.
+
+    @property
+    def reseeds(self) -> bool:
+        return self.parallel or self.seeded or self.in_worker
 
     @classmethod
     def of(cls, parallel: int | None, executor: str = "auto", seed: int | None = None) -> Use:

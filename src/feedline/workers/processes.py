@@ -26,6 +26,8 @@ from feedline.workers.task import Job, Outcome, Task
 
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; import feedline.workers.worker as w; w.main(*map(int, sys.argv[1:3]))"
 _POLL_MILLISECONDS = 10
+# Workers must agree on the hashes of strings, and so on the order of a set.
+_HASH_SEED = str(int.from_bytes(os.urandom(3)))
 
 
 class Worker:
@@ -42,7 +44,7 @@ class Worker:
                 [sys.executable, "-u", "-c", _BOOT, *map(str, shared), *map(str, sys.path)],
                 stdin=subprocess.DEVNULL,
                 pass_fds=shared,
-                env={**os.environ, **environment},
+                env={"PYTHONHASHSEED": _HASH_SEED, **os.environ, **environment},
                 start_new_session=True,  # Ctrl-C is for the parent, which then ends its workers.
             )
         self.surroundings: object = None
