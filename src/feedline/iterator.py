@@ -72,6 +72,7 @@ class Pass:
         self._cursor: Cursor | None = None
         self._lock = threading.RLock()
         self._reading = False
+        self.is_finished = False  # It reached its end, and was not closed before.
 
     def read(self, at: Position, want: int) -> Piece | None:
         """`at` counts only the first time. The end, or any error, closes the pass."""
@@ -95,7 +96,7 @@ class Pass:
             finally:
                 self._reading = False
                 if piece is None or scope.cancelled:
-                    piece = None
+                    piece, self.is_finished = None, self.is_finished or (finished and piece is None)
                     self.close(finished)
             return piece
 

@@ -129,14 +129,16 @@ def uneven(rank, world, make_loader, synchronise):
                 found[f"{name} {how}"] = str(error)
             synchronise()
     # A state from the last steps, when one rank is past its end, resumes on all.
-    loader, steps = make_loader(UNEVEN["filter"]("pad")), []
-    for step, _ in enumerate(loader, 1):
+    for how in "pad", "wrap":
+        loader = make_loader(UNEVEN["filter"](how))
+        for step, _ in enumerate(loader, 1):
+            synchronise()
+            if step == 11 and rank == 0:
+                Path("late.json").write_text(json.dumps(loader.state_dict()))
         synchronise()
-        if step == 11 and rank == 0:
-            Path("late.json").write_text(json.dumps(loader.state_dict()))
-    synchronise()
-    loader.load_state_dict(json.loads(Path("late.json").read_text()))
-    found["resumed"] = [real_values(batch) for batch in loader]
+        loader.load_state_dict(json.loads(Path("late.json").read_text()))
+        found[f"{how} resumed"] = [real_values(batch) for batch in loader]
+        synchronise()
     Path(f"uneven-{rank}.json").write_text(json.dumps(found))
 
 

@@ -80,7 +80,8 @@ def test_dropping_repeats_nothing_and_the_report_counts_the_rest(job):
 
 def test_a_state_from_past_one_ranks_end_resumes(job):
     for rank in read(job, "uneven", 2):
-        assert rank["resumed"] == rank["filter pad"][0][11:] != []
+        for how in "pad", "wrap":
+            assert rank[f"{how} resumed"] == rank[f"filter {how}"][0][11:] != []
 
 
 @pytest.mark.parametrize("job", ["torch"], indirect=True)

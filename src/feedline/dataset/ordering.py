@@ -20,6 +20,7 @@ from feedline.engine.randomness import Randomness
 from feedline.engine.ranks import Ranks
 from feedline.engine.stage import INFINITE, UNKNOWN, Stage
 from feedline.errors import NoRandomAccessError
+from feedline.plan.masks import gives_batches
 from feedline.plan.mistakes import require_fixed_order, require_seeds, warn_if_endless
 
 if TYPE_CHECKING:
@@ -326,7 +327,9 @@ class Ordering(Recipe):
         deal = kind(origin, self._stage, ranks, remainder, _name_across_ranks(), mask_key)
         if rank is not None and world_size is not None:
             deal.size()  # It refuses too few partitions.
-        return self._wrap(Mask(origin, deal, mask_key, kind is Distribute) if remainder == "pad" else deal)
+        if remainder != "pad":
+            return self._wrap(deal)
+        return self._wrap(Mask(origin, deal, mask_key, kind is Distribute, gives_batches(self._stage)))
 
     def partition(self, count: int, *, executor: str = "auto", name: str | None = None) -> Dataset:
         """Runs all earlier stages as several independent pipelines, each on its own share of the data.

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Generator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from feedline.iterator import Pass
 
 # A resumed pass settles its first batch too, since it may be past a rank's end. One rank alone may only be looking.
 _FIRST_BATCH_SECONDS = 10.0
+_USUAL_REMAINDER = 0.02
 
 
 def rows_in(batch: Any) -> int:
@@ -40,6 +42,7 @@ class Ending:
         self.drops = dealing.remainder == "drop"
         self._fillers = self._own_batches_again()
         self._blank: Any = None
+        self._given_before = 0
 
     def made_whole(self, batch: Any) -> Any | None:
         """A short batch is filled up with its own rows or, under "drop", is `None`."""
@@ -71,7 +74,21 @@ class Ending:
         summary = self._exchange.wait_until(lambda now: now.most > step or now.all_ended, step)
         if self.drops and summary.most > step:
             raise self.nothing_to_drop_to()
+        if not step and self._dealing.remainder == "wrap" and summary.most:
+            # It had ended before the checkpoint, and has repeated a batch for each step since.
+            self._given_before = max(summary.resumed_at - self._exchange.resumed_at, 0)
         return summary.most > step
+
+    def note_dropped(self, batches: int, steps: int) -> None:
+        """Tells the user if this rank has dropped much more than a remainder."""
+        total = batches + steps + self._exchange.resumed_at
+        if batches > 1 and batches > _USUAL_REMAINDER * total:
+            logging.getLogger("feedline").warning(
+                "feedline: rank %d dropped %d of its %d batches, because another rank had no more. To train on them "
+                'all, pass remainder="wrap" to distribute(). With partition(count), the ranks are most even if count '
+                "is a large multiple of their number, and the files are shuffled with blocks=True.",
+                *(self._dealing.ranks.resolve()[0], batches, total),
+            )
 
     def nothing_to_drop_to(self) -> ValueError:
         return ValueError(
@@ -81,7 +98,8 @@ class Ending:
 
     def filler(self) -> Any:
         if self._dealing.remainder == "wrap":
-            return self.made_whole(next(self._fillers))
+            passed, self._given_before = self._given_before, 0
+            return self.made_whole(next(islice(self._fillers, passed, None)))
         if self._blank is None:
             self.made_whole(next(self._fillers))
         return self.made_whole(copy_arrays(self._blank))

@@ -41,6 +41,7 @@ class Summary(NamedTuple):
     left: tuple[int, int] | None = None  # The count and number of a rank that stopped before its end.
     slowest: int = 0
     all_gone: bool = False
+    resumed_at: int = 0  # The most batches that a rank had given before this pass was resumed.
 
 
 def store_for(ranks: tuple[int, int], replicas: bool) -> Store | None:
@@ -55,7 +56,10 @@ def store_for(ranks: tuple[int, int], replicas: bool) -> Store | None:
 class Exchange:
     """One pass of one rank. `name` is the same on every rank, and `state_at` gives this rank's state at a mark."""
 
-    def __init__(self, store: Store, name: str, epoch: str, state_at: Callable[[Mark], Json], counts: bool) -> None:
+    def __init__(
+        self, store: Store, name: str, epoch: str, state_at: Callable[[Mark], Json], counts: bool, resumed_at: int
+    ) -> None:
+        self.resumed_at = resumed_at
         self._store: Store | None = store
         self._rank, self._world = store.ranks() or (0, 1)
         self._name, self._prefix = name, f"{prefix_of(name)}/loader/{_passes[name]}/{epoch}"
@@ -165,7 +169,7 @@ class Exchange:
         return max(_IDLE_SECONDS, _IDLE_SECONDS_PER_RANK * self._world)
 
     def _own(self) -> str:
-        return json.dumps([self._count, self._status, self._closing and self._confirmed])
+        return json.dumps([self._count, self._status, self._closing and self._confirmed, self.resumed_at])
 
     def _round(self) -> None:
         store = self._store
@@ -199,7 +203,7 @@ class Exchange:
             told = store.get(f"{self._prefix}/summary")
         else:
             answers = store.get_many([f"{self._prefix}/count/{rank}" for rank in range(self._world)])
-            told = json.dumps(_summed_up([json.loads(answer or "[0, 0, false]") for answer in answers]))
+            told = json.dumps(_summed_up([json.loads(answer or "[0, 0, false, 0]") for answer in answers]))
             if told != self._summary_told:
                 store.set(f"{self._prefix}/summary", told)
                 self._summary_told = told
@@ -224,9 +228,9 @@ class Exchange:
 
 
 def _summed_up(ranks: list[list[int]]) -> Summary:
-    counts = [count for count, _, _ in ranks]
-    ended = [count for count, status, _ in ranks if status == _ENDED]
-    left = min(((count, rank) for rank, (count, status, _) in enumerate(ranks) if status == _LEFT), default=None)
+    counts = [count for count, *_ in ranks]
+    ended = [count for count, status, *_ in ranks if status == _ENDED]
+    left = min(((count, rank) for rank, (count, status, *_) in enumerate(ranks) if status == _LEFT), default=None)
     return Summary(
         min(counts),
         max(counts),
@@ -234,5 +238,6 @@ def _summed_up(ranks: list[list[int]]) -> Summary:
         len(ended) == len(ranks),
         left,
         counts.index(min(counts)),
-        all(gone for _, _, gone in ranks),
+        all(gone for _, _, gone, _ in ranks),
+        max(resumed_at for *_, resumed_at in ranks),
     )

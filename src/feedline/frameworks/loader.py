@@ -25,6 +25,7 @@ from feedline.frameworks.exchange import Exchange, store_for
 from feedline.iterator import Iterator
 from feedline.persist import checkpoint
 from feedline.plan.evenness import uneven, warn_if_uneven
+from feedline.plan.masks import require_mask
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -266,7 +267,14 @@ class Loader:
         if not (job and (found or job.differs)):
             return None, None
         epoch = f"{self._epoch}.{self._loads}"
-        exchange = Exchange(job.store, job.name, epoch, lambda mark: iterator.state_at(mark.position(0)), bool(found))
+        exchange = Exchange(
+            job.store,
+            job.name,
+            epoch,
+            lambda mark: iterator.state_at(mark.position(0)),
+            counts=bool(found),
+            resumed_at=iterator.mark().first,
+        )
         if not found:
             return exchange, None
         sizes = [stage.inputs_per_output for stage in job.root.walk() if stage.inputs_per_output > 1]
@@ -279,7 +287,9 @@ class Loader:
         assert exchange
         for sent in batches:
             if ending.drops and not ending.all_have(step):
-                meter.add("dropped", sent.rows + sum(rest.rows for rest in batches))
+                sizes = [sent.rows, *(rest.rows for rest in batches)]
+                meter.add("dropped", sum(sizes))
+                ending.note_dropped(len(sizes), step)
                 return
             yield sent
             step += 1
@@ -322,6 +332,8 @@ class Loader:
             # A framework that knows the length never asks for the end. Only a pass that reaches it completes its
             # caches, checks its cardinality and keeps its workers for the next.
             for batch, after in [latest, *islice(batches, latest[1].first == length)]:
+                if not count:
+                    require_mask(self._dataset._stage, batch)
                 rows = rows_in(batch) if ending else 0
                 if ending and (batch := ending.made_whole(batch)) is None:
                     iterator.meter_of_dealing().add("dropped", rows)
@@ -336,5 +348,5 @@ class Loader:
                     exchange.note(count, after)
                     exchange.have(count)
                 yield _Sent(sent, after, rows)
-        if exchange:
+        if exchange and iterator._pass.is_finished:  # The other ranks must not take a closed pass for a short one.
             exchange.have(count, ended=True)

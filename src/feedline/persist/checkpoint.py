@@ -252,7 +252,9 @@ def _for_this_rank(root: Stage, content: dict[str, Any], contents: list[dict[str
         if obstacle := next(steady, None):
             raise CheckpointError(
                 f"This state is of {saved[0][1]} ranks, and there are now {current[0][1]}. That can carry on only if "
-                f"nothing but one-to-one stages, batch and take follow distribute(), but {obstacle.origin} does."
+                f"nothing but one-to-one stages, batch and take follow distribute(), but {obstacle.origin} does. "
+                "Resume on as many ranks as before, or from a loader's state whose epoch had ended. For later runs, "
+                "move that stage before partition(count).distribute()."
             )
         if not of_partitions:
             return position

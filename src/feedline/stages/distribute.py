@@ -14,6 +14,7 @@ from feedline.elements.chunk import Chunk, Columns, Rows, concatenate
 from feedline.elements.pace import LARGEST_CHUNK
 from feedline.elements.ragged import Indices
 from feedline.elements.spec import ArraySpec
+from feedline.elements.structure import leaves
 from feedline.engine import keys
 from feedline.engine.cursor import Context
 from feedline.engine.position import START, Detail, Mark, Piece, Position, constant
@@ -162,6 +163,7 @@ class Mask(Unary):
 
     key: Any = "mask"
     has_fillers: bool = True
+    of_batches: bool = field(default=False, compare=False)  # Then each row of an element has its own flag.
 
     carries_position = True
     divisible = True
@@ -171,7 +173,11 @@ class Mask(Unary):
             for chunk, mark in source:
                 mask = np.ones(len(chunk), bool)
                 mask[-1] = not (self.has_fillers and mark.detail(len(chunk))[1])
-                if isinstance(chunk, Columns):
+                if self.of_batches:
+                    batches = chunk.rows()
+                    flags = (np.full(_leading_shape(batch), flag)[()] for batch, flag in zip(batches, mask))
+                    yield Rows(list(map(self._masked, batches, flags))), mark.detail
+                elif isinstance(chunk, Columns):
                     yield Columns(self._masked(chunk.tree, mask), len(chunk)), mark.detail
                 else:
                     yield Rows(list(map(self._masked, chunk.rows(), mask))), mark.detail
@@ -183,7 +189,8 @@ class Mask(Unary):
         return self.input.size(count_files)
 
     def spec(self, probe: Probe) -> Any:
-        return self._masked(self.input.spec(probe), ArraySpec((), bool))
+        spec = self.input.spec(probe)
+        return self._masked(spec, ArraySpec(_leading_shape(spec) if self.of_batches else (), bool))
 
     def _masked(self, element: Any, mask: Any) -> dict[Any, Any]:
         adds = f'remainder="pad" adds a "{self.key}" key'
@@ -192,6 +199,12 @@ class Mask(Unary):
         if self.key in element:
             raise ValueError(f"{adds}, but the elements already have one. Pass another mask_key=.")
         return {**element, self.key: mask}
+
+
+def _leading_shape(batch: Any) -> tuple[Any, ...]:
+    """The first axis that its arrays have in common, if any. Also for a batch's spec."""
+    axes = {tuple(getattr(leaf, "shape", ())[:1]) for leaf in leaves(batch)} - {()}
+    return axes.pop() if len(axes) == 1 else ()
 
 
 @tagged("unmask")

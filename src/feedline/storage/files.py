@@ -137,9 +137,9 @@ def read_range(path: str, start: int, end: int) -> bytes:
     """These bytes and no read-ahead. There are fewer only if the file ends."""
     if is_remote(path):
         return remote.read_range(path, start, end)
-    with _explaining(path), io.FileIO(path) as file:
+    with _explaining(path), io.BufferedReader(io.FileIO(path), 1) as file:
         file.seek(start)
-        return io.BufferedReader(file, 1).read(end - start)
+        return file.read(end - start)
 
 
 def read_file(filename: Any, name: str | None = None) -> bytes:
