@@ -76,3 +76,48 @@ def test_a_header_that_claims_terabytes_takes_no_memory():
         np.lib.format.write_array_header_1_0(file, {"descr": "<f8", "fortran_order": False, "shape": (2, 10**12)})
     with pytest.raises(fl.DataLossError, match="truncated"):
         rows_of("x.npy", fl.Block())
+
+
+def with_header(text, data=bytes(16)):
+    with open("x.npy", "wb") as file:
+        file.write(b"\x93NUMPY\1\0" + len(text).to_bytes(2, "little") + text.encode() + data)
+    return "x.npy"
+
+
+def header(descr, shape):
+    return repr({"descr": descr, "fortran_order": False, "shape": shape})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(header("<u2", shape) for shape in [(-1,), (2, -1), (True,), (2, 0, 2**70), (1,) * 70]),
+        *(header(descr, (2,)) for descr in [(), ",2", "2u2"]),
+        "{'a': (",
+        "{[]: 1}",
+    ],
+)
+def test_a_damaged_header_is_refused_by_the_name_of_its_file(text):
+    path = with_header(text)
+    for read in lambda: rows_of(path, fl.Block()), lambda: fl.TokenDataset(path, 1):
+        with pytest.raises(fl.DataLossError, match=r"x\.npy.*header.* is damaged"):
+            read()
+
+
+def test_text_that_is_not_unicode_is_damage():
+    with pytest.raises(fl.DataLossError, match=r"x\.npy.*Unicode"):
+        rows_of(with_header(header("<U1", (2,)), b"\xff" * 8), fl.Block())
+
+
+@pytest.mark.parametrize("flip", [0x01, 0x0C, 0xE0])
+def test_damage_to_the_directory_of_an_archive_does_no_harm_or_names_the_file(flip, tmp_path):
+    path = tmp_path / save("savez", tmp_path)
+    sound = path.read_bytes()
+    for at in range(sound.index(b"PK\1\2"), len(sound)):
+        path.write_bytes(sound[:at] + bytes([sound[at] ^ flip]) + sound[at + 1 :])
+        try:
+            found = [row for part in NpyFormat(["x"]).read(fl.File("x.npz")) for row in part.chunk.rows()]
+        except (ValueError, fl.DataLossError) as error:
+            assert "x.npz" in str(error)
+        else:
+            assert np.array_equal([row["x"] for row in found], GRID)

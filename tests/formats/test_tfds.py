@@ -203,3 +203,38 @@ def test_a_local_copy_follows_its_file(tmp_path):
             copies.append(local_copy(f"{server.url}/data"))
             assert fl.io.read_file(copies[-1]) == content
         assert local_copy(f"{server.url}/data") == copies[1] and not os.path.exists(copies[0])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"alternativeFileFormats": 3},
+        {"splits": [{"name": "train", "shardLengths": ["-1", "2"]}]},
+        {"splits": [{"name": "train", "shardLengths": "11"}]},
+        {"splits": [{"name": "train", "shardLengths": [1e999]}]},
+        {"splits": [{"name": "train", "shardLengths": ["2"], "filepathTemplate": "{}"}]},
+        {"splits": [{"name": "train", "shardLengths": ["2"], "filepathTemplate": 3}]},
+    ],
+)
+def test_misstated_info_is_refused_by_the_name_of_its_file(tmp_path, change):
+    write(tmp_path, [[{"id": 0}], [{"id": 1}]], {"id": ID})
+    info = tmp_path / "dataset_info.json"
+    info.write_text(json.dumps(json.loads(info.read_text()) | change))
+    with pytest.raises(ValueError, match=r"dataset_info\.json lacks or misstates"):
+        fl.from_tfds(tmp_path, "train")
+
+
+@pytest.mark.parametrize(
+    ("tensor", "message"),
+    [
+        ({"dtype": "int64", "shape": ["x"]}, r"features\.json lacks or misstates"),
+        ({"dtype": "int64", "shape": [1e999]}, r"features\.json lacks or misstates"),
+        ({"dtype": "int64", "shape": [2**40], "optional": True}, "'id' has a shape that is too large"),
+        ({"dtype": "int65"}, "'id' has the unknown dtype"),
+        ({"dtype": None}, "'id' has the unknown dtype"),
+    ],
+)
+def test_a_misstated_feature_is_explained(tmp_path, tensor, message):
+    write(tmp_path, [[{"id": 0}]], {"id": {"tensor": tensor}})
+    with pytest.raises(ValueError, match=message):
+        fl.from_tfds(tmp_path, "train")

@@ -6,6 +6,7 @@ import io
 import math
 import os
 import re
+import sys
 import zipfile
 import zlib
 from collections.abc import Generator, Iterator, Sequence
@@ -13,6 +14,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
+from tokenize import TokenError
 from typing import IO, ClassVar, NamedTuple
 
 import numpy as np
@@ -30,6 +32,8 @@ from feedline.storage.failures import unreadable
 from feedline.storage.file import File
 
 _CHUNK_BYTES = 1 << 20
+_MOST_AXES = 64
+_ENCRYPTED = 1  # A flag of a member of a zip archive.
 
 
 @tagged("npy_column")
@@ -115,7 +119,7 @@ class NpyFormat(ChunkedFormat):
         archive = stack.enter_context(zipfile.ZipFile(source))
         members = {name.removesuffix(".npy"): name for name in archive.namelist()}
         check_columns(self.columns or (), members, "columns=", file.path)
-        opened = {name: stack.enter_context(archive.open(members[name])) for name in self.columns or members}
+        opened = {name: stack.enter_context(_open_member(archive, members[name], file)) for name in self.columns or members}
         return {name: _Stored(member, member.read(npy.MAGIC_LEN), file, name) for name, member in opened.items()}
 
 
@@ -152,6 +156,9 @@ class _Stored:
         data, size = bytearray(), self.dtype.itemsize * math.prod(shape)
         while len(data) < size:
             data += self._take(size - len(data))
+        # NumPy does not check text, and Python fails on such a character only when a row is taken out.
+        if self.dtype.kind == "U" and np.frombuffer(data, f"{self.dtype.byteorder}u4").max(initial=0) > sys.maxunicode:
+            raise UnicodeError("its text has a character that is not in Unicode")
         return np.ndarray(shape, self.dtype, data)
 
     def _take(self, most: int) -> bytes:
@@ -180,7 +187,29 @@ class _Table:
         return max(1, size // max(1, sum(array.row_bytes for array in self.arrays.values())))
 
 
+def _open_member(archive: zipfile.ZipFile, name: str, file: File) -> IO[bytes]:
+    member = archive.getinfo(name)
+    if member.flag_bits & _ENCRYPTED or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        reason = f"{name!r} is encrypted, or compressed as NumPy never does. Save it with np.savez_compressed."
+        raise ValueError(f"{file.path}: {reason}")
+    if not 0 <= member.header_offset < archive.start_dir:
+        raise zipfile.BadZipFile(f"{name!r} lies outside it")
+    return archive.open(member)
+
+
 def read_header(source: IO[bytes], magic: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The shape, whether the order is Fortran's, and the dtype. Raises `ValueError` for any damage."""
+    try:
+        shape, is_fortran, dtype = _parse_header(source, magic)
+    except (TypeError, IndexError, OverflowError, RecursionError, SyntaxError, TokenError) as error:
+        raise ValueError(f"NumPy cannot parse it ({error})") from None
+    is_shape = len(shape) <= _MOST_AXES and all(type(size) is int and size >= 0 for size in shape)
+    if not is_shape or math.prod(filter(None, (*shape, dtype.itemsize))) > sys.maxsize or dtype.shape:
+        raise ValueError(f"no array has the shape {shape} and the dtype {dtype}")
+    return shape, is_fortran, dtype
+
+
+def _parse_header(source: IO[bytes], magic: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
     version = npy.read_magic(io.BytesIO(magic))
     if version == (1, 0):
         return npy.read_array_header_1_0(source)
@@ -202,5 +231,5 @@ def _as_damage(file: File, row: int) -> Iterator[None]:
         yield
     except EOFError:
         raise DataLossError("the file is truncated.", file.path, 0, row) from None
-    except (zipfile.BadZipFile, zlib.error) as error:
-        raise DataLossError(f"the archive is damaged or truncated ({error}).", file.path, 0, row) from None
+    except (zipfile.BadZipFile, zlib.error, NotImplementedError, UnicodeError) as error:
+        raise DataLossError(f"the file is damaged or truncated ({error}).", file.path, 0, row) from None

@@ -20,9 +20,8 @@ from feedline.elements.spec import OBJECT, ArraySpec, as_dtype, object_array
 from feedline.elements.structure import leaves, map_leaves
 from feedline.formats.example.features import FixedLenFeature, Spec, VarLenFeature
 from feedline.formats.example.parser import ExampleParser
-from feedline.formats.tfds.features import Feature, Shape
+from feedline.formats.tfds.features import BFLOAT16, Feature, Shape
 
-_BFLOAT16 = "bfloat16"  # NumPy lacks it, and float32 holds it exactly.
 _MISFITS: Any = ValueError, isal_zlib.error
 
 
@@ -54,7 +53,7 @@ class Decoder:
 
 
 def _dtype(feature: Feature) -> DType:
-    return FLOAT32 if feature.dtype == _BFLOAT16 else as_dtype(feature.dtype)
+    return FLOAT32 if feature.dtype == BFLOAT16 else as_dtype(feature.dtype)
 
 
 def _missing(dtype: DType) -> Any:
@@ -173,7 +172,7 @@ class _Encoded:
             return np.full([size or 0 for size in shape], _missing(self._dtype), self._dtype)
         if self._feature.encoding == "zlib":
             string = isal_zlib.decompress(string)
-        if self._feature.dtype == _BFLOAT16:
+        if self._feature.dtype == BFLOAT16:
             values = (np.frombuffer(string, np.uint16).astype(np.uint32) << 16).view(FLOAT32)
         else:
             values = np.frombuffer(string, self._dtype)

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from feedline.description import tagged
+from feedline.elements.spec import as_dtype
 from feedline.elements.structure import leaves
+from feedline.formats.tfds.folder import MISSTATEMENTS
 
 Shape = tuple[int | None, ...]
 STRING = "string"
+BFLOAT16 = "bfloat16"  # NumPy lacks it, and float32 holds it exactly.
+_MOST_VALUES = 2**31  # A record has fewer bytes than this.
 _PACKAGE = "tensorflow_datasets."
 
 # The kind of content that each class has. Folders from before 2022 name only the class.
@@ -50,7 +55,7 @@ def read_features(described: Any, columns: Sequence[str] | None) -> Any:
     """`columns` are the top-level features to keep."""
     try:
         tree = _tree(described, "", ())
-    except (KeyError, TypeError, AttributeError) as error:
+    except MISSTATEMENTS as error:
         raise ValueError(f"features.json lacks or misstates {error}. Copy it again.") from None
     if columns is not None and not isinstance(tree, ValueError):
         if isinstance(columns, str):
@@ -61,6 +66,8 @@ def read_features(described: Any, columns: Sequence[str] | None) -> Any:
     for leaf in leaves(tree):
         if isinstance(leaf, ValueError):
             raise leaf
+        if leaf.encoding == "none" and math.prod(filter(None, leaf.lengths + leaf.shape)) >= _MOST_VALUES:
+            raise _unreadable(leaf.key, "has a shape that is too large for any record")
     return tree
 
 
@@ -80,7 +87,7 @@ def _tree(node: Any, key: str, lengths: Shape) -> Any:
         case "translation" if class_name.endswith("VariableLanguages") or content.get("variableLanguagesPerExample"):
             return {name: Feature(inner(name), (*lengths, None), STRING) for name in ("language", "translation")}
         case "translation":
-            return {name: Feature(inner(name), lengths, STRING) for name in sorted(content["languages"])}
+            return {name: Feature(inner(name), lengths, STRING) for name in sorted(map(str, content["languages"]))}
         case "text" if content.get("use_encoder"):
             return Feature(key, lengths, "int64", (None,))
         case "text":  # The file does not say whether a text is optional.
@@ -104,11 +111,20 @@ def _tree(node: Any, key: str, lengths: Shape) -> Any:
 
 def _checked(feature: Feature) -> Feature | ValueError:
     varying = (feature.shape + feature.lengths * (len(feature.lengths) == 1)).count(None)
+    if not _is_dtype(feature.dtype):
+        return _unreadable(feature.key, f"has the unknown dtype {feature.dtype!r}")
     if feature.encoding not in ("none", "bytes", "zlib"):
         return _unreadable(feature.key, f"has the unknown encoding {feature.encoding!r}")
     if feature.encoding == "none" and varying > (len(feature.lengths) < 2):
         return _unreadable(feature.key, "has several axes that vary and no encoding, so its shape was not stored")
     return feature
+
+
+def _is_dtype(name: Any) -> bool:
+    try:
+        return isinstance(name, str) and (name == BFLOAT16 or as_dtype(name).kind in "biufcO")
+    except (TypeError, ValueError, SyntaxError):
+        return False
 
 
 def _unreadable(key: str, reason: str) -> ValueError:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import glob
 import json
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from feedline.redaction import redacted
@@ -12,6 +13,8 @@ from feedline.storage.files import read_file
 from feedline.storage.patterns import expand
 
 TFRECORD, ARRAY_RECORD = "tfrecord", "array_record"
+# What Python raises when a JSON value is not of the expected form.
+MISSTATEMENTS = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
 _INFO, _FEATURES = "dataset_info.json", "features.json"
 _USUAL_NAMES = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _PREPARE_AGAIN = "Prepare the dataset again with a current tensorflow-datasets."
@@ -40,23 +43,30 @@ def open_folder(path: str) -> Folder:
         features = _json(f"{folder}/{_FEATURES}")
     except FileNotFoundError:
         raise FileNotFoundError(f"{redacted(folder)} has no {_FEATURES}. {_PREPARE_AGAIN}") from None
-    formats = [info.get("fileFormat") or TFRECORD, *info.get("alternativeFileFormats", [])]
+    with _as_misstated(folder):
+        formats = [info.get("fileFormat") or TFRECORD, *info.get("alternativeFileFormats", [])]
     file_format = next((each for each in formats if each in (TFRECORD, ARRAY_RECORD)), None)
     if file_format is None:
         raise ValueError(
             f"{redacted(folder)} is stored as {formats[0]}, which from_tfds does not read. "
             f"Prepare it with file_format={TFRECORD!r} or {ARRAY_RECORD!r}."
         )
-    try:
+    with _as_misstated(folder):
         splits = {split["name"]: _split(folder, info["name"], file_format, split) for split in info.get("splits", [])}
-    except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{redacted(folder)}/{_INFO} lacks or misstates {error}. {_PREPARE_AGAIN}") from None
     return Folder(file_format, splits, features)
+
+
+@contextmanager
+def _as_misstated(folder: str) -> Iterator[None]:
+    try:
+        yield
+    except MISSTATEMENTS as error:
+        raise ValueError(f"{redacted(folder)}/{_INFO} lacks or misstates {error}. {_PREPARE_AGAIN}") from None
 
 
 def _json(path: str) -> dict[str, Any]:
     content = read_file(path)
-    with suppress(ValueError):
+    with suppress(ValueError, RecursionError):
         if isinstance(found := json.loads(content), dict):
             return found
     raise ValueError(f"{redacted(path)} is not a JSON object. Copy it again, or prepare the dataset again.")
@@ -82,7 +92,10 @@ def _only_version(folder: str) -> str:
 
 def _split(folder: str, dataset: str, file_format: str, split: dict[str, Any]) -> Split:
     has_data = int(split.get("numBytes", 0)) or int(split.get("numShards", 0))
-    lengths = list(map(int, split["shardLengths"] if has_data else split.get("shardLengths", [])))
+    stated = split["shardLengths"] if has_data else split.get("shardLengths", [])
+    lengths = list(map(int, stated))
+    if not isinstance(stated, list) or min(lengths, default=0) < 0 or sum(lengths) >= 2**63:
+        raise ValueError("'shardLengths'")
     total = f"{len(lengths):05}"
     names = (
         (split.get("filepathTemplate") or _USUAL_NAMES).format(
