@@ -119,7 +119,9 @@ class NpyFormat(ChunkedFormat):
         archive = stack.enter_context(zipfile.ZipFile(source))
         members = {name.removesuffix(".npy"): name for name in archive.namelist()}
         check_columns(self.columns or (), members, "columns=", file.path)
-        opened = {name: stack.enter_context(_open_member(archive, members[name], file)) for name in self.columns or members}
+        opened = {
+            name: stack.enter_context(_open_member(archive, members[name], file)) for name in self.columns or members
+        }
         return {name: _Stored(member, member.read(npy.MAGIC_LEN), file, name) for name, member in opened.items()}
 
 

@@ -113,3 +113,9 @@ def test_only_options_that_move_rows_need_another_index():
     assert CsvFormat(dtypes=str, columns=["a"], fill={"a": 1}, decimal=",", total_row=False).index_name() == usual
     for options in {"skip_rows": 1}, {"header": False}, {"total_row": True}, {"quotechar": None}, {"multiline": True}:
         assert CsvFormat(**options).index_name() != usual
+
+
+def test_a_file_that_is_only_a_header_with_no_line_end(save):
+    rows = fl.CsvDataset([save("a,b", "empty.csv"), save("a,b\n1,2\n", "full.csv")])
+    assert len(rows) == 1
+    assert rows[0] == {"a": 1, "b": 2}

@@ -338,3 +338,10 @@ def test_one_column_is_not_taken_for_a_title(save, mark, values):
 def test_a_title_above_text_with_semicolons(save, title, options):
     rows = fl.CsvDataset(save(title + "name;land\nUlm;DE\nGraz;AT\n"), **options)
     assert [row["name"] for row in rows] == ["Ulm", "Graz"]
+
+
+def test_broken_quotes_in_most_rows_of_a_file_with_no_header(save):
+    path = save('"a"b,1\n"c"d,2\ne,3\n')
+    with pytest.raises(ValueError, match=r"t\.csv, line 1: most of the first rows have a broken quote"):
+        list(fl.CsvDataset(path, header=False))
+    assert [row["column_1"] for row in fl.CsvDataset(path, header=False, quotechar=None)] == [1, 2, 3]

@@ -8,7 +8,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from feedline.errors import DataLossError
@@ -102,7 +102,10 @@ def _work_out_layout(data: bytes, last: bool, enough: bool, options: LayoutOptio
         return None if too_few else _best(heads, path)
 
     head = head_at(start if options.skip_rows is not None else _past_comments(data, start, head_at, options))
-    return _layout_of(head, options, path) if head else None
+    if head is None:
+        return None
+    layout = _layout_of(head, options, path)
+    return replace(layout, offset=min(layout.offset, len(data)))  # A last line with no end was given one.
 
 
 def _past_comments(data: bytes, start: int, head_at: Callable[[int], Head | None], options: LayoutOptions) -> int:
@@ -136,6 +139,11 @@ def _layout_of(head: Head, options: LayoutOptions, path: str) -> Layout:
         line += int(records.line_ends.searchsorted(records.ends[first], "right"))
     else:
         cells = options.column_names or [f"column_{index}" for index in range(head.width)]
+    if not cells:
+        raise ValueError(
+            f"{where}: most of the first rows have a broken quote, so the columns cannot be counted. "
+            "Pass quotechar=None if quotes are text, or else column_names=."
+        )
     required = reach(list(cells))
     cells = [*cells, *[""] * (head.width - len(cells))]
     names = _distinct(cells)
