@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from benchmarks.timing import Sample
-from benchmarks.workloads import advice
+from benchmarks.workloads import advice, tenfold
 from benchmarks.workloads.autotune import CASES
 from benchmarks.workloads.language import HF_FORMATS
 from benchmarks.workloads.partitions import NEW_WORLDS
@@ -72,6 +72,15 @@ def rank_rows(suffix):
         row("bytes if uneven", "uneven bytes", None),
         row("CPU if uneven", "uneven cpu", None),
         row(f"making it at {max(WORLDS):,}", "making", None, " s"),
+    ]
+
+
+def tenfold_rows(name, layout):
+    title = f"tenfold, {name}, {'more shards' if layout == 'shards' else 'a larger file'}"
+    ours, smaller = f"tenfold-{name} {layout}-10", {f"tenfold-{name} {layout}-1": "a tenth of the data"}
+    return [
+        Row(f"{title}, speed", ours, smaller, 0.85),
+        Row(f"{title}, anonymous memory", ours, smaller, at_most=1.2, figure=memory_ratio),
     ]
 
 
@@ -171,6 +180,7 @@ BENCHMARKS = {
         Row("tenfold, speed", "tenfold feedline", TABULAR, 0.85),
         Row("tenfold, memory", "tenfold feedline", TABULAR, at_most=1.2, figure=memory_ratio),
     ],
+    "tenfold-sources": [row for case in tenfold.CASES for row in tenfold_rows(*case)],
     "global-shuffle": [Row("global-shuffle", "global-shuffle feedline", TABULAR, 0.5)],
     "resume": [limit("resume", "resume feedline", 1, " s")],
     "remote": [Row("remote, 20 ms a request", "remote delayed", {"remote prompt": "no delay"}, 0.8)],

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from benchmarks import BUILD, corpus, data, examples, ports
+from benchmarks import BUILD, corpus, data, examples, ports, tenfold_data
 from benchmarks.workloads import partitions
 
 PHOTOGRAPHS = {
@@ -125,6 +125,7 @@ WRITERS = {
     "tabular": tabular,
     "gzip": partial(tabular, compression="GZIP"),
     "tenfold": partial(tabular, rows=10 * data.TABULAR_ROWS),
+    "tenfold-sources": lambda folder: tenfold_data.write_all(folder, documents()),
     "remote": partial(tabular, shards=64),
     "shuffled-keys": shuffled_keys,
     "text": text,

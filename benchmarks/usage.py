@@ -2,7 +2,8 @@
 
 import os
 import re
-from contextlib import suppress
+import threading
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -29,6 +30,25 @@ def family_megabytes(field):
 def peak_megabytes():
     """From VmHWM, because `ru_maxrss` starts at the peak of the process that launched this one."""
     return family_megabytes("VmHWM")
+
+
+@contextmanager
+def anonymous_samples():
+    """Yields a list that gains the anonymous megabytes every 10 ms, since the kernel keeps no peak of those."""
+    samples, done = [], threading.Event()
+
+    def watch():
+        while not done.wait(0.01):
+            samples.append(family_megabytes("RssAnon"))
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield samples
+    finally:
+        done.set()
+        watcher.join()
+    samples.append(family_megabytes("RssAnon"))
 
 
 def cpu_seconds():

@@ -17,6 +17,7 @@ from benchmarks.workloads import (
     pretrain,
     ranks,
     records,
+    tenfold,
 )
 
 __all__ = [
@@ -36,4 +37,5 @@ __all__ = [
     "pretrain",
     "ranks",
     "records",
+    "tenfold",
 ]
