@@ -34,9 +34,9 @@ def tar():
     return file.getvalue()
 
 
-def parquet(name="a"):
+def parquet():
     file = io.BytesIO()
-    pq.write_table(pa.table({name: [1, 2, 3]}), file)
+    pq.write_table(pa.table({"a": [1, 2, 3]}), file)
     return file.getvalue()
 
 
@@ -53,7 +53,6 @@ WRONG = [
     (fl.TFRecordDataset, b"Forbidden"),
     (fl.CsvDataset, b"a,c\n1,2\n"),
     (fl.CsvDataset, b"a,b\n" + b"1,x\n" * 9),
-    (fl.ParquetDataset, parquet("other")),
 ]
 
 

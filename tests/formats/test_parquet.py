@@ -106,10 +106,13 @@ def test_a_file_that_had_no_say_gets_the_settled_columns_and_types(save):
     good, bad = stream(form, save({"b": [3, None], "a": [4, 5]}, "2"))
     assert repr(good) == "{'a': 4.0, 'b': 3}"
     assert "fill={'b'" in str(bad)
-    with pytest.raises(ValueError, match="no column 'b'"):
+    with pytest.raises(ValueError, match=r"no values for column 'b'.*fill="):
         stream(form, save({"a": [1]}, "4"))
+    assert stream(form, save({"b": [1]}, "5")) == [{"a": "nan", "b": 1}]
+    with pytest.raises(ValueError, match="no column in common"):
+        stream(form, save({"c": [1]}, "6"))
     assert stream(form, empty) == []
-    with pytest.raises(ValueError, match="'c' is not in the first file"):
+    with pytest.raises(ValueError, match=r"'c' is in no file that was known.*as a list"):
         stream(form, save({"a": [1], "b": [1], "c": [1]}, "3"))
 
 

@@ -340,15 +340,15 @@ class CsvDataset(Dataset):
 class ParquetDataset(Dataset):
     """Reads the rows of Parquet files, as dicts from column name to value. It needs the `tables` extra.
 
-    The schemas of all the files are read when you create it, so that each column has one type throughout. There is no
-    random access, so give `shuffle` a buffer size.
+    The schemas of all the files are read when you create it, so that each column has one type throughout. A column
+    that a file lacks is null in that file. There is no random access, so give `shuffle` a buffer size.
 
     Args:
         files: A path, a glob pattern or a URL, a list of those, or a dataset of paths. Numbered shards can be written
             as `"train@8"` or `"train-{000..127}"`. A folder stands for the files in it. Each folder named `key=value`
             below that folder, or below a wildcard, adds a column.
         columns: The names of the columns to read, in the order that you want. No others are downloaded. By default,
-            all.
+            all that any file has.
         fill: A dict from column name to the value for its nulls. Name a field of a struct as `"column.field"`.
         dtypes: A dict from column name to the dtype to convert it to, with names as in `fill`. For a list column it is
             the dtype of the items. A value that would overflow, or an integer that would be rounded, makes its row an

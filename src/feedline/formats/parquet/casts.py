@@ -10,10 +10,9 @@ import numpy as np
 
 from feedline.elements.ragged import Array
 from feedline.formats.arrow import pa, to_numpy
-from feedline.formats.parquet.types import FLOAT_DIGITS, dtype_of
+from feedline.formats.parquet.types import FLOAT_DIGITS, TEXT_TYPES, arrow_type, dtype_of
 
 NANOSECONDS = {"D": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_TEXT = {"str": pa.large_string(), "bytes": pa.large_binary()}
 _MOST = 2**63 - 1
 
 
@@ -52,8 +51,8 @@ def cast(array: Any, dtype: str, may_round: bool = False) -> tuple[Any, Array]:
     """The array as `dtype`, and a mask of the values that it cannot hold. `may_round` is for floats alone."""
     lost = np.zeros(len(array), bool)
     if pa.types.is_null(array.type):
-        return pa.nulls(len(array), _TEXT.get(dtype) or pa.from_numpy_dtype(np.dtype(dtype))), lost
-    if dtype in _TEXT:
+        return pa.nulls(len(array), arrow_type(dtype)), lost
+    if dtype in TEXT_TYPES:
         return _to_text(array, dtype, lost)
     array = readable(array)
     if dtype_of(array.type) == "str":
@@ -99,11 +98,11 @@ def _times(values: Array, dtype: str) -> tuple[Array, Array]:
 
 def _to_text(array: Any, dtype: str, lost: Array) -> tuple[Any, Array]:
     try:
-        return array.cast(_TEXT[dtype]), lost
+        return array.cast(TEXT_TYPES[dtype]), lost
     except pa.ArrowInvalid:  # Some bytes are not UTF-8.
         items = array.to_pylist()
         lost = np.array([item is not None and item.decode(errors="replace").encode() != item for item in items])
-        return pa.array(items, _TEXT["bytes"], mask=lost).cast(_TEXT[dtype]), lost
+        return pa.array(items, TEXT_TYPES["bytes"], mask=lost).cast(TEXT_TYPES[dtype]), lost
 
 
 def _parse(array: Any, dtype: str) -> tuple[Any, Array]:

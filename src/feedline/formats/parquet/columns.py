@@ -10,8 +10,9 @@ import numpy as np
 
 from feedline.elements.ragged import Array, Indices, Ragged, splits_of
 from feedline.elements.structure import map_leaves
-from feedline.formats.arrow import EXACT_IN_FLOAT, fill_value, pa, pc, to_numpy
+from feedline.formats.arrow import EXACT_IN_FLOAT, pa, pc, to_numpy
 from feedline.formats.parquet.casts import cast, join_int96, readable
+from feedline.formats.parquet.nulls import fill_advice, fill_scalar
 from feedline.formats.parquet.types import dtype_of, is_list, lacks_null, plain, stored
 
 # The row splits of the lists around an array, from the innermost.
@@ -76,16 +77,15 @@ class Converter:
     def _leaf(self, array: Any, name: str, outer: _Outer) -> Array:
         array = self._typed(array, name, outer)
         kind = array.type
-        option = f"fill={{{name!r}: ...}}"
         shows_nan = name in self.as_floats or (isinstance(self.fill.get(name), float) and name not in self.declared)
         if shows_nan and lacks_null(str(kind)):
             array = array.cast(pa.float64(), safe=False)
-            reason = f"the number would lose digits as float64, which shows this column's nulls as NaN. Pass {option}."
-            self._refuse(np.abs(to_numpy(array)) >= EXACT_IN_FLOAT, name, reason, outer)
+            reason = "the number would lose digits as float64, which this column is read as because of its nulls. "
+            self._refuse(np.abs(to_numpy(array)) >= EXACT_IN_FLOAT, name, reason + fill_advice(name, str(kind)), outer)
         if name in self.fill:
             array = self._filled(array, name)
-        elif array.null_count and lacks_null(str(array.type)):
-            reason = f"the value is null, which {kind} cannot show. Pass {option}, with float('nan') or a whole number."
+        if array.null_count and lacks_null(str(array.type)):
+            reason = f"the value is null, which {kind} cannot show. {fill_advice(name, str(kind))}"
             self._refuse(to_numpy(array.is_null()), name, reason, outer)
             array = pc.coalesce(array, pa.scalar(0).cast(kind))  # Never seen: these rows are all faults.
         return to_numpy(array)
@@ -129,7 +129,7 @@ class Converter:
         return result
 
     def _filled(self, array: Any, name: str) -> Any:
-        value = fill_value(self.fill[name], pa.string() if pa.types.is_null(array.type) else array.type, name)
+        value = fill_scalar(self.fill[name], "str" if pa.types.is_null(array.type) else dtype_of(array.type), name)
         return array.cast(value.type).fill_null(value)
 
     def _refuse(self, bad: Array, name: str, reason: str, outer: _Outer) -> None:

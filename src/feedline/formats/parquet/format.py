@@ -55,9 +55,12 @@ class ParquetFormat(ChunkedFormat):
         return [file for file in files if file.path not in passed_over]
 
     def resolved(self, files: Sequence[File]) -> ParquetFormat:
+        from feedline.formats.parquet.nulls import check_fill
         from feedline.formats.parquet.schema_cache import settled
 
-        return self if self.schema else settled(self, files)
+        found = self if self.schema else settled(self, files)
+        check_fill(found, found.layout.dtypes if found.layout else {})
+        return found
 
     def blocks(self, file: File) -> Sequence[Block]:
         """The row groups, as ranges of row numbers."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from feedline.description import tagged
@@ -14,6 +15,7 @@ from feedline.formats.parquet.casts import can_cast
 from feedline.formats.parquet.dtypes import Part, common_dtype, needs_nan
 from feedline.formats.parquet.folders import partition_values
 from feedline.formats.parquet.groups import RowGroups
+from feedline.formats.parquet.nulls import needing_values, no_values
 from feedline.formats.parquet.survey import Footer
 from feedline.formats.parquet.types import Leaf, ShapeError, lacks_null, leaves_of, merged
 from feedline.formats.table_options import check_columns
@@ -46,20 +48,24 @@ def settled_by(
     options: ParquetFormat, footers: list[Footer], keys: Sequence[str] = (), passed_over: frozenset[str] = frozenset()
 ) -> ParquetFormat:
     first = footers[0]
-    if options.columns:  # A folder anywhere on the path gives a column that is asked for.
-        keys = [key for key in dict.fromkeys([*keys, *partition_values(first.path)]) if key in options.columns]
-    present = list(dict.fromkeys([*first.schema.names, *keys]))
+    distinct = _distinct(footers)
+    for footer in distinct[1:]:
+        check_related(footer.schema.names, [*first.schema.names, *(options.columns or ())], footer.path, first.path)
+    stored = [name for footer in distinct for name in footer.schema.names]
+    everywhere = set(stored).intersection(*(footer.schema.names for footer in distinct))
+    if options.columns and not everywhere.issuperset(options.columns):
+        # A folder anywhere on the path gives a column that is asked for.
+        on_paths = (key for footer in footers for key in partition_values(footer.path) if key in options.columns)
+        keys = list(dict.fromkeys([*keys, *on_paths]))
+    present = list(dict.fromkeys([*first.schema.names, *(name for name in stored if name not in keys), *keys]))
     names = tuple(options.columns or present)
-    check_columns(names, present, "columns=", first.path)
-    # A file with other columns has no say. It is refused when its turn comes.
-    needed = set(names) - set(keys)
-    footers = [footer for footer in footers if needed.issubset(footer.schema.names)]
-    kinds = _kinds(footers, names)
-    keys = [key for key in keys if any(key not in footer.schema.names for footer in footers)]
+    _check_known(names, present, "columns=", footers)
+    kinds = _kinds(distinct, names)
+    keys = [key for key in keys if key in names and key not in everywhere]
     leaves = [leaf for name in names for leaf in leaves_of(kinds[name], name)]
-    known = [leaf.name for leaf in (*leaves, *first.leaves)]
-    check_columns(options.fill or {}, known, "fill=", first.path)
-    check_columns(options.dtypes or {}, known, "dtypes=", first.path)
+    known = [leaf.name for leaf in (*leaves, *(leaf for footer in distinct for leaf in footer.leaves))]
+    _check_known(options.fill or {}, known, "fill=", footers)
+    _check_known(options.dtypes or {}, known, "dtypes=", footers)
 
     dtypes, as_floats, adjustments = dict[str, str](), [], []
     own_leaves = survey.leaves_by_name(footers)
@@ -67,7 +73,7 @@ def settled_by(
         parts = [Part(footer, own[leaf[:2]]) for footer, own in zip(footers, own_leaves) if leaf[:2] in own]
         declared = (options.dtypes or {}).get(leaf.name)
         if leaf.name in keys:
-            parts += _partition_parts(leaf.name, footers, parts, declared)
+            parts += _partition_parts(options, leaf.name, footers, parts)
             adjustments.append(f"{leaf.name} from folders {_digest(leaf.name, footers)}")
         for part in parts if declared else ():
             check_cast(part.leaf, declared, True, part.footer.path, first.path)
@@ -82,6 +88,10 @@ def settled_by(
         is_array = options.nested == "columns" or leaf.name == leaf.column
         if is_open and is_array and lacks_null(dtype) and needs_nan(parts, has_gaps):
             as_floats.append(leaf.name)
+    for column, name in needing_values(options, kinds, dtypes, as_floats):
+        for footer, own in zip(footers, own_leaves):
+            if (column, name) not in own and not (name in keys and partition_values(footer.path).get(name) is not None):
+                raise no_values(name, dtypes[name], footer.path)
     # Version 1 listed them in the order of the file.
     order = {leaf.name: number for number, leaf in enumerate(first.leaves)}
     schema = Schema(names, tuple(sorted(as_floats, key=lambda name: order.get(name, len(order)))))
@@ -95,13 +105,40 @@ def settled_by(
 _ALIKE = {("null", "str"), ("null", "bytes")}
 
 
-def _kinds(footers: Sequence[Footer], names: Sequence[str]) -> dict[str, Any]:
-    kinds = dict.fromkeys(names, pa.null())
-    sources: dict[str, str] = {}
+def _distinct(footers: Sequence[Footer]) -> list[Footer]:
+    """The first file with each schema."""
     distinct: dict[int, Footer] = {}
     for footer in footers:
         distinct.setdefault(id(footer.schema), footer)
-    for footer in distinct.values():
+    return list(distinct.values())
+
+
+def check_related(own: Collection[str], expected: Collection[str], path: str, first: str) -> None:
+    """A stray file of another table must not pass for rows of nulls."""
+    if expected and set(own).isdisjoint(expected):
+        raise ValueError(
+            f"{path} has no column in common with {first}, so it seems to belong to another table. Leave the file "
+            "out, or name the columns that you want of both in columns=."
+        )
+
+
+def _check_known(wanted: Iterable[str], present: Sequence[str], asker: str, footers: Sequence[Footer]) -> None:
+    if len(footers) == 1:
+        check_columns(wanted, present, asker, footers[0].path)
+    names = dict.fromkeys(present)
+    for name in wanted:
+        if name not in names:
+            listed = ", ".join(map(repr, list(names)[:30])) + (", ..." if len(names) > 30 else "")
+            raise ValueError(
+                f"There is no column {name!r}, which {asker} names, in {footers[0].path} or in any other of the "
+                f"{len(footers):,} files. They have {listed}."
+            )
+
+
+def _kinds(footers: Sequence[Footer], names: Sequence[str]) -> dict[str, Any]:
+    kinds = dict.fromkeys(names, pa.null())
+    sources: dict[str, str] = {}
+    for footer in footers:
         kinds = widened(kinds, footer.schema, footer.path, sources)
         typed = (field.name for field in footer.schema if not pa.types.is_null(field.type))
         sources = dict.fromkeys(typed, footer.path) | sources
@@ -137,11 +174,15 @@ def check_cast(leaf: Leaf, dtype: Any, declared: bool, path: str, first: str) ->
     )
 
 
-def _partition_parts(key: str, footers: Sequence[Footer], stored: Collection[Part], declared: str | None) -> list[Part]:
+def _partition_parts(
+    options: ParquetFormat, key: str, footers: Sequence[Footer], stored: Collection[Part]
+) -> list[Part]:
     """The column in the files that do not hold it themselves."""
     lacking = [footer for footer in footers if key not in footer.schema.names]
     stored_as = {part.dtype for part in stored} - {"null"}
-    dtype = "str" if declared else survey.partition_dtype(key, [footer.path for footer in lacking], stored_as)
+    is_filled = options.keeps_gaps or isinstance((options.fill or {}).get(key), Integral)
+    paths = [footer.path for footer in lacking]
+    dtype = "str" if key in (options.dtypes or {}) else survey.partition_dtype(key, paths, stored_as, is_filled)
     for footer in lacking:
         footer.statistics[key] = survey.partition_statistics(partition_values(footer.path).get(key), dtype)
     return [Part(footer, Leaf(key, key, dtype, False)) for footer in lacking]

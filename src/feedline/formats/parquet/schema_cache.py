@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from feedline.formats.parquet.format import ParquetFormat
 
 # Raise this whenever the same files would get another schema.
-_VERSION = 1
+_VERSION = 2
 # Fewer footers are read about as fast as their files are checked for changes.
 _WORTH_STORING = 16
 
@@ -69,7 +69,8 @@ def _key(options: ParquetFormat, files: Sequence[File], states: Mapping[str, Sta
     names = [remote.lasting_name(file.path) if is_remote(file.path) else file.path for file in files]
     folder = "" if all(is_remote(path) or os.path.isabs(path) for path in states) else os.getcwd()
     depths = [file.depth if isinstance(file, FoundFile) else None for file in files]
-    given = options.columns, list(options.fill or ()), options.dtypes, options.nested
+    fill = {name: type(value).__name__ for name, value in (options.fill or {}).items()}
+    given = options.columns, fill, options.dtypes, options.nested, options.keeps_gaps
     described = ascii(["parquet", _VERSION, pa.__version__, given, folder, names, depths, list(states.values())])
     return sha256(described.encode()).hexdigest()
 

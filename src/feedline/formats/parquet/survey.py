@@ -122,8 +122,11 @@ def survives(path: str, leaf: Leaf, dtype: str) -> bool:
     return not any(cast(values, dtype)[1].any() for values in _values(path, leaf))
 
 
-def partition_dtype(key: str, paths: Sequence[str], stored_as: Collection[str]) -> str:
-    """The type that gives back each folder's text. `stored_as` has the column's types in the files that hold it."""
+def partition_dtype(key: str, paths: Sequence[str], stored_as: Collection[str], is_filled: bool) -> str:
+    """The type that gives back each folder's text. `stored_as` has the column's types in the files that hold it.
+
+    Large integers with a null are text, which shows both, unless `is_filled` says that the null needs no showing.
+    """
     values = {partition_values(path).get(key) for path in paths}
     texts = {value for value in values if value is not None}
     if stored_as and (any(family(dtype) != "number" for dtype in stored_as) or not texts):
@@ -134,7 +137,8 @@ def partition_dtype(key: str, paths: Sequence[str], stored_as: Collection[str]) 
         return "bool"
     whole = {text: int(text) for text in texts if _WHOLE_NUMBER.fullmatch(text)}
     largest = max(map(abs, whole.values()), default=0)
-    if len(whole) == len(texts) and None not in values and largest < 2**63:
+    fit = len(whole) == len(texts) and all(-(2**63) <= number < 2**63 for number in whole.values())
+    if fit and (None not in values or is_filled or stored_as):
         return "int64"
     if largest < EXACT_IN_FLOAT and all(map(_is_float, texts - whole.keys())):
         return "int64" if len(whole) == len(texts) else "float64"

@@ -16,12 +16,12 @@ from feedline.failures import unskippable
 from feedline.formats.arrow import blocks_between, pa
 from feedline.formats.parquet.columns import Converter
 from feedline.formats.parquet.folders import partition_values
+from feedline.formats.parquet.nulls import needing_values, no_values
 from feedline.formats.parquet.reader import Batch, Reader, is_damage, open_parquet
-from feedline.formats.parquet.schema import check_cast, settled_by, widened
+from feedline.formats.parquet.schema import check_cast, check_related, settled_by, widened
 from feedline.formats.parquet.survey import footer_of
 from feedline.formats.parquet.types import is_nested
 from feedline.formats.protocol import Block, PlacedChunk
-from feedline.formats.table_options import check_columns, check_no_others
 from feedline.storage.files import stat
 
 if TYPE_CHECKING:
@@ -85,6 +85,22 @@ def _check_unchanged(options: ParquetFormat, path: str, bounds: list[int]) -> No
         raise unskippable(error, "a file changed while it was being read")
 
 
+def _check_columns(options: ParquetFormat, present: list[str], path: str) -> None:
+    """Only a file that was not known when the dataset was made can fail here."""
+    schema, layout = options.schema, options.layout
+    assert schema and layout
+    check_related(present, [*layout.first_schema.names, *schema.names], path, layout.first)
+    if not options.columns and (others := sorted(set(present) - set(schema.names))):
+        raise ValueError(
+            f"{path}: column {others[0]!r} is in no file that was known when the dataset was made. To read it, pass "
+            "the paths as a list, a glob or a folder. To leave it out, name the other columns in columns=."
+        )
+    absent = {name: layout.kinds[name] for name in set(schema.names).difference(present, layout.partitions)}
+    if needed := needing_values(options, absent, layout.dtypes, schema.as_floats):
+        _, name = min(needed)
+        raise no_values(name, layout.dtypes[name], path)
+
+
 class _RowMaker:
     """Gives one file's batches the columns and types that were settled, and refuses a file that cannot have them."""
 
@@ -92,39 +108,40 @@ class _RowMaker:
         schema, layout = options.schema, options.layout
         assert schema and layout
         present, folders = reader.schema.names, partition_values(path) if layout.partitions else {}
-        check_columns(schema.names, [*present, *layout.partitions], layout.first, path)
-        check_no_others([] if options.columns else sorted(set(present) - set(schema.names)), path)
         # A dataset of paths may bring a file that had no say in the schema.
         self.kinds, declared = layout.kinds, options.dtypes or {}
         if not reader.schema.equals(layout.first_schema):
+            _check_columns(options, present, path)
             self.kinds = widened(layout.kinds, reader.schema, path, dict.fromkeys(schema.names, layout.first))
             for leaf in reader.leaves:
                 if leaf.column in self.kinds and leaf.name in layout.dtypes:
                     check_cast(leaf, layout.dtypes[leaf.name], leaf.name in declared, path, layout.first)
         self._converter = partial(Converter, schema.as_floats, options.fill or {}, layout.dtypes, declared)
         self._folders = {key: folders.get(key) for key in layout.partitions if key not in present}
+        self._absent = set(self.kinds).difference(present, self._folders)
         self._python = [name for name, kind in self.kinds.items() if options.nested == "python" and is_nested(kind)]
         self._keeps_gaps = options.keeps_gaps
 
     def make(self, batch: Batch) -> tuple[Chunk, Mapping[int, str]]:
         """The rows, and what is wrong with some of them."""
         converter = self._converter(batch.nanos)
+        arrays = batch.columns | {name: pa.nulls(batch.rows) for name in self._absent}
         tree: dict[str, Any] = {}
         if self._keeps_gaps:
             folders = {key: pa.repeat(pa.scalar(text, pa.string()), batch.rows) for key, text in self._folders.items()}
             for name, kind in self.kinds.items():
-                array, kind = (folders[name], pa.string()) if name in folders else (batch.columns[name], kind)
+                array, kind = (folders[name], pa.string()) if name in folders else (arrays[name], kind)
                 tree[name] = converter.with_gaps(array, name, kind)
             return Columns(tree, batch.rows), converter.faults
         for name, kind in self.kinds.items():
             if name in self._folders:
                 tree[name] = self._constant(name, batch.rows, converter)
             elif name not in self._python:
-                tree[name] = converter.tree(batch.columns[name], name, kind)
+                tree[name] = converter.tree(arrays[name], name, kind)
         if not self._python:
             return Columns(tree, batch.rows), converter.faults
         # Lists and dicts are no column: whoever gets one may change it, so it must not be shared.
-        nested = {name: converter.values(batch.columns[name], name, self.kinds[name]) for name in self._python}
+        nested = {name: converter.values(arrays[name], name, self.kinds[name]) for name in self._python}
         columns = [nested[name] if name in nested else Columns(tree[name], batch.rows).rows() for name in self.kinds]
         return Rows([dict(zip(self.kinds, row)) for row in zip(*columns)]), converter.faults
 

@@ -8,10 +8,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from feedline.formats.arrow import pa
 
 # Decimals of up to this many digits survive float64.
 FLOAT_DIGITS = 15
+TEXT_TYPES = {"str": pa.large_string(), "bytes": pa.large_binary()}
 
 
 class Leaf(NamedTuple):
@@ -70,6 +73,10 @@ def dtype_of(kind: Any) -> str:
         return f"timedelta64[{kind.unit}]"
     name = str(kind)
     return "str" if "string" in name else "bytes" if "binary" in name else name
+
+
+def arrow_type(dtype: str) -> Any:
+    return TEXT_TYPES.get(dtype) or pa.from_numpy_dtype(np.dtype(dtype))
 
 
 def leaves_of(kind: Any, column: str, name: str | None = None, listed: bool = False) -> Iterator[Leaf]:
