@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from feedline.report import Report
     from feedline.storage.file import File
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AUTOTUNE",
     "INFINITE_CARDINALITY",

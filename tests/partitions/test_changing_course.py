@@ -174,3 +174,15 @@ def test_a_longer_take_after_a_short_uneven_round(streamed, length):
     for world, saved in (3, states), (3, [fl.merge_states(states)] * 3), (2, [fl.merge_states(states)] * 2):
         rest = [x for rank in range(world) for x in build(length, rank, world).iterate(state=saved[rank])]
         assert sorted(rest) == list(range(10, length))
+
+
+@pytest.mark.filterwarnings("ignore::feedline.PipelineWarning")
+def test_partitions_can_change_to_wrapping_on_ranks_that_do_not_divide_them():
+    def build(remainder):
+        return lambda rank, world: Dataset.range(100).partition(4).distribute(rank, world, remainder=remainder).batch(2)
+
+    before, state = job(build("drop"), 2, 5)
+    after = [flat(build("wrap")(rank, 3).iterate(state=state)) for rank in range(3)]
+    assert sorted(flat(before) + [x for rank in after for x in rank]) == list(range(100))
+    with pytest.raises(fl.CheckpointError):
+        build("uneven")(0, 3).iterate(state=state)

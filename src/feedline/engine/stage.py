@@ -90,6 +90,7 @@ class Change(Enum):
     LENGTH = "a longer take"
     FILES = "more files"
     WEIGHTS = "other weights"
+    REMAINDER = "another remainder"
 
 
 class Dealing(NamedTuple):

@@ -33,7 +33,7 @@ def fill_value(value: Any, kind: Any, column: str) -> Any:
     """What `fill=` gives for a column, as a scalar of that column's Arrow type."""
     try:
         return pa.scalar(value).cast(kind)
-    except (pa.ArrowException, OverflowError) as error:
+    except (pa.ArrowException, OverflowError, TypeError) as error:
         raise ValueError(f"fill= gives {value!r} for column {column!r}, which holds {kind} values.") from error
 
 

@@ -46,6 +46,8 @@ def _after(stage: Stage, origin: Origin) -> Iterator[list[Stage]]:
 
 def _allows(stage: Stage, change: Change, later: list[Stage]) -> bool:
     """Whether this stage's position still holds once what comes before it has changed. `later` follow it."""
+    if change is Change.REMAINDER:
+        return True
     if stage.inputs_per_output > 1 or (stage.carries_position and stage.inputs[0].inputs_per_output > 1):
         # Batches that are dealt are found by their number, which stands for other elements after any change.
         return stage.carries_position and change is not Change.BATCH_SIZE and not any(each.dealing for each in later)

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from feedline.engine import keys
 from feedline.engine.cursor import Context
 from feedline.engine.options import AUTOTUNE, Options
 from feedline.engine.position import PARTITIONS, START, Detail, Position
-from feedline.engine.stage import INFINITE, UNKNOWN, Dealing, Output, Unary
+from feedline.engine.stage import INFINITE, UNKNOWN, Change, Dealing, Output, Unary
 from feedline.engine.tolerance import Tolerance
 from feedline.failures import unskippable
 from feedline.stages.distribute import Distribute
@@ -233,6 +234,15 @@ class DistributePartitions(Distribute):
     def size(self, count_files: bool = False) -> int:
         size = self._own.size(count_files)
         return size if size == INFINITE or self._own.world == 1 or self.remainder == "uneven" else UNKNOWN
+
+    def formerly(self, arguments: dict[str, Any]) -> tuple[Stage, Change] | None:
+        """The loaders apply these two, so the stream is the same."""
+        before = arguments.get("remainder")
+        return (
+            (replace(self, remainder=str(before)), Change.REMAINDER)
+            if {before, self.remainder} == {"drop", "wrap"}
+            else None
+        )
 
     @property
     def dealing(self) -> Dealing:
