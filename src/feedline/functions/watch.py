@@ -30,7 +30,7 @@ def same(old: Any, new: Any) -> bool:
 
 
 class Watch:
-    """The quickest probes run at every look. The rest are grouped by cost, and each group takes 2.5% of the time."""
+    """The quickest probes run at every look. The rest are grouped by cost, and the groups share 2.5% of the time."""
 
     def __init__(self, probes: Iterable[Probe]) -> None:
         timed = []
@@ -50,8 +50,9 @@ class Watch:
         self._looked = [perf_counter()] * len(self._groups)
 
     def changed(self, everything: bool = False) -> bool:
+        pause = _PAUSE * (len(self._groups) - 1)
         for number, group in enumerate(self._groups):
-            if number and not everything and perf_counter() < self._looked[number] + _PAUSE * self._costs[number]:
+            if number and not everything and perf_counter() < self._looked[number] + pause * self._costs[number]:
                 continue
             if not all(same(value, probe()) for probe, value in group):
                 return True

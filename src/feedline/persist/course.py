@@ -13,12 +13,17 @@ from feedline.engine.stage import Change, Stage
 from feedline.errors import CheckpointError
 
 
+def _value(node: ast.expr) -> Any:
+    """Text is shown without its quotes."""
+    return node.id if isinstance(node, ast.Name) else ast.literal_eval(node)
+
+
 def _arguments(call: str) -> dict[str, Any] | None:
     """Those of a call such as `batch(batch_size=32)`."""
     try:
         parsed = ast.parse(call, mode="eval").body
         keywords = parsed.keywords if isinstance(parsed, ast.Call) else None
-        return None if keywords is None else {str(each.arg): ast.literal_eval(each.value) for each in keywords}
+        return None if keywords is None else {str(each.arg): _value(each.value) for each in keywords}
     except (SyntaxError, ValueError):
         return None
 

@@ -26,8 +26,13 @@ from feedline.workers.task import Job, Outcome, Task
 
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; import feedline.workers.worker as w; w.main(*map(int, sys.argv[1:3]))"
 _POLL_MILLISECONDS = 10
-# Workers must agree on the hashes of strings, and so on the order of a set.
-_HASH_SEED = str(int.from_bytes(os.urandom(3)))
+# The user's own environment overrides these.
+_DEFAULT_ENVIRONMENT = {
+    # Workers must agree on the hashes of strings, and so on the order of a set.
+    "PYTHONHASHSEED": str(int.from_bytes(os.urandom(3))),
+    # Huge pages for the heap. They speed up code that makes many small objects, as a tokenizer does.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
 
 
 class Worker:
@@ -44,7 +49,7 @@ class Worker:
                 [sys.executable, "-u", "-c", _BOOT, *map(str, shared), *map(str, sys.path)],
                 stdin=subprocess.DEVNULL,
                 pass_fds=shared,
-                env={"PYTHONHASHSEED": _HASH_SEED, **os.environ, **environment},
+                env={**_DEFAULT_ENVIRONMENT, **os.environ, **environment},
                 start_new_session=True,  # Ctrl-C is for the parent, which then ends its workers.
             )
         self.surroundings: object = None

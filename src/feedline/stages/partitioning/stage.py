@@ -18,7 +18,7 @@ from feedline.engine import keys
 from feedline.engine.cursor import Context
 from feedline.engine.options import AUTOTUNE, Options
 from feedline.engine.position import PARTITIONS, START, Detail, Position
-from feedline.engine.stage import INFINITE, UNKNOWN, Change, Dealing, Output, Unary
+from feedline.engine.stage import INFINITE, UNKNOWN, Change, Dealing, Output, Stage, Unary
 from feedline.engine.tolerance import Tolerance
 from feedline.failures import unskippable
 from feedline.stages.distribute import Distribute
@@ -237,12 +237,9 @@ class DistributePartitions(Distribute):
 
     def formerly(self, arguments: dict[str, Any]) -> tuple[Stage, Change] | None:
         """The loaders apply these two, so the stream is the same."""
-        before = arguments.get("remainder")
-        return (
-            (replace(self, remainder=str(before)), Change.REMAINDER)
-            if {before, self.remainder} == {"drop", "wrap"}
-            else None
-        )
+        before = str(arguments.get("remainder"))
+        is_allowed = {before, self.remainder} == {"drop", "wrap"}
+        return (replace(self, remainder=before), Change.REMAINDER) if is_allowed else None
 
     @property
     def dealing(self) -> Dealing:
