@@ -84,13 +84,14 @@ class Cut:
         self._starts = [0, *accumulate(sum(sizes.parts[path]) for path in paths)]
         edges = [0, *accumulate(size for path in paths for size in sizes.parts[path])]
         total = edges[-1]
-        slack, self._cuts = _TOLERANCE * total / count, [0]
+        mean, slack, self._cuts = total / count, _TOLERANCE * total / count, [0]
         for later in range(count - 1, 0, -1):
             start = self._cuts[-1]
             even = start + (total - start + later) // (later + 1)
             at = bisect_left(edges, even)
-            edge = min(edges[max(at - 1, 0) : at + 1], key=lambda edge: abs(edge - even))
-            fair = max(abs(size - total / count) for size in (edge - start, (total - edge) / later)) <= slack
+            below, above = edges[max(at - 1, 0)], edges[min(at, len(edges) - 1)]
+            edge = below if abs(below - even) <= abs(above - even) else above
+            fair = abs(edge - start - mean) <= slack and abs((total - edge) / later - mean) <= slack
             self._cuts.append(edge if fair else even)
         self._cuts.append(total)
 

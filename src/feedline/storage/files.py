@@ -24,6 +24,7 @@ AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _LOCAL_URL = "file://"
+_NO_FILE = FileNotFoundError, NotADirectoryError, IsADirectoryError
 WILDCARD = re.compile(r"[*?[]")
 
 
@@ -36,6 +37,8 @@ class FileStat(NamedTuple):
 
 def as_path(path: Any) -> str:
     """The text of a str, bytes or path object, or of a 0-d array or tensor that holds one."""
+    if type(path) is str and not path.startswith(("~", _LOCAL_URL)):
+        return path
     path = to_numpy(path)
     if isinstance(path, np.ndarray) and path.ndim == 0:
         path = path.item()
@@ -45,7 +48,7 @@ def as_path(path: Any) -> str:
 
 
 def is_remote(path: str) -> bool:
-    return _URL.match(path) is not None and not path.startswith(_LOCAL_URL)
+    return "://" in path and _URL.match(path) is not None and not path.startswith(_LOCAL_URL)
 
 
 def where_to_look(path: str) -> str:
@@ -60,30 +63,38 @@ def where_to_look(path: str) -> str:
     return f"Check the name: {folder!r} holds {listing or 'nothing'}."
 
 
+def _explained(error: OSError, path: str) -> OSError:
+    if not isinstance(error, IsADirectoryError):
+        return FileNotFoundError(f"There is no file {redacted(path)!r}. {where_to_look(path)}")
+    path = redacted(path)
+    inside = path.rstrip("/") + "/*"
+    return IsADirectoryError(f"{path!r} is a folder. For the files in it, use a glob such as {inside!r}.")
+
+
 @contextmanager
 def _explaining(path: str) -> Iterator[None]:
     try:
         yield
-    except (FileNotFoundError, NotADirectoryError):
-        raise FileNotFoundError(f"There is no file {redacted(path)!r}. {where_to_look(path)}") from None
-    except IsADirectoryError:
-        path = redacted(path)
-        inside = path.rstrip("/") + "/*"
-        raise IsADirectoryError(f"{path!r} is a folder. For the files in it, use a glob such as {inside!r}.") from None
+    except _NO_FILE as error:
+        raise _explained(error, path) from None
 
 
 def stat(path: str) -> FileStat:
-    with _explaining(path):
+    try:  # Every rank calls this for every file, and `_explaining` would cost more than the system call.
         if is_remote(path):
             return FileStat(*remote.stat(path)[:2])
         found = os.stat(path)
         if file_modes.S_ISDIR(found.st_mode):
             raise IsADirectoryError(path)
         return FileStat(found.st_size, found.st_mtime_ns)
+    except _NO_FILE as error:
+        raise _explained(error, path) from None
 
 
 def stat_all(paths: Sequence[str]) -> list[FileStat]:
     """As they are now. One listing serves for the remote files of a folder."""
+    if not any(map(is_remote, paths)):
+        return list(map(stat, paths))
     known = listed_stats(paths)
     rest = [path for path in paths if path not in known]
     known.update(zip(rest, remote.map_requests(stat, rest, any(map(is_remote, rest)))))

@@ -25,6 +25,7 @@ from feedline.workers.settings import MOST_THREADS, Limits, Sample, Settings
 
 _SAMPLE_SECONDS = 0.08
 _CHUNK_SECONDS = {"thread": 0.012, "process": 0.06, "ray": 0.25}
+_GROUP_SECONDS = 0.12  # For partitions in processes, whose point is to leave the trainer's process little to do.
 # Each hand-over holds the GIL, so that many workers must each come back less often.
 _CHUNK_SECONDS_PER_WORKER = 0.0005
 _MOST_BYTES_AHEAD = 256 << 20
@@ -107,7 +108,9 @@ class Tuner:
 
     @property
     def chunk_seconds(self) -> float:
-        return max(_CHUNK_SECONDS[self.settings.executor], min(self.settings.workers * _CHUNK_SECONDS_PER_WORKER, 0.1))
+        workers, executor, _ = self.settings
+        least = _GROUP_SECONDS if self._groups and executor == "process" else _CHUNK_SECONDS[executor]
+        return max(least, min(workers * _CHUNK_SECONDS_PER_WORKER, 0.1))
 
     @property
     def patience(self) -> float:

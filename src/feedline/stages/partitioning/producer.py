@@ -92,7 +92,7 @@ class Producer:
         return Job(Rows([order]), number, self._ctx.draws, slot=slot), Mark(number, None)
 
     def _count(self, size: int) -> int:
-        most = min(self._bytes_each, 2 * self._tuner.pace.most_bytes) // max(self._element_bytes, 1)
+        most = min(self._bytes_each, 4 * self._tuner.pace.most_bytes) // max(self._element_bytes, 1)
         return max(1, min(size // len(self._groups[-1]), most))
 
     def _slot(self, number: int) -> int | None:
