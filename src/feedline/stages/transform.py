@@ -32,6 +32,8 @@ from feedline.workers.task import Job, Outcome, Stacker, Step, Task
 from feedline.workers.tuner import Tuner, tuning
 from feedline.workers.window import Window
 
+_MANY_THREADS = 16  # With more than this, chunks are long enough for the last one to keep the others waiting.
+
 
 @tagged("transform")
 class Transform(Unary):
@@ -242,7 +244,10 @@ class _Producer:
         if self._rereads_from is not None:  # Chunks grow slowly, so that little is computed in vain.
             size = min(size, 4 + (self._next - self._rereads_from) // 16)
         if self._executors.executor == "process":
-            size = self._for_a_process(size)
+            # A job costs this process a millisecond or two, so its size is rounded up to whole batches.
+            size = self._near_the_end(size + -size % batch if 2 * size >= batch else size)
+        elif self._tuner.settings.workers > _MANY_THREADS and not far:
+            size = self._near_the_end(size)
         if self._unit > 1:
             unit = self._unit
             if self._seen:  # Enough that what the task's own filter keeps should nearly fill a call.
@@ -269,10 +274,8 @@ class _Producer:
         self._next += len(piece.chunk)
         return Job(piece.chunk, piece.mark.first, self._ctx.draws, phase=self._phase), piece.mark
 
-    def _for_a_process(self, size: int) -> int:
-        """A job costs this process a millisecond or two, so its size is rounded up, but not so that one ends late."""
-        if 2 * size >= self._batch:
-            size += -size % self._batch
+    def _near_the_end(self, size: int) -> int:
+        """Makes the last jobs smaller, so that the workers finish together."""
         left = self._total - self._next
         return size if self._total < 0 else min(size, max(left // (self._tuner.settings.workers + 1), size // 8, 1))
 

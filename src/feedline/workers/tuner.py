@@ -27,7 +27,7 @@ _SAMPLE_SECONDS = 0.08
 _CHUNK_SECONDS = {"thread": 0.012, "process": 0.06, "ray": 0.25}
 _GROUP_SECONDS = 0.12  # For partitions in processes, whose point is to leave the trainer's process little to do.
 # Each hand-over holds the GIL, so that many workers must each come back less often.
-_CHUNK_SECONDS_PER_WORKER = 0.0005
+_CHUNK_SECONDS_PER_WORKER, _LONGEST_CHUNK_SECONDS = 0.001, 0.25
 _MOST_BYTES_AHEAD = 256 << 20
 
 
@@ -110,7 +110,7 @@ class Tuner:
     def chunk_seconds(self) -> float:
         workers, executor, _ = self.settings
         least = _GROUP_SECONDS if self._groups and executor == "process" else _CHUNK_SECONDS[executor]
-        return max(least, min(workers * _CHUNK_SECONDS_PER_WORKER, 0.1))
+        return max(least, min(workers * _CHUNK_SECONDS_PER_WORKER, _LONGEST_CHUNK_SECONDS))
 
     @property
     def patience(self) -> float:
