@@ -11,11 +11,14 @@ _STRUCTURAL = ("origin", "input", "sources")
 
 
 class Description(NamedTuple):
-    """`tag` and the names of the `arguments` never change. `version` is raised when the output does."""
+    """The stored identity of a stage, a step or a format.
+
+    `tag` and the names of the `arguments` never change. `version` is raised when the output changes.
+    """
 
     tag: str
     version: int
-    arguments: dict[str, Any]  # All that shapes the output, apart from inputs and files.
+    arguments: dict[str, Any]  # Everything that affects the output, apart from inputs and files.
 
 
 def tagged(tag: str, version: int = 1) -> Callable[[_Class], _Class]:
@@ -29,13 +32,13 @@ def tagged(tag: str, version: int = 1) -> Callable[[_Class], _Class]:
 
 
 def tag_of(kind: type) -> str | None:
-    """A subclass needs a tag of its own."""
+    """Returns the class's tag, or `None` if it has none. A subclass does not inherit its parent's tag."""
     tag: str | None = vars(kind).get("__feedline_tag__", (None,))[0]
     return tag
 
 
 def fields_of(value: Any) -> dict[str, Any]:
-    """Those of a named tuple, or those of a dataclass that do not have `compare=False`."""
+    """Returns the fields of a named tuple, or the fields of a dataclass that do not have `compare=False`."""
     if isinstance(value, tuple):
         return dict(value._asdict())  # type: ignore[attr-defined]
     names = (each.name for each in dataclasses.fields(value) if each.compare and each.name not in _STRUCTURAL)
@@ -43,14 +46,14 @@ def fields_of(value: Any) -> dict[str, Any]:
 
 
 def describe(value: Any) -> Description:
-    """For an instance of a tagged class. Its arguments are its fields, unless it has `described_arguments`."""
+    """Describes an instance of a tagged class by its `described_arguments` method, or else by its fields."""
     tag, version = vars(type(value))["__feedline_tag__"]
     own = getattr(type(value), "described_arguments", None)
     return Description(tag, version, own(value) if own else fields_of(value))
 
 
 class Content:
-    """A source's data in its description. A cache goes by its `digest`, and a checkpoint by a glance at it."""
+    """A source's data, as part of its description. A cache uses its `digest`, and a checkpoint hashes a sample."""
 
     def __init__(self, data: Any, digest: Callable[[], str]) -> None:
         self.data, self._digest = data, digest

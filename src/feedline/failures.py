@@ -1,4 +1,4 @@
-"""Tells a bad element, which may be skipped, from a failure that would hit sound elements too."""
+"""Tells a bad element, which may be skipped, from a failure that would hit good elements too."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _BY_TYPE = {
     _SETUP: (ImportError, CheckpointError, NoRandomAccessError),
     "a warning was turned into an error": (Warning,),
 }
-# By name, because these libraries are optional, and slow to import.
+# These are matched by class name, because their libraries are optional and slow to import.
 _BY_NAME = {
     _LACK: {"OutOfMemoryError", "ResourceExhaustedError", "AcceleratorError"},
     _OUTAGE: {
@@ -89,7 +89,7 @@ def why_not_skipped(error: BaseException) -> str | None:
 
 
 def is_lasting(error: BaseException) -> bool:
-    """Whether the same input will surely fail again, so that a cache may store the gap."""
+    """Whether the same input will surely fail again, so that a cache may be stored without that element."""
     return is_skippable(error) and _is_of_data(error) and not any(map(_may_pass, _chain(error)))
 
 
@@ -99,15 +99,16 @@ def unskippable(error: _Error, why: str = "more than one element is at stake") -
 
 
 def with_refusal(error: _Error) -> _Error:
-    """Notes why `ignore_errors` raises this error, once however many stages it passes."""
+    """Adds a note that says why `ignore_errors` raises this error. The note is added only once."""
     note = f"feedline: ignore_errors() skips only bad elements, and here {why_not_skipped(error)}"
     if note not in (notes := getattr(error, "__notes__", [])):
         object.__setattr__(error, "__notes__", [*notes, note])
-    return unskippable(error)  # Raising it again may replace the context that it was judged by.
+    # This stores the verdict, since raising the error again may replace the context that it was based on.
+    return unskippable(error)
 
 
 def verdict_on(error: BaseException) -> Verdict:
-    """To send with an error, since pickling drops the causes and the traceback that it is judged by."""
+    """Returns the verdict to send along with an error, since pickling drops the causes and the traceback."""
     return Verdict(why_not_skipped(error), is_lasting(error))
 
 
@@ -121,7 +122,7 @@ def _verdict(error: BaseException) -> Verdict | None:
 
 
 def _chain(error: BaseException) -> Iterator[BaseException]:
-    """The error and all that led to it."""
+    """Yields the error, and the causes, contexts and group members that led to it."""
     waiting, seen = [error], set()
     frames: set[FrameType] = set()
     while waiting:
@@ -170,7 +171,8 @@ def _reason(error: BaseException) -> str | None:
     for why, kinds in _BY_TYPE.items():
         if isinstance(error, kinds):
             return why
-    if "UnsupportedProtocol" in names or isinstance(error, WorkerError):  # They only share a name with an outage.
+    # These are not outages, but the checks by class name or by message below could match them.
+    if "UnsupportedProtocol" in names or isinstance(error, WorkerError):
         return None
     for why, known in _BY_NAME.items():
         if names & known:
@@ -216,7 +218,7 @@ def _is_of_data(error: BaseException) -> bool:
 
 
 def _may_pass(error: BaseException) -> bool:
-    """Whether this is about something other than the data, such as a file that may yet appear."""
+    """Whether the failure may be temporary and unrelated to the data, such as a file that may yet appear."""
     if verdict := _verdict(error):
         return not verdict.lasting
     if isinstance(error, FileNotFoundError | WorkerError) or _names(error) & _WITH_STATUS:

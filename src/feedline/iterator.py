@@ -1,4 +1,4 @@
-"""One pass over a dataset: its elements, its state, its report and its end."""
+"""Running one epoch of a dataset: reading its elements, saving its state, reporting on it and closing it."""
 
 from __future__ import annotations
 
@@ -53,7 +53,11 @@ def options_of(root: Stage) -> Options:
 
 
 def _is_loaders_own_iteration() -> bool:
-    """Not one inside a `__getitem__`, or under an `IterableDataset` that asks which worker it is in."""
+    """Whether a DataLoader is streaming this dataset directly.
+
+    It is not if the iteration is inside a `__getitem__`, or inside a user's `IterableDataset` that calls
+    `get_worker_info`.
+    """
     frames = [frame for frame, _ in walk_stack(sys._getframe())]
     own = [frame.f_code for frame in frames if not is_installed_file(frame.f_code.co_filename)]
     streaming = any(frame.f_code.co_qualname.startswith("_IterableDatasetFetcher") for frame in frames)
@@ -61,10 +65,13 @@ def _is_loaders_own_iteration() -> bool:
 
 
 class Pass:
-    """The running pipeline. Nothing in it refers to an `Iterator`, so dropping that one closes this."""
+    """The running pipeline of one epoch.
+
+    It holds no reference to its `Iterator`, so dropping the iterator closes it.
+    """
 
     def __init__(self, root: Stage, draws: Draws | None = None, rewrite: bool = True) -> None:
-        """With no `draws`, it previews the next pass without using that up."""
+        """Without `draws`, it runs with the next epoch's seeds, but does not advance the epoch count."""
         make_room(root)
         draws = draws or passes.upcoming(root)
         self.root = root
@@ -72,10 +79,13 @@ class Pass:
         self._cursor: Cursor | None = None
         self._lock = threading.RLock()
         self._reading = False
-        self.is_finished = False  # It reached its end, and was not closed before.
+        self.is_finished = False  # Whether the epoch reached its end without being closed early.
 
     def read(self, at: Position, want: int) -> Piece | None:
-        """`at` counts only the first time. The end, or any error, closes the pass."""
+        """Returns the next piece, or `None` at the end.
+
+        Only the first call uses `at`, as the position to start from. Reaching the end, or any error, closes the pass.
+        """
         if self.ctx.scope.inherited:
             raise RuntimeError(
                 "This iterator was started before a fork, and its threads did not come along. Make a new one."
@@ -105,7 +115,7 @@ class Pass:
             yield piece.chunk
 
     def close(self, finished: bool = False) -> None:
-        """After a `finished` pass, worker processes wait for the next."""
+        """Stops the pipeline. If the epoch `finished`, worker processes are kept for the next epoch."""
         if self.ctx.scope.inherited:
             return
         self.ctx.scope.cancel()
@@ -138,7 +148,7 @@ class Pass:
             logging.getLogger("feedline").warning(message, count, "s" * (count != 1), last)
 
     def abandon(self) -> None:
-        """For the garbage collector, which may run on one of this pass's own threads, or under one of its locks."""
+        """Closes the pass from the garbage collector, which may run on one of the pass's threads or under its locks."""
         if self._cursor is None and self.ctx.run.statistics.ended:  # At exit, modules may be gone by the second call.
             return
         if self._cursor and threading.current_thread().name.startswith("feedline-"):
@@ -168,7 +178,7 @@ class Iterator:
     """
 
     def __init__(self, root: Stage, draws: Draws | None = None, start: Start = Start(), rewrite: bool = True) -> None:  # noqa: B008
-        """With no `draws`, it takes the next pass at its first element."""
+        """Without `draws`, it claims the dataset's next epoch when the first element is read."""
         self._root, self._draws, self._start = root, draws, start.position
         self._pass = Pass(root, rewrite=rewrite)
         run = self._pass.ctx.run
@@ -176,12 +186,13 @@ class Iterator:
         run.skips = Skips(start.skips) if run.numbers else None
         run.changed_course, self._notice = start.changed_course, start.notice
         self._lockstep: Lockstep | None = None
-        self._held: Piece | None = None  # What came with the first element, while this may be only a look.
+        # The rest of the first chunk. It is held back, since the consumer may only be peeking at the first element.
+        self._held: Piece | None = None
         self.steps_by_hand = False  # A wrapper that reads ahead calls `step` itself.
         self._begun = self._closed = False
         self._description: list[str] | None = None
         self._rows: deque[Any] = deque()
-        # The chunk that the rows are from, by its mark and length.
+        # This is the mark and the length of the chunk that `_rows` came from.
         self._current = Mark(self._start.done, constant(self._start.detail)), 0
         self._refilling = threading.RLock()
         weakref.finalize(self, self._pass.abandon)
@@ -204,7 +215,7 @@ class Iterator:
                     self._refill()
                 except BaseException:
                     self._held = None
-                    self._pass.close()  # After Ctrl-C a chunk may have been read and not kept, so it must not go on.
+                    self._pass.close()  # Ctrl-C may have lost a chunk that was read, so the epoch must not go on.
                     raise
 
     get_next = __next__
@@ -224,10 +235,11 @@ class Iterator:
                 self.step(final=piece is None)
         if piece is None:
             raise StopIteration
-        # Two attributes and no call, so that Ctrl-C cannot come between them.
+        # Both attributes are set in one statement with no call, so that Ctrl-C cannot come between them.
         rows, current = deque(piece.chunk.rows()), (piece.mark, len(piece.chunk))
         before, self._current, self._rows = self._current, current, rows
-        if self._closed:  # By a signal's handler or another thread, which may have saved the state before these rows.
+        # A signal handler or another thread closed the iterator, and may have saved a state from before these rows.
+        if self._closed:
             self._current, self._rows = before, deque()
             raise StopIteration
         now, statistics.waiting_since = perf_counter(), None
@@ -274,7 +286,7 @@ class Iterator:
         return self._pass.ctx.meter(self._root.dealings()[-1][0].origin)
 
     def mark(self) -> Mark:
-        """Where the next element will come from. Its position is worked out only if it is asked for."""
+        """Returns a mark for the next element. The mark computes its position only when asked."""
         mark, length = self._current
         return mark.shift(length - len(self._rows))
 

@@ -1,4 +1,4 @@
-"""Whether code is the user's own, or comes with a package whose version stands for it."""
+"""Tells the user's own code from installed packages, whose code is identified by their version."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def is_installed_module(module: ModuleType) -> bool:
 
 
 def is_installed_package(package: str) -> bool:
-    """Answers without importing it. Raises `ModuleNotFoundError` if there is no such package."""
+    """Whether a package is an installed one, without importing it. Raises `ModuleNotFoundError` if it is missing."""
     if package in sys.modules:
         return is_installed_module(sys.modules[package])
     spec = importlib.util.find_spec(package)
@@ -67,7 +67,7 @@ def is_installed_package(package: str) -> bool:
 
 
 def installed_name(value: Any) -> str | None:
-    """The name and version of something that an installed module holds under that name."""
+    """Returns the module, version and name of a value that an installed module defines, or else `None`."""
     home = getattr(value, "__module__", None)
     module = sys.modules.get(home) if isinstance(home, str) else None
     if module is None or not is_installed_module(module):
@@ -84,7 +84,7 @@ def installed_name(value: Any) -> str | None:
 def versioned(module: str) -> str:
     """The name of an imported, installed module, with the version of its package."""
     package = module.partition(".")[0]
-    # The package's own word is preferred because searching the installers' records can take a second.
+    # `__version__` is preferred, because searching the installers' records can take a second.
     stated = getattr(sys.modules.get(package), "__dict__", {}).get("__version__")
     trusted = isinstance(stated, str) and package != "feedline"
     return f"{module} {stated if trusted else recorded_version(package)}"
@@ -122,7 +122,7 @@ def installed_code(package: str) -> int:
         else [place]
     )
     files = list(islice((path for path in walked if path.endswith((".py", ".so"))), _MOST_FILES_READ))
-    if len(files) == _MOST_FILES_READ:  # Its installer has listed a hash for each file.
+    if len(files) == _MOST_FILES_READ:  # For a large package, use the file hashes in its RECORD instead.
         lines = (line for path in _records(place, package) for line in Path(path).read_bytes().splitlines())
         return zlib.crc32(b"".join(sorted(line for line in lines if re.search(rb"^[^.].*\.(py|so),", line))))
     contents = (

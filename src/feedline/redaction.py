@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 
 _Error = TypeVar("_Error", bound=BaseException)
 
-# Names of query parameters. These only prove who is asking.
+# These query parameters only authenticate the caller.
 _SIGNATURES = (
     r"(?:[\w-]*[-_])?(?:sig|signature|credential|password|secret|hmac)|[\w-]*(?:security|session|access|auth)[-_]?token"
     r"|\w*access[-_]?(?:key[-_]?)?id|api[-_]?key|authorization|passwd|key-pair-id|hdnts|__token__"
 )
-# These do so beside a file's name. Without one, they may be all that tells two files apart.
+# These only authenticate if the URL has a file name. Without one, they may be all that tells two files apart.
 _TOKENS = r"(?:[\w-]*[-_])?token|jwt|(?:temp)?auth|auth[-_]?key"
-# These change along with a signature: those of S3 and its like, of CloudFront, of Swift and of Azure.
+# These parameters change along with the signature on S3 and similar stores, CloudFront, Swift and Azure.
 _TERMS = (
     r"x-(?:amz|goog|oss)-(?:algorithm|date|expires|signedheaders|additional-headers|signature-version)"
     r"|(?:temp_url_)?expires|exp|policy|s[vspetri]|srt|spr|sip|sdd|ses|sk(?:oid|tid|[tesv])|s[au]oid|scid"
@@ -42,12 +42,12 @@ def _digest(secret: str) -> str:
 
 
 def lasting_name(url: str) -> str:
-    """What identifies a file in keys and indexes. It holds no secret, and stays when the URL is signed afresh.
+    """Returns a URL's name for keys and indexes. It holds no secret, and is the same if the URL is signed again.
 
     A secret that may also choose the file is replaced by its digest.
     """
     if login := _LOGIN.match(url):
-        # Elsewhere the user's name is no secret, and may be that of a container.
+        # In schemes other than HTTP, the user name is not secret, and may name a container.
         user = _digest(login[2]) if login[1] in ("http", "https") else login[2]
         url = f"{login[1]}://{user}@{url[login.end() :]}"
     address, _, query = url.partition("?")

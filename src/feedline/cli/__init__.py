@@ -34,7 +34,7 @@ _COMMANDS = (
 for _command in _COMMANDS:
     app.command()(explaining(_command))
 
-# Typer gives this class no name, and it is Click's or its own, depending on the version.
+# Typer does not export this class, which is Click's or Typer's own, depending on the version.
 _UsageError = next(kind for kind in typer.BadParameter.__mro__ if kind.__name__ == "UsageError")
 
 

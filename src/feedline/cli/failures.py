@@ -69,7 +69,7 @@ def _describe(error: Exception) -> str:
 
 
 class _Redacting:
-    """Standard output for a command that was given a URL with a secret, whose name it may print."""
+    """Wraps standard output to redact secrets, since a command may print a signed URL that it was given."""
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream

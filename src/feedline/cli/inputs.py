@@ -46,8 +46,8 @@ class WholeFileFormat(ChunkedFormat):
 class _Kind(NamedTuple):
     format: type[ChunkedFormat]
     endings: tuple[str, ...] = ()
-    options: tuple[str, ...] = ()  # Those of the format.
-    import_options: tuple[str, ...] = ()  # Those that only converting looks at.
+    options: tuple[str, ...] = ()  # The options that are passed to the format.
+    import_options: tuple[str, ...] = ()  # The options that only conversion uses.
 
 
 KINDS = {
@@ -77,7 +77,7 @@ class Input:
     format: ChunkedFormat
     files: list[File]
     options: Mapping[str, Any]
-    folder: str | None = None  # Of images, with `labels`.
+    folder: str | None = None  # For a folder of image classes, this and `labels` are set.
     labels: LabelledFiles | None = None
 
     @cached_property
@@ -85,7 +85,10 @@ class Input:
         return [file.path for file in self.files]
 
     def indexing_format(self) -> ChunkedFormat:
-        """Settling the types of CSV reads every row, and no index depends on them."""
+        """Returns the format to index with.
+
+        CSV skips type inference, which reads every row and does not affect an index.
+        """
         return self.format if self.kind == "csv" else self.resolved_format()
 
     def resolved_format(self) -> ChunkedFormat:
@@ -95,7 +98,7 @@ class Input:
 
 
 def kind_by_name(path: str) -> str:
-    """TFRecord files have names of every sort, so they are what is left.
+    """Returns the kind of input that a file name suggests. TFRecord is the default, as its files have any names.
 
     >>> kind_by_name("rows.jsonl.zst"), kind_by_name("train-00001")
     ('jsonl', 'tfrecord')
@@ -106,7 +109,7 @@ def kind_by_name(path: str) -> str:
 
 @contextmanager
 def open_input(patterns: Sequence[str], options: InputOptions | None = None) -> Iterator[Input]:
-    """Files of one kind, a folder of Parquet files, or a folder that holds a folder of images for each class.
+    """Opens files of one kind, a folder of Parquet files, or a folder that holds a folder of images for each class.
 
     >>> _ = open("rows.jsonl", "w").write('{"x": 1}')
     >>> with open_input(["rows.jsonl"]) as found:
@@ -179,7 +182,7 @@ def _common_kind(paths: list[str]) -> str:
     if len(kinds) > 1:
         listed = " and ".join(f"{path} is {kind}" for kind, path in kinds.items())
         raise UsageError(f"The inputs must be of one kind, but {listed}. If their names mislead, pass --from.")
-    # Any bytes pass for text, so records under such a name would be cut into lines with no error.
+    # Any bytes can be read as text, so a TFRecord file named .txt would be split into lines with no error.
     return "tfrecord" if "text" in kinds and _holds_records(File(paths[0])) else min(kinds)
 
 

@@ -46,7 +46,7 @@ def dataset_from_script(path: str, name: str) -> Iterator[Dataset]:
 
 @contextmanager
 def format_from_script(path: str, name: str) -> Iterator[Format]:
-    """Runs a script, and gives its format. Only an error that passed through the script is laid at its door."""
+    """Runs a script, and gives its format. An error is blamed on the script only if it passed through it."""
     source = read_file(path)
     try:
         with _running(path, source) as module:

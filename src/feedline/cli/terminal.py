@@ -1,4 +1,4 @@
-"""All that the commands print passes through here, so that text from a file stays text."""
+"""Prints the commands' output, with control characters escaped so that file content cannot control the terminal."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def say_json(value: Any, indent: int | None = 2) -> None:
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they are strings."""
+    """Replaces NaN and infinity with strings, since JSON cannot hold them."""
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -46,7 +46,7 @@ def _finite(value: Any) -> Any:
 
 
 def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """A column whose heading starts with ">" is aligned to the right."""
+    """Prints a table. A column whose heading starts with ">" is aligned to the right."""
     table = Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings:
         table.add_column(heading.lstrip(">"), justify="right" if heading.startswith(">") else "left", overflow="fold")

@@ -24,7 +24,8 @@ class AcceleratedLoader(Loader):
         dealer = outer_dealer()
         if dealer is None:
             super()._refuse_repeats()
-        elif dealer != "DataLoaderDispatcher":  # That reads on one rank. With the others, all must read the same.
+        # The dispatcher reads on one rank only. With the other wrappers, all ranks must read the same data.
+        elif dealer != "DataLoaderDispatcher":
             require_seeds(self._dataset._stage)
 
     def _as_data_loader(self, name: str) -> Any:
@@ -44,5 +45,5 @@ class AcceleratedLoader(Loader):
             )
         return known[name]
 
-    if not TYPE_CHECKING:  # Or a type checker would accept any attribute.
+    if not TYPE_CHECKING:  # Otherwise a type checker would accept any attribute.
         __getattr__ = _as_data_loader

@@ -20,19 +20,23 @@ from feedline.engine.stage import Dealing, Stage
 from feedline.frameworks.exchange import Exchange
 from feedline.iterator import Pass
 
-# A resumed pass settles its first batch too, since it may be past a rank's end. One rank alone may only be looking.
+# After a resume, the ranks must also agree on the first batch, since one of them may have ended already. That wait has
+# a time limit, because a single rank may only be peeking at the data.
 _FIRST_BATCH_SECONDS = 10.0
 _USUAL_REMAINDER = 0.02
 
 
 def rows_in(batch: Any) -> int:
-    """An element that is no batch counts as one."""
+    """Returns the number of rows in a batch. An unbatched element counts as one."""
     lengths = (len(leaf) for leaf in leaves(batch) if isinstance(leaf, Ragged) or getattr(leaf, "ndim", 0) > 0)
     return next(lengths, 1)
 
 
 class Ending:
-    """For one pass of `root`, whose ranks are settled. With a `batch_size`, every batch must have so many rows."""
+    """Evens out the ranks' numbers of batches in one epoch of `root`, whose ranks are resolved to numbers.
+
+    If `batch_size` is given, every batch must have that many rows.
+    """
 
     def __init__(
         self, root: Stage, dealing: Dealing, draws: Draws, exchange: Exchange, resumed: bool, batch_size: int | None
@@ -45,7 +49,7 @@ class Ending:
         self._given_before = 0
 
     def made_whole(self, batch: Any) -> Any | None:
-        """A short batch is filled up with its own rows or, under "drop", is `None`."""
+        """Fills a short batch by repeating its own rows. With `remainder="drop"`, returns `None` for a short batch."""
         count = rows_in(batch)
         if self._dealing.remainder == "pad":
             self._blank = self._masked(copy_arrays(batch), 0) if self._blank is None else self._blank
@@ -57,7 +61,10 @@ class Ending:
         return self._masked(whole, count) if self._dealing.remainder == "pad" else whole
 
     def all_have(self, step: int) -> bool:
-        """Under "drop", for a rank that has this batch."""
+        """Waits to learn whether every rank has batch `step`.
+
+        With `remainder="drop"`, a rank that has it calls this.
+        """
         if not step and not self._resumed:
             return True
         summary = self._exchange.wait_until(
@@ -70,12 +77,12 @@ class Ending:
         return summary.shortest is None or summary.shortest > step
 
     def any_has(self, step: int) -> bool:
-        """For a rank that has ended before this batch."""
+        """Waits to learn whether any rank has batch `step`. A rank that has run out of batches calls this."""
         summary = self._exchange.wait_until(lambda now: now.most > step or now.all_ended, step)
         if self.drops and summary.most > step:
             raise self.nothing_to_drop_to()
         if not step and self._dealing.remainder == "wrap" and summary.most:
-            # It had ended before the checkpoint, and has repeated a batch for each step since.
+            # This rank had ended before the checkpoint, and has repeated a batch for each step since.
             self._given_before = max(summary.resumed_at - self._exchange.resumed_at, 0)
         return summary.most > step
 
@@ -108,7 +115,7 @@ class Ending:
         self._fillers.close()
 
     def _masked(self, batch: Any, real: int) -> Any:
-        """With the mask false from row `real` on."""
+        """Sets the batch's mask to false from row `real` on, and returns the batch."""
         key, found = self._dealing.mask_key, []
 
         def mask(node: Any) -> None:
@@ -127,7 +134,7 @@ class Ending:
         return batch
 
     def _own_batches_again(self) -> Generator[Any, None, None]:
-        """From the start of the pass, for ever. A rank that has none borrows those of the next."""
+        """Repeats this rank's batches endlessly, from the epoch's start. A rank that has none uses the next rank's."""
         rank, world = self._dealing.ranks.resolve()
         for other in chain(range(rank, world), range(rank)):
 

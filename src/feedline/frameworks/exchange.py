@@ -27,18 +27,18 @@ _STATE_SECONDS, _PARTING_SECONDS = 5.0, 5.0
 _WARNING_SECONDS, _PATIENCE_SECONDS = 60.0, 1800.0
 _READING, _ENDED, _LEFT = range(3)
 
-_passes: Counter[str] = Counter()  # By dataset, those that went past their first batch.
-_absent: set[str] = set()  # Datasets whose other ranks were asked for their states in vain.
+_passes: Counter[str] = Counter()  # For each dataset, the number of epochs that went past their first batch.
+_absent: set[str] = set()  # The datasets whose other ranks did not answer the last request for their states.
 
 
 class Summary(NamedTuple):
-    """Of all ranks' counts of batches. Each only ever becomes more exact."""
+    """A summary of all ranks' batch counts. A later summary only adds to what an earlier one says."""
 
     least: int = 0
     most: int = 0
     shortest: int | None = None  # The count of the shortest rank that has ended.
     all_ended: bool = False
-    left: tuple[int, int] | None = None  # The count and number of a rank that stopped before its end.
+    left: tuple[int, int] | None = None  # The batch count and the rank of a process that stopped before its end.
     slowest: int = 0
     all_gone: bool = False
     resumed_at: int = 0  # The most batches that a rank had given before this pass was resumed.
@@ -54,7 +54,10 @@ def store_for(ranks: tuple[int, int], replicas: bool) -> Store | None:
 
 
 class Exchange:
-    """One pass of one rank. `name` is the same on every rank, and `state_at` gives this rank's state at a mark."""
+    """Shares one rank's batch count and state with the other ranks, for one epoch.
+
+    `name` is the same on every rank, and `state_at` gives this rank's state at a mark.
+    """
 
     def __init__(
         self, store: Store, name: str, epoch: str, state_at: Callable[[Mark], Json], counts: bool, resumed_at: int
@@ -64,7 +67,7 @@ class Exchange:
         self._rank, self._world = store.ranks() or (0, 1)
         self._name, self._prefix = name, f"{prefix_of(name)}/loader/{_passes[name]}/{epoch}"
         self._state_at, self._counts = state_at, counts
-        self._marks: OrderedDict[int, Mark] = OrderedDict()  # By the number of batches before them.
+        self._marks: OrderedDict[int, Mark] = OrderedDict()  # The key is the number of batches before the mark.
         self._changed = threading.Condition()
         self._count, self._status, self._told = 0, _READING, ""
         self._summary, self._summary_told = Summary(), ""
@@ -79,7 +82,7 @@ class Exchange:
     # For the loader.
 
     def note(self, step: int, mark: Mark) -> None:
-        """This rank's place after so many batches."""
+        """Records this rank's position after `step` batches."""
         with self._changed:
             self._marks[step] = mark
             if len(self._marks) > _MARKS_KEPT:
@@ -92,12 +95,12 @@ class Exchange:
                 self._changed.notify_all()
 
     def confirm(self) -> None:
-        """The pass is more than a look at its first batch."""
+        """Records that the epoch is really being run, and that the caller is not just peeking at the first batch."""
         _passes[self._name] += not self._confirmed
         self._confirmed = True
 
     def wait_until(self, settled: Callable[[Summary], bool], step: int, seconds: float | None = None) -> Summary:
-        """With `seconds`, it returns after so long in any case."""
+        """Waits until `settled` accepts the summary, and returns it. With `seconds`, it waits at most that long."""
         start, warned = monotonic(), False
         with self._changed:
             try:
@@ -119,7 +122,7 @@ class Exchange:
         return summary
 
     def states(self, step: int) -> list[Json]:
-        """The other ranks' states after so many batches, as far as they answer soon."""
+        """Returns the other ranks' states after `step` batches, without those of ranks that do not answer in time."""
         deadline = monotonic() + (_STATE_SECONDS / 50 if self._name in _absent else _STATE_SECONDS)
         with self._changed:
             self._wanted, self._states = step, {}
@@ -192,7 +195,7 @@ class Exchange:
     def _serve(self, store: Store, step: int) -> None:
         if step not in self._served and (mark := self._marks.get(step)):
             self._served.add(step)
-            with suppress(CheckpointError):  # The rank that asks has the same error for itself.
+            with suppress(CheckpointError):  # The asking rank gets the same error from its own state.
                 store.set(f"{self._prefix}/state/{step}/{self._rank}", json.dumps(self._state_at(mark)))
 
     def _settle_counts(self, store: Store) -> None:
@@ -213,7 +216,10 @@ class Exchange:
                 self._changed.notify_all()
 
     def _part(self) -> None:
-        """Rank 0 stays until the others have what they need, since its process may be the store's host."""
+        """Publishes this rank's final count and states.
+
+        Rank 0 stays until the others have what they need, since its process may host the store.
+        """
         store, deadline = self._store, monotonic() + _PARTING_SECONDS
         assert store
         if not self._confirmed:

@@ -62,7 +62,7 @@ def _with_x64(wide: bool) -> AbstractContextManager[Any]:
 
 
 def _for_slice(root: Stage, origin: Origin, rank: tuple[int, int]) -> Stage:
-    """Hosts that hold replicas of one slice of the batch count as one rank, so that they get the same batch."""
+    """Makes the pipeline run as `rank`. Hosts that hold replicas of one slice share a rank, and so a batch."""
     root = settled(root, rank)
     if rank[1] < jax.process_count():
         for deal, dealing in root.dealings():
@@ -76,7 +76,7 @@ def _for_slice(root: Stage, origin: Origin, rank: tuple[int, int]) -> Stage:
 
 
 def _place(node: Any, sharding: Any) -> Any:
-    """`sharding` follows the batch's structure as far as it goes, and then holds for all that is below."""
+    """Puts a batch on its devices. `sharding` mirrors the batch's structure, and a leaf of it covers a subtree."""
     if is_branch(sharding):
         if isinstance(node, Mapping) and isinstance(sharding, Mapping) and node.keys() == sharding.keys():
             return {key: _place(child, sharding[key]) for key, child in node.items()}
@@ -90,7 +90,8 @@ def _place(node: Any, sharding: Any) -> Any:
             node, (_place(child, sharding) for child in (node.values() if isinstance(node, Mapping) else node))
         )
     if isinstance(sharding, NamedSharding) and (isinstance(node, Ragged) or _is_scalar(node)):
-        # There is no batch axis to split. Each process has its own value, so only a lone one can replicate it.
+        # There is no batch axis to split. Each process has its own value, so it can be replicated only if all the
+        # devices belong to this process.
         if not sharding.is_fully_addressable:
             return node
         sharding = NamedSharding(sharding.mesh, PartitionSpec())
@@ -108,7 +109,7 @@ def _put(sharding: Any, part: Any) -> Any:
     _refuse_overflow(array)
     try:
         if isinstance(sharding, Sharding) and not sharding.is_fully_addressable:
-            # Elements are whole, so only the batch axis is longer than this process's.
+            # A process holds whole elements, so the global shape differs from the local one only in the batch axis.
             shape = array.shape and (len(array) * _slice_count(sharding), *array.shape[1:])
             return jax.make_array_from_process_local_data(sharding, array, shape)
         return jax.device_put(array, sharding)
@@ -123,7 +124,7 @@ def _slice_count(sharding: Sharding) -> int:
 
 
 def _refuse_overflow(array: Array) -> None:
-    """JAX cuts 64-bit integers to 32 bits without a word."""
+    """Raises if the values do not fit JAX's dtype, since JAX silently truncates 64-bit integers to 32 bits."""
     narrow = jax.dtypes.canonicalize_dtype(array.dtype)
     if array.dtype.kind in "iu" and narrow != array.dtype and array.size:
         limits = np.iinfo(narrow)

@@ -26,7 +26,7 @@ from feedline.frameworks.leaves import as_numbers, map_parts
 from feedline.frameworks.loader import Loader, Route, calling_frame
 from feedline.frameworks.releases import is_before
 
-# The JAX backend stays one execution ahead: through the first up to Keras 3.13, and then through the second.
+# Keras's JAX backend reads one execution ahead. It uses the first method up to Keras 3.13, and the second later.
 _READERS_AHEAD = "JAXEpochIterator._prefetch_numpy_iterator", "JAXEpochIterator._one_batch_ahead_iterator"
 
 
@@ -36,8 +36,8 @@ class KerasLoader(Loader, DataAdapter):  # type: ignore[misc]
     batch_size = has_partial_batch = partial_batch_size = None
     _undo_probe: Callable[[], None] | None = None
     _count_skipped: Callable[[], None] | None = None
-    _per_execution = 1  # The batches that Keras takes at once.
-    _last_execution = 0  # The batches of a short, last one that Keras holds.
+    _per_execution = 1  # The number of batches that Keras takes at once.
+    _last_execution = 0  # The number of batches in a short final execution that Keras still holds.
 
     @property
     def num_batches(self) -> int | None:
@@ -49,31 +49,36 @@ class KerasLoader(Loader, DataAdapter):  # type: ignore[misc]
                         "Map the elements to (inputs, targets, sample_weights) instead."
                     )
             self._undo_probe, self._count_skipped = self._bookmark(), None
-            if not call.f_locals["self"].steps_per_epoch:  # Before 3.16 it warns at the end of an unknown length.
+            # Before 3.16, Keras warns when an input of unknown length ends.
+            if not call.f_locals["self"].steps_per_epoch:
                 call.f_locals["self"]._interrupted_warning = lambda: None
         length = self._dataset.cardinality()
         return None if length < 0 else length
 
     def on_epoch_begin(self) -> None:
         fit = _variables_of("fit")
-        # By now `initial_epoch` is that of BackupAndRestore too. A state that was loaded says more than either.
+        # By now `initial_epoch` also reflects BackupAndRestore. A loaded state takes priority over both.
         resumes = fit.get("initial_epoch") and fit.get("epoch") == fit["initial_epoch"] and self._loaded is None
         if resumes and fit["epoch_iterator"].data_adapter is self:
             self._go_to(fit["epoch"], fit["epoch_iterator"])
 
     def _go_to(self, epoch: int, epochs: Any) -> None:
-        """To where an unbroken run would begin this epoch. Those of `steps_per_epoch` are stretches of a pass."""
+        """Moves to where an uninterrupted run would begin this Keras epoch.
+
+        With `steps_per_epoch`, a Keras epoch may be only part of one pass over the dataset.
+        """
         self.set_epoch(epoch)
         if not epochs.steps_per_epoch:
             return
         steps = -(-epochs.steps_per_epoch // epochs.steps_per_execution) * epochs.steps_per_execution
-        with suppress(CheckpointError):  # With deterministic=False there is no place to find.
+        with suppress(CheckpointError):  # With deterministic=False there is no position to restore.
             self._dataset.iterate(epoch=0).state_dict()
             number, at = self._place_of(epoch, steps)
             self.set_epoch(number)
             if at.done:
                 self._resume = self._dataset.iterate(epoch=number).state_at(at)
-                # Keras starts the next pass by this count, which it clears after this call.
+                # Keras uses `_steps_seen` to decide when to restart the dataset. It clears that count after this call,
+                # so the skipped batches are added later.
                 self._count_skipped = lambda: setattr(epochs, "_steps_seen", epochs._steps_seen + at.done)
 
     def _place_of(self, epoch: int, steps: int) -> tuple[int, Position]:
@@ -93,7 +98,7 @@ class KerasLoader(Loader, DataAdapter):  # type: ignore[misc]
         undo, self._undo_probe = self._undo_probe, None
         if undo and calling_frame("EpochIterator.reset"):
             undo()
-        # Keras would take the length of the first pass for that of all, and cut a longer one short.
+        # Keras would assume that every pass is as long as the first, and would cut a longer one short.
         if call := calling_frame("EpochIterator.catch_stop_iteration"):
             call.f_locals["self"]._num_batches = self.num_batches
 
@@ -135,7 +140,10 @@ class KerasLoader(Loader, DataAdapter):  # type: ignore[misc]
         return self._last_execution
 
     def _next_pass(self) -> Iterable[Any]:
-        """Keras fails on an epoch with no batches, so a state saved after the last one goes on to the next pass."""
+        """Yields the batches of the next pass.
+
+        Keras fails on an epoch with no batches, so a state saved after the last batch goes on to the following pass.
+        """
         rest_is_empty, count_skipped, self._count_skipped = self._resume is not None, self._count_skipped, None
         if count_skipped:
             count_skipped()
@@ -147,7 +155,10 @@ class KerasLoader(Loader, DataAdapter):  # type: ignore[misc]
 
 
 def _variables_of(*methods: str) -> Mapping[str, Any]:
-    """Those of a model's running method. Its class has another name in each backend and in some releases."""
+    """Returns the local variables of the nearest running model method that has one of these names.
+
+    The class name is not compared, since it differs between backends and between some releases.
+    """
     calls = (call for call, _ in walk_stack(sys._getframe()) if call.f_code.co_name in methods)
     return next((call.f_locals for call in calls if "epoch_iterator" in call.f_code.co_varnames), {})
 

@@ -17,17 +17,20 @@ from feedline.frameworks.loader import Loader, calling_frame
 
 @dataclass
 class _Fit:
-    """What outlives the loaders of a fit, which Lightning may make anew for each epoch."""
+    """The state of one `fit` call. It is kept outside the loaders, which Lightning may recreate for each epoch."""
 
-    resumed_pass: int | None = None  # Until its epoch has begun.
-    lag: int = 0  # The epochs that Lightning has counted twice.
+    resumed_pass: int | None = None  # The pass to resume. It is cleared once its epoch has begun.
+    lag: int = 0  # The number of epochs that Lightning has counted twice.
 
 
 _fits: WeakKeyDictionary[Any, _Fit] = WeakKeyDictionary()
 
 
 def choose_pass(loader: Loader) -> bool:
-    """For a loader whose iteration begins. Returns whether that is to give batches."""
+    """Sets the loader's epoch when Lightning begins to iterate it.
+
+    Returns whether the iteration should yield batches.
+    """
     call = calling_frame("_FitLoop.setup_data")
     if not (call and calling_frame("_DataFetcher.__iter__")):
         return True
@@ -49,8 +52,8 @@ def choose_pass(loader: Loader) -> bool:
 
 
 def pass_for(epoch: int) -> int | None:
-    """What a call of `sampler.set_epoch` should choose, or `None` if the loader knows better."""
-    if calling_frame("_FabricDataLoader.__iter__"):  # It counts from 0, also after a resume.
+    """Returns the pass that `sampler.set_epoch(epoch)` should select, or `None` to keep the loader's own count."""
+    if calling_frame("_FabricDataLoader.__iter__"):  # Fabric counts from 0, even after a resume.
         return None
     call = calling_frame("_set_sampler_epoch")
     caller = call and call.f_back
@@ -68,20 +71,23 @@ def pass_for(epoch: int) -> int | None:
 
 
 def batches_held() -> int:
-    """Lightning stays one batch ahead of a loader that has no length."""
+    """Returns how many batches Lightning has fetched ahead: one if the loader has no length, and otherwise none."""
     call = calling_frame("_PrefetchDataFetcher.__iter__") or calling_frame("_PrefetchDataFetcher.__next__")
     return int(call is not None and call.f_locals["self"].length is None)
 
 
 def batches_unfinished() -> int:
-    """A checkpoint on a signal or an exception can fall within a step, which Lightning will take again."""
+    """Returns 1 if Lightning is saving a checkpoint in the middle of a step, and otherwise 0.
+
+    That can happen on a signal or an exception, and Lightning repeats the step on resuming.
+    """
     call = calling_frame("_FitLoop.on_save_checkpoint")
     current = call and call.f_locals["self"].epoch_loop.batch_progress.current
     return int(current.ready > current.processed) if current else 0
 
 
 def _is_resuming(loop: Any) -> bool:
-    return bool(loop.restarting or getattr(loop, "is_resuming", False))  # Before 2.5 there was only the first.
+    return bool(loop.restarting or getattr(loop, "is_resuming", False))  # Before 2.5 there was only `restarting`.
 
 
 def _pass_of(loop: Any, epoch: int) -> int:
@@ -91,7 +97,8 @@ def _pass_of(loop: Any, epoch: int) -> int:
 def _saved_pass(loop: Any) -> int:
     """The pass of the epoch in which the checkpoint was saved."""
     stateful = [loader for loader in loop._combined_loader.flattened if hasattr(loader, "load_state_dict")]
-    # At an epoch's end Lightning leaves these unused. They have the seeds, unless the new epoch has other data.
+    # At an epoch's end, Lightning does not load these states. They are loaded here for their seeds, unless the new
+    # epoch has other data.
     for loader, state in zip(stateful, loop._combined_loader_states_to_load):
         if isinstance(loader, Loader):
             with suppress(CheckpointError):

@@ -1,4 +1,4 @@
-"""What every adapter is: a re-iterable over a dataset's passes, whose state counts the batches that it delivered."""
+"""The base class of the framework adapters. Each loop runs one epoch, and the state counts the delivered batches."""
 
 from __future__ import annotations
 
@@ -32,8 +32,9 @@ if TYPE_CHECKING:
     from feedline.report import Report
 
 
-_AHEAD_OF_AGREEMENT = 4  # Batches, so that the ranks have settled one before the step asks for it.
-_MOST_RANKS_THAT_ALL_GATHER = 64  # In a larger job, only rank 0's state has the others'.
+# This many batches are read ahead, so that the ranks agree on a batch before the training step asks for it.
+_AHEAD_OF_AGREEMENT = 4
+_MOST_RANKS_THAT_ALL_GATHER = 64  # In a larger job, only rank 0's state includes the other ranks' states.
 
 
 def _unchanged(batch: Any) -> Any:
@@ -44,16 +45,16 @@ def _unchanged(batch: Any) -> Any:
 class Route:
     """How one pass's batches reach the consumer."""
 
-    send: Callable[[Any], Any] = _unchanged  # On a thread of its own if `ahead`.
-    receive: Callable[[Any], Any] = _unchanged  # On the consumer's thread.
-    ahead: int = 0  # The batches that are sent before they are asked for.
-    held: int = 0  # The batches that the framework takes before its step needs them.
+    send: Callable[[Any], Any] = _unchanged  # This runs on a background thread if `ahead` is set.
+    receive: Callable[[Any], Any] = _unchanged  # This runs on the consumer's thread.
+    ahead: int = 0  # How many batches are sent before they are asked for.
+    held: int = 0  # How many batches the framework takes before its step needs them.
     same_shapes: bool = False  # The ranks' batches are parts of one array.
 
 
 @dataclass(frozen=True)
 class _Sent:
-    """Opaque to the engine, which would copy the arrays of a tuple."""
+    """A batch on its way to the consumer. It is not a tuple, because the engine would copy the arrays of a tuple."""
 
     batch: Any
     after: Mark
@@ -65,14 +66,14 @@ class _Progress:
     epoch: int
     iterator: Iterator
     exchange: Exchange | None
-    marks: deque[tuple[int, Mark]]  # After each of the latest batches.
+    marks: deque[tuple[int, Mark]]  # The step number and the mark after each recent batch.
     held: int
     counted: bool = False
     ended: bool = False  # The consumer has seen the end, so there is no rest to resume.
 
 
 class _Job(NamedTuple):
-    """The process group that a loader deals among. `differs` says that one rank's state does not fit the others."""
+    """The process group that a loader divides its data among. `differs` is true if each rank needs its own state."""
 
     root: Stage
     ranks: tuple[int, int]
@@ -82,7 +83,10 @@ class _Job(NamedTuple):
 
 
 def calling_frame(qualified_name: str) -> FrameType | None:
-    """The nearest running call of this function. Keras and Lightning tell their input nothing of what they do."""
+    """Returns the frame of the nearest running call of the named function, or `None`.
+
+    Keras and Lightning do not tell their input what they are doing, so the adapters look at the stack.
+    """
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code.co_qualname != qualified_name:
         frame = frame.f_back
@@ -97,10 +101,11 @@ class Loader:
 
     def __init__(self, dataset: Dataset, origin: Origin) -> None:
         self._dataset, self._origin = dataset, origin
-        self._epoch = 0  # Of the next pass.
-        self._pinned = False  # Otherwise the dataset counts the passes, together with its other iterators.
+        self._epoch = 0  # The number of the next epoch to run.
+        # Until `set_epoch` pins the epoch, the dataset counts the epochs across all its iterators.
+        self._pinned = False
         self._resume: Json = None  # The iterator's state for the next pass.
-        self._loaded: Json = None  # The state that was loaded, until a pass counts or is chosen.
+        self._loaded: Json = None  # The loaded state is kept until an epoch is counted or `set_epoch` is called.
         self._progress: _Progress | None = None
         self._loads = 0
 
@@ -108,7 +113,7 @@ class Loader:
         return Route()
 
     def _unfinished(self) -> int:
-        """The batches, beyond those that its route holds, that the framework has taken and not trained on."""
+        """Returns how many batches the framework has taken and not trained on, beyond the route's `held`."""
         return 0
 
     def __len__(self) -> int:
@@ -159,10 +164,10 @@ class Loader:
         return {"epoch": progress.epoch, "ended": ended, "iterator": state}
 
     def _with_others(self, own: dict[str, Json], step: int | None = None) -> dict[str, Json]:
-        """In a process group it adds the other ranks' states, so that this one is enough for all of them."""
+        """Adds the other ranks' states to `own` in a process group, so that every rank can resume from the result."""
         job = self._job()
         if job is None and any(dealing.of_partitions for _, dealing in self._dataset._stage.dealings()):
-            return checkpoint.joined_states([own])  # The same keys as in a job of any other size.
+            return checkpoint.joined_states([own])  # This keeps the keys the same for a job of any size.
         if job is None or not job.differs or (job.ranks[0] and job.ranks[1] > _MOST_RANKS_THAT_ALL_GATHER):
             return own
         exchange = self._progress.exchange if self._progress else None
@@ -210,7 +215,7 @@ class Loader:
         return (self._progress.iterator if self._progress else self._open()).report()
 
     def _bookmark(self) -> Callable[[], None]:
-        """A function that gives back the passes that are begun from now on."""
+        """Returns a function that rewinds the loader and the dataset's epoch count to where they are now."""
         mine = self._epoch, self._resume, self._loaded, self._progress
         give_back = passes.bookmark(self._dataset._stage)
 
@@ -250,7 +255,8 @@ class Loader:
             self._step(progress, final=True)
             progress.ended = True
         finally:
-            # The garbage collector may be what runs this, on any thread. The inner pass goes first, to wake its reader.
+            # The garbage collector may run this on any thread. The inner iterator is closed first, to wake the thread
+            # that reads from it.
             iterator._pass.abandon()
             if early:
                 early._pass.abandon()
@@ -282,7 +288,7 @@ class Loader:
         return exchange, Ending(job.root, found[0], iterator.draws, exchange, self._resume is not None, size)
 
     def _evened(self, batches: Iterable[_Sent], route: Route, ending: Ending, progress: _Progress) -> Iterable[_Sent]:
-        """As many batches as every other rank gives."""
+        """Yields this rank's batches, dropping some or adding fillers so that all ranks yield the same number."""
         exchange, step, meter = progress.exchange, 0, progress.iterator.meter_of_dealing()
         assert exchange
         for sent in batches:
@@ -295,7 +301,7 @@ class Loader:
             step += 1
         if ending.drops and (step or self._resume is not None):
             return
-        self._step(progress)  # A rank with no batch is not just looking.
+        self._step(progress)  # Count the epoch even if this rank has no batch, since it is not peeking.
         while ending.any_has(step):
             filler, step, mark = ending.filler(), step + 1, progress.marks[-1][1]
             meter.add("filler_batches")
@@ -307,7 +313,11 @@ class Loader:
             self._count(progress)
 
     def _count(self, progress: _Progress) -> None:
-        """Under `distribute` this waits for the second batch, since one rank may only be looking at the first."""
+        """Counts the epoch as used.
+
+        With `distribute` this happens only once the consumer goes past the first batch, since a single rank may just be
+        peeking at that batch.
+        """
         if not progress.counted and self._epoch == progress.epoch:
             self._epoch, self._resume, self._loaded = progress.epoch + 1, None, None
         progress.counted = True

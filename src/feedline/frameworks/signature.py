@@ -14,13 +14,13 @@ if TYPE_CHECKING:
 
 
 class _Certain(Transparent):
-    """Stands for its input, and answers for its spec without leaving a guess to the stage after it."""
+    """Wraps a stage, and always declares a spec for it, so that the next stage need not guess one."""
 
     first: Callable[[Stage], Any]
 
     @property
     def fixed_size(self) -> int | None:
-        """What a batch asks of the stage that cuts its groups."""
+        """The input's fixed group size, which the collating step needs for the batch axis."""
         return getattr(self.input, "fixed_size", None)
 
     def spec(self, probe: Probe) -> Any:

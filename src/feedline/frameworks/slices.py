@@ -51,7 +51,11 @@ def _slice_numbers(sharding: Any) -> dict[int, int]:
 
 
 def _indices(sharding: Any) -> Any:
-    """An axis as long as the number of devices divides under any sharding. Only a named one tells its axes."""
+    """Returns each device's index into an example array with this sharding.
+
+    Each axis is as long as the number of devices, so that any sharding divides it. Only a `NamedSharding` says how many
+    axes it needs, so more axes are tried until it fits.
+    """
     fewest = max(1, len(getattr(sharding, "spec", ())))
     for axes in range(fewest, _MOST_AXES):
         try:

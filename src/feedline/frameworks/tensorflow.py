@@ -1,4 +1,4 @@
-"""A dataset as a `tf.data.Dataset`, and the elements of one of those."""
+"""Converts a dataset to a `tf.data.Dataset`, and reads the elements of a `tf.data.Dataset`."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Elements:
         return self._wrap(leaf) if isinstance(leaf, tf.data.Dataset) else to_numpy(leaf)
 
     def __feedline_fingerprint__(self) -> Any:
-        """Its graph names files without their versions, and may call back into Python."""
+        """A `tf.data.Dataset` cannot be hashed: its graph names files without their versions, and may call Python."""
         return Opaque("a tf.data.Dataset")
 
     def __reduce__(self) -> Any:
@@ -48,7 +48,10 @@ class Elements:
 
 
 def order_varies(dataset: Any) -> bool:
-    """Whether it has a random stage with no seed, or one that counts the iterators which each process has made."""
+    """Whether a `tf.data.Dataset` may give another order each time it is read.
+
+    It may if a random stage has no seed, or depends on how many iterators the process has made.
+    """
     if hasattr(dataset, "_seed2"):
         afresh = getattr(dataset, "_reshuffle_each_iteration", False) or getattr(dataset, "_rerandomize", False)
         if afresh or not (int(dataset._seed) or int(dataset._seed2)):
@@ -63,7 +66,7 @@ def to_tensorflow(dataset: Dataset, origin: Origin, output_signature: Any, state
         feed.load_state_dict(state)
     converted = tf_dataset(dataset, feed.__iter__, output_signature)
     length = dataset.cardinality()
-    # The rest of a pass is shorter than the passes after it.
+    # A resumed epoch is shorter than later ones, so no finite length is asserted for it.
     if length == INFINITE or (length != UNKNOWN and (state is None or state["ended"])):
         converted = converted.apply(tf.data.experimental.assert_cardinality(length))
     converted.state_dict, converted.report = feed.state_dict, feed.report
@@ -71,7 +74,7 @@ def to_tensorflow(dataset: Dataset, origin: Origin, output_signature: Any, state
 
 
 def tf_dataset(dataset: Dataset, next_pass: Callable[[], Iterable[Any]], signature: Any = None) -> Any:
-    """`next_pass` gives elements of `dataset`. TensorFlow calls it for each iterator that is read from."""
+    """Builds a `tf.data.Dataset` that calls `next_pass` for each new iterator, to get the elements of `dataset`."""
     signature = _tf_signature(dataset, certain_spec(dataset) if signature is None else signature)
 
     def elements() -> Iterable[Any]:
@@ -79,7 +82,8 @@ def tf_dataset(dataset: Dataset, next_pass: Callable[[], Iterable[Any]], signatu
             yield map_across(_fitted, [signature, element])
 
     options = tf.data.Options()
-    options.experimental_optimization.inject_prefetch = False  # A state would count what it holds as delivered.
+    # Prefetched elements would count as delivered in a checkpoint.
+    options.experimental_optimization.inject_prefetch = False
     return tf.data.Dataset.from_generator(elements, output_signature=signature).with_options(options)
 
 
@@ -115,7 +119,7 @@ def _fitted(pair: Sequence[Any], path: str) -> Any:
     dtype = as_dtype(spec.dtype)
     if is_python(leaf) and dtype.kind in NUMERIC and rough_array(leaf).dtype != OBJECT:
         with suppress(LossError):
-            return cast(leaf, dtype)  # Not by way of float32, which would round it.
+            return cast(leaf, dtype)  # Casting directly avoids rounding through float32.
         if dtype.kind in "biu":
             raise _misfit(rough_array(leaf), dtype, path)
     values, splits = _taken_apart(leaf)
@@ -128,7 +132,7 @@ def _fitted(pair: Sequence[Any], path: str) -> Any:
 
 
 def _cast(values: Any, dtype: np.dtype[Any], path: str) -> Any:
-    """TensorFlow would cast anything, and turn 0.5 into 0 without a word."""
+    """Casts the values, or raises if they do not fit. TensorFlow would silently turn 0.5 into 0."""
     if OBJECT not in (values.dtype, dtype) or not values.size:
         with suppress(LossError):
             return cast(values, dtype)

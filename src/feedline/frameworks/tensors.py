@@ -32,18 +32,18 @@ def map_tensors(function: Callable[[Any], Any], batch: Any, convert: bool = Fals
 
 
 class _Mapper:
-    """For one batch, which it does not change."""
+    """Applies a function to the tensors of one batch, without changing the original batch."""
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function = function
-        self._met: dict[int, tuple[Any, Any]] = {}  # The original is held, so that its id stays its own.
+        self._met: dict[int, tuple[Any, Any]] = {}  # Holding the original keeps its id from being reused.
 
     def visit(self, node: Any, convert: bool) -> Any:
-        # The trainer waits for this, leaf by leaf, so the usual leaf goes first.
+        # The training step waits for this on every leaf, so the most common case comes first.
         if type(node) is np.ndarray and not self._met and node.flags.writeable:
             try:
                 tensor = torch.from_numpy(node)
-            except (TypeError, ValueError):  # For its dtype, byte order or strides.
+            except (TypeError, ValueError):  # torch does not support the array's dtype, byte order or strides.
                 pass
             else:
                 return self._function(tensor)
@@ -53,7 +53,7 @@ class _Mapper:
             return self._mapped(node, convert)
         # An object may reach a tensor both as an item and as an attribute, and that must move only once.
         if id(node) not in self._met:
-            self._met[id(node)] = node, node  # Ends a circle.
+            self._met[id(node)] = node, node  # This stops the recursion at a reference cycle.
             self._met[id(node)] = node, self._mapped(node, convert)
         return self._met[id(node)][1]
 
@@ -97,7 +97,7 @@ class _Mapper:
         return changed
 
     def _mapping(self, node: Mapping[Any, Any], convert: bool) -> Any:
-        """Its constructor may take anything, so the items of a copy are set where they are stored."""
+        """Maps the values of a mapping. Its constructor may have any signature, so a copy is changed in place."""
         before = dict(node.items())
         items = {key: self.visit(child, convert) for key, child in before.items()}
         if all(map(is_, items.values(), before.values())):
@@ -113,7 +113,7 @@ class _Mapper:
 
     def _with_attributes(self, node: Any, convert: bool) -> Any:
         before = {**(dict_of(node) or {}), **{slot.__name__: value for slot, value in slots_of(node)}}
-        # A mapping's items are in an inner one. Its other attributes are settings, which stay Python values.
+        # A custom mapping keeps its items in an inner mapping. Other attributes are settings, which stay Python values.
         after = {name: self.visit(value, convert and isinstance(value, Mapping)) for name, value in before.items()}
         if all(map(is_, after.values(), before.values())):
             return node
@@ -124,7 +124,7 @@ class _Mapper:
 
 
 def _may_be_numbers(items: list[Any]) -> bool:
-    """Not a list of arrays or of elements, whose items stay apart, nor nested lists of tensors."""
+    """Whether a list may become one tensor. Lists of arrays, of elements or of tensors keep their items apart."""
     first: Any = items
     while isinstance(first, list) and first:
         first = first[0]

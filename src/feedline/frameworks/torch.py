@@ -25,9 +25,9 @@ _AHEAD = 2
 
 
 class _Sampler(DistributedSampler):  # type: ignore[misc]
-    """It only passes on the epoch. Its class tells a trainer that the loader is divided among ranks already."""
+    """Passes `set_epoch` on to the loader. Its base class tells a trainer that the data is already divided by rank."""
 
-    batch_size = 1  # Each item is a whole batch. Lightning asks for DeepSpeed's log.
+    batch_size = 1  # Each item is a whole batch. Lightning reads this for DeepSpeed's logging.
 
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
@@ -65,7 +65,10 @@ class TorchLoader(AcceleratedLoader, IterableDataset):  # type: ignore[misc]
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """Fabric takes nothing but a DataLoader. Other trainers would rebuild one, and divide its data again."""
+        """Poses as a DataLoader to Fabric, which accepts nothing else.
+
+        Other trainers see the real class, since they would rebuild a DataLoader and divide its data again.
+        """
         asking = sys._getframe().f_back
         for_fabric = asking and asking.f_code.co_qualname.startswith("Fabric._validate_setup_dataloaders")
         return DataLoader if for_fabric else type(self)
@@ -95,30 +98,36 @@ class TorchLoader(AcceleratedLoader, IterableDataset):  # type: ignore[misc]
 
 @cache
 def _side_stream(device: int) -> Any:
-    """One for all passes, because the allocator reuses a block only on the stream that it was made for."""
+    """Returns the device's copy stream. All epochs share it, as the allocator reuses a block only on its own stream."""
     return torch.cuda.Stream(device)
 
 
 def _is_plain(tensor: Any) -> bool:
-    """Sparse and nested tensors have no one block to pin or to record, so the step's own stream moves them."""
+    """Whether a tensor is one block of memory that can be pinned and copied on the side stream.
+
+    Sparse and nested tensors are not, so the training step's own stream moves them.
+    """
     return tensor.layout is torch.strided and not tensor.is_nested
 
 
 def _pinned(tensor: Any) -> Any:
     if not (tensor.is_cpu and _is_plain(tensor)):
         return tensor
-    # Pinning keeps the strides, and so would a slice's gaps. A clone closes those and keeps the order of the axes.
+    # Pinning keeps the strides, and with them the gaps of a slice. A clone removes them and keeps the axis order.
     by_stride = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
     return (tensor if tensor.permute(by_stride).is_contiguous() else tensor.clone()).pin_memory()
 
 
 def _pin(device: Any, convert: bool, batch: Any) -> Any:
-    with torch.cuda.device(device):  # Or this thread would open a context on device 0.
+    with torch.cuda.device(device):  # Otherwise this thread would open a context on device 0.
         return map_tensors(_pinned, batch, convert)
 
 
 def _start_copy(stream: Any, convert: bool, batch: Any) -> tuple[Any, Any]:
-    """The pinned tensors may be dropped at once: torch reuses their memory only after the copies from it are done."""
+    """Starts copying a batch to the device, and returns the copy and an event that marks its completion.
+
+    The pinned tensors may be dropped at once: torch reuses their memory only after the copies from it are done.
+    """
 
     def copy(tensor: Any) -> Any:
         return tensor.to(stream.device, non_blocking=True) if tensor.is_cpu and _is_plain(tensor) else tensor
@@ -134,9 +143,10 @@ def _await_copy(device: Any, copy: tuple[Any, Any]) -> Any:
     current.wait_event(copied)
 
     def adopt(tensor: Any) -> Any:
-        tensor = tensor.to(device)  # Only one that the side stream left where it was moves.
+        tensor = tensor.to(device)  # This moves only the tensors that the side stream did not copy.
         if _is_plain(tensor):
-            tensor.record_stream(current)  # Or, once freed, it could take a later batch while the step still reads it.
+            # Otherwise, once freed, its memory could be reused for a later batch while the step still reads it.
+            tensor.record_stream(current)
         return tensor
 
     return map_tensors(adopt, batch)

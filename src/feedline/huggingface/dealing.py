@@ -21,9 +21,9 @@ from feedline.stages.transform import Transform
 
 
 def dealt(dataset: Dataset, rank: tuple[int, int], seed: int, whole_batches: bool) -> Dataset:
-    """This rank's part. Ranks may differ in length, which `Steps` settles.
+    """Returns this rank's part of the dataset. Ranks may differ in length, which `Steps` evens out.
 
-    A dataset that is not divided yet is dealt even to one rank, so that its state fits a job of any size.
+    An undivided dataset gets a `distribute` even with a single rank, so that its state fits a job of any size.
     """
     root = settled(dataset._stage, rank).rewritten(_lossless_for(dataset._stage))
     if _is_divided(root, rank[1], seed):
@@ -35,7 +35,7 @@ def dealt(dataset: Dataset, rank: tuple[int, int], seed: int, whole_batches: boo
     while not whole_batches and isinstance(root, Unary) and _may_follow_dealing(root):
         later.append(root)
         root = root.input
-    if later and _collates(later[-1]):  # Buckets and the like cannot be parted from the step that pads them.
+    if later and _collates(later[-1]):  # Stages such as bucketing must stay with the step that pads their batches.
         root = later.pop()
     root = Dataset(root).distribute(*rank, remainder="uneven")._stage
     for stage in reversed(later):
@@ -44,19 +44,19 @@ def dealt(dataset: Dataset, rank: tuple[int, int], seed: int, whole_batches: boo
 
 
 def batch_size_of(dataset: Dataset) -> int | None:
-    """How many elements make a batch, if the stages tell."""
+    """Returns the batch size, or `None` if no stage declares one."""
     sizes = [stage.inputs_per_output for stage in dataset._stage.walk() if stage.inputs_per_output > 1]
     return sizes[-1] if sizes else None
 
 
 def deals_rows(dataset: Dataset) -> bool:
-    """Whether examples are dealt before they are batched, so that the ranks' rows alternate in the dataset's order."""
+    """Whether `distribute` comes before batching, so that the ranks' rows alternate in the dataset's order."""
     batches = (stage for stage in dataset._stage.walk() if stage.inputs_per_output > 1)
     return any(stage.keeps_one_in > 1 for batch in batches for stage in batch.walk())
 
 
 def _lossless_for(root: Stage) -> Callable[[Stage], Stage]:
-    # Before an endless repeat, even rounds are what lets one position hold for any number of ranks.
+    # Before an endless repeat, ranks must get equal counts, so that one position holds for any number of ranks.
     endless = any(stage.dealings() and stage.size() == INFINITE for stage in root.walk() if stage.repetitions)
 
     def lossless(stage: Stage) -> Stage:
@@ -77,9 +77,10 @@ def _is_divided(root: Stage, world_size: int, seed: int) -> bool:
         return True
     if not root.shares() or world_size == 1:
         return bool(root.dealings())
-    # `shard` may only be a sample, and `distribute(0, 1)` may mean files of its own or all of them. The data tells.
+    # `shard` may only be taking a sample, and `distribute(0, 1)` may read this rank's own files or all files. So the
+    # ranks compare their first batches.
     seeds = [(source, (source.seed, source.agreed)) for source in root.all_randomness()]
-    _seed_alike(root, seed)  # Or the same data in another order would pass for other data.
+    _seed_alike(root, seed)  # Otherwise the same data in another order would look like different data.
     try:
         with Dataset(root).take(1).iterate(epoch=0) as batches:
             first = fingerprint(list(islice(batches, 1))).digest
@@ -90,7 +91,7 @@ def _is_divided(root: Stage, world_size: int, seed: int) -> bool:
 
 
 def _refuse_whole_sources(root: Stage) -> None:
-    """Of a dataset that is divided. Each rank would have all of a source that was joined to it after that."""
+    """Raises if an undivided source is joined to a divided one, since every rank would get all of that source."""
     if root.share is not None:
         return
     for number, source in enumerate(root.inputs if isinstance(root, Concatenate) else root.mixes):
@@ -110,6 +111,9 @@ def _collates(stage: Stage) -> bool:
 
 
 def _may_follow_dealing(stage: Stage) -> bool:
-    """Whether it does the same for a rank's own elements. One that was built to draw alike on all ranks does not."""
+    """Whether `distribute` can go before this stage without changing what the stage does.
+
+    A random stage that was built to draw the same on all ranks must stay before it.
+    """
     plain = isinstance(stage, Transform | Group | Prefetch | WithOptions) and stage.carries_position
     return plain and all(source.incidental for source in stage.randomness)

@@ -32,7 +32,7 @@ class Saved:
     world_size: int
     global_step: int
     epoch: int
-    batches: int  # Those of this epoch that have been trained on.
+    batches: int  # The number of this epoch's batches that have been trained on.
     ended: bool
     lengths: list[int]
     pipeline: list[str]
@@ -51,18 +51,21 @@ def _read(path: Path) -> Saved:
 
 
 class Epochs:
-    """What the Trainer's loop has in place of a DataLoader. Epoch k is pass k of this rank's `dataset`."""
+    """Replaces the training DataLoader. The Trainer's epoch k reads epoch k of this rank's `dataset`."""
 
     def __init__(self, dataset: Dataset, convert: Callable[[Any], Batch], state: Any) -> None:
         """`state` is accelerate's, which has the rank and the device."""
         self.source, self._convert, self._state = dataset, convert, state
-        self.lengths: list[int] = []  # The longest rank's batches in each epoch. The last holds for later ones.
+        # This is the longest rank's number of batches in each epoch. The last entry also holds for later epochs.
+        self.lengths: list[int] = []
         self.epoch = self.batches = self.global_step = 0
-        self.relaid = False  # It resumes with other ranks or batches, so its count of batches is an estimate.
+        # True if the run resumes with another world size or pipeline, so that `batches` is only an estimate.
+        self.relaid = False
         self._saved: Saved | None = None
         self._resumed: Iterator | None = None
         self._steps: Steps | None = None
-        self._before: tuple[int, int, Mark] | None = None  # The step in progress, and the batches and place before it.
+        # This is the global step in progress, with the batch count and the data position from before it.
+        self._before: tuple[int, int, Mark] | None = None
 
     def __len__(self) -> int:
         if not self.lengths:
@@ -76,13 +79,19 @@ class Epochs:
         return self.lengths[min(epoch, len(self.lengths) - 1)]
 
     def steps_done(self, accumulated: int) -> int:
-        """Of this epoch. They are counted back from its end, since the steps so far may have been of another size."""
+        """Returns how many optimizer steps of this epoch are done.
+
+        They are counted back from the epoch's end, since earlier steps may have accumulated another number of batches.
+        """
         if not self.lengths:
             return math.ceil(self.batches / accumulated)
         return math.ceil(len(self) / accumulated) - math.ceil((len(self) - self.batches) / accumulated)
 
     def measure(self, epochs: float | None) -> None:
-        """With a number of `epochs`, the schedule needs their lengths, so those are counted if need be."""
+        """Finds the lengths of the epochs.
+
+        If `epochs` is given, the schedule needs the lengths, so unknown ones are counted by reading the data.
+        """
         saved, layout = self._saved, (self._state.num_processes, checkpoint.describe(self.source._stage))
         self.relaid = saved is not None and (saved.world_size, saved.pipeline) != layout
         if (size := self.source.cardinality()) == INFINITE and epochs is not None:
@@ -103,7 +112,7 @@ class Epochs:
             self.batches = self.batches * len(self) // before
 
     def _longest(self, own: list[int]) -> list[int]:
-        """Nothing, unless all ranks know theirs."""
+        """Returns the longest rank's length for each epoch, or an empty list if any rank does not know its length."""
         counts = gather(torch.tensor([own], device=self._state.device)) if own else None
         return [] if counts is None or counts.min() < 0 else list(counts.amax(0).tolist())
 
@@ -114,7 +123,7 @@ class Epochs:
         self._steps = Steps(self.source, iterator, self._convert, self._state)
 
     def __iter__(self) -> Generator[Batch, None, None]:
-        """For code that looks at the loader, such as a callback. It takes nothing from the training."""
+        """Iterates the current epoch for other code, such as a callback, without moving the training's position."""
         with self.source.iterate(epoch=self.epoch) as batches:
             yield from map(self._convert, batches)
 

@@ -17,7 +17,7 @@ from feedline.huggingface.steps import Batch, Steps
 
 
 class Evaluation(DataLoaderStateMixin):  # type: ignore[misc]
-    """What the Trainer's loop has in place of a DataLoader. Every evaluation is pass 0 of this rank's `dataset`."""
+    """Replaces the evaluation DataLoader. Every evaluation reads epoch 0 of this rank's `dataset`."""
 
     def __init__(self, dataset: Dataset, convert: Callable[[Any], Batch], state: Any) -> None:
         """`state` is accelerate's, which has the rank and the device."""
@@ -27,8 +27,8 @@ class Evaluation(DataLoaderStateMixin):  # type: ignore[misc]
         self._alternate = deals_rows(dataset)
         self.gradient_state = GradientState()  # It tells `batch_eval_metrics` which batch is the last.
         self.examples = 0
-        self._rows: list[int] = []  # Of each rank's batch in this step.
-        self._losses: list[Any] = []  # For each of this rank's batches, its sum and its weight.
+        self._rows: list[int] = []  # The number of rows in each rank's batch in this step.
+        self._losses: list[Any] = []  # The summed loss and the weight of each of this rank's batches.
         self._loss_is_next = False
 
     def __iter__(self) -> Generator[Batch, None, None]:
@@ -47,7 +47,7 @@ class Evaluation(DataLoaderStateMixin):  # type: ignore[misc]
             self.end()
 
     def count(self, loss: Any, items: Any) -> None:
-        """Notes the mean loss of this rank's batch, which is over so many `items`, or else over its rows."""
+        """Records this rank's batch loss, which is a mean over `items` labels or, without `items`, over the rows."""
         rows, self._loss_is_next = self._rows[self._state.process_index], True
         weight = torch.as_tensor(rows if items is None or not rows else items.flatten()[0], device=loss.device).float()
         self._losses.append(torch.stack([torch.where(weight > 0, loss.float() * weight, 0), weight]))
@@ -59,8 +59,9 @@ class Evaluation(DataLoaderStateMixin):  # type: ignore[misc]
         return float(total / weight)
 
     def gather(self, values: Any) -> Any:
-        """The ranks' results for this step, without those of fillers, in the dataset's order."""
-        if self._loss_is_next:  # The loop has repeated it by the batch size in its arguments, and not by the real one.
+        """Gathers all ranks' results for this step, in the dataset's order and without those of filler batches."""
+        # The Trainer has repeated the loss by the batch size in its arguments, and not by the real batch size.
+        if self._loss_is_next:
             self._loss_is_next, values = False, values[:1].repeat(self._rows[self._state.process_index])
         return values if len(self._rows) == 1 else recursively_apply(self._joined, values, error_on_other_type=True)
 

@@ -15,14 +15,18 @@ _PROBE = {"input_ids": [1, 2, 3, 4], "position_ids": [0, 1, 0, 1], "attention_ma
 
 
 class PackedRows:
-    """Many models ignore `position_ids`, or carry a state along the row. Nothing declares that, so it is tried."""
+    """Checks that a model keeps the examples of a packed row apart.
+
+    Many models ignore `position_ids`, or carry a state along the row. Models do not declare this, so the check runs the
+    model on a small input.
+    """
 
     def __init__(self, model: Any, may_run: bool) -> None:
-        """A model whose weights are sharded may not run, since one rank alone could not."""
+        """`may_run` is false for a model with sharded weights, which one rank cannot run alone."""
         self._model, self._may_run, self._checked = model, may_run, False
 
     def check(self, batch: Mapping[str, Any], inputs: Batch) -> None:
-        """`inputs` are what the model gets of the `batch`."""
+        """Raises if packed examples would see each other. `inputs` is the part of `batch` that the model gets."""
         if self._checked or "input_ids" not in inputs or not _relies_on_positions(batch, inputs):
             return
         name = type(self._model).__name__
@@ -61,7 +65,10 @@ def _relies_on_positions(batch: Mapping[str, Any], inputs: Batch) -> bool:
 
 
 def _second_depends_on_first(model: Any, inputs: Batch) -> bool:
-    """Between examples that are kept apart a gradient is exactly zero, so this needs no tolerance for rounding."""
+    """Whether, in a row of two packed examples, the second one's output depends on the first.
+
+    The gradient between examples that are kept apart is exactly zero, so no tolerance for rounding is needed.
+    """
     embedded = []
 
     def watch(module: Any, arguments: Any, output: Any) -> Any:

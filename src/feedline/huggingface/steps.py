@@ -1,4 +1,4 @@
-"""One pass as a model's inputs, in steps that all ranks take together."""
+"""Turns an epoch's batches into model inputs, in steps that all ranks take together."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ _NARROW = torch.int16, torch.uint16, torch.int32, torch.uint32, torch.uint64
 
 
 class Filler(dict[str, Any]):
-    """What a rank runs in place of a batch that it lacks, to take part in the collective calls. It never counts."""
+    """A stand-in batch that lets a rank with no batch left join the collective calls. Its results are ignored."""
 
 
 class Step(NamedTuple):
     batches: list[Batch]  # As many as the longest rank has. The last may be `Filler`s.
-    rows: list[list[int]]  # Of each rank's own batches.
+    rows: list[list[int]]  # For each rank, the number of rows in each of its real batches.
 
 
 def as_inputs(batch: Any, wanted: Collection[str] | None, masks: Collection[Any], doubles: bool) -> Batch:
@@ -58,14 +58,14 @@ def as_inputs(batch: Any, wanted: Collection[str] | None, masks: Collection[Any]
     tokens = inputs.get("input_ids")
     if find_batch_size(inputs) is None or (tokens is not None and np.ndim(tokens) < 2):
         raise ValueError("This Trainer takes datasets of batches. End the dataset with batch() or padded_batch().")
-    for key in inputs.keys() & {"input_ids", "labels"}:  # Elsewhere, bytes may be pixels.
+    for key in inputs.keys() & {"input_ids", "labels"}:  # Under other keys, 8-bit integers may be pixels.
         if getattr(inputs[key], "dtype", None) in (torch.uint8, torch.int8) and tokens is not None:
             inputs[key] = inputs[key].long()
     return inputs
 
 
 class Steps:
-    """Every rank must call `take` alike, since it makes collective calls."""
+    """Reads batches in step with the other ranks. All ranks must call `take` together, as it makes collective calls."""
 
     def __init__(self, dataset: Dataset, iterator: Iterator, convert: Callable[[Any], Batch], state: Any) -> None:
         """`state` is accelerate's, which has the rank and the device."""
@@ -82,7 +82,8 @@ class Steps:
         rows = [[count for count in counts if count >= 0] for counts in told]
         lengths = list(map(len, rows))
         if min(lengths) < max(lengths):
-            # A rank may have no batch at all. It borrows anew each time, so that a resumed run has the same one.
+            # A rank may have no batch at all, so the filler comes from the longest rank. It is fetched each time, so
+            # that a resumed run uses the same filler.
             borrowed = broadcast_object_list([batches[-1] if batches else None], lengths.index(max(lengths)))[0]
             batches += [Filler(borrowed) for _ in range(max(lengths) - len(batches))]
         return Step(batches, rows)

@@ -1,4 +1,4 @@
-"""The places where transformers' `Trainer` touches its data, for datasets that deal, batch and resume themselves."""
+"""Overrides the data handling of transformers' `Trainer`, for datasets that shard, batch and resume themselves."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _ABSENT = object()
 
 @contextmanager
 def _setting(owner: Any, **values: Any) -> Generator[None, None, None]:
-    """Sets attributes for a while. Unlike an override, that holds whatever a user's subclass overrides."""
+    """Sets instance attributes within a `with` block. Unlike overrides, they also win over a user's subclass."""
     before = {name: vars(owner).get(name, _ABSENT) for name in values}
     vars(owner).update(values)
     try:
@@ -67,13 +67,13 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         (6, 4, 8)
     """
 
-    _epochs: Epochs | None = None  # While it trains on a feedline dataset.
+    _epochs: Epochs | None = None  # This is set only while training on a feedline dataset.
     _resumed_from: str | None = None
 
     # The datasets.
 
     def _validate_args(self) -> None:
-        # It would refuse a dataset with no length, and read every file to find one.
+        # The base method would refuse a dataset with no length, and would read every file to find the length.
         with _setting(self, train_dataset=None if _is_ours(self.train_dataset) else self.train_dataset):
             super()._validate_args()
 
@@ -97,7 +97,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             packed.check(batch, inputs)
             return inputs
 
-        # Whole batches are the very ones that one rank would evaluate. Training deals early, to share the work.
+        # Evaluation distributes whole batches, so that they match those of a single rank. Training distributes the
+        # examples early, so that the ranks share the preprocessing.
         return dealt(dataset, (state.process_index, state.num_processes), seed, not training), convert, state
 
     def _refuse_what_would_be_ignored(self) -> None:
@@ -139,7 +140,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             return super().set_initial_training_values(args, dataloader)
         epochs = self._epochs = dataloader
         if args.save_strategy != "no":
-            epochs.source.iterate(epoch=0).state_dict()  # If it cannot be saved, say so before the training is done.
+            # If the state cannot be saved, this fails now and not at the first checkpoint.
+            epochs.source.iterate(epoch=0).state_dict()
         if self._resumed_from and not args.ignore_data_skip:
             epochs.load(Path(self._resumed_from))
         epochs.measure(None if args.max_steps > 0 else args.num_train_epochs)
@@ -174,11 +176,12 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         accumulated = self.args.gradient_accumulation_steps
         length = max(len(epochs), 1) if epochs.lengths else keywords["steps_in_epoch"]
         if epochs.relaid or epochs.batches % accumulated:
-            length += -length % accumulated  # The loop would end a step at this count, which is no longer the end.
+            # The Trainer ends an optimizer step at batch number `length`, which is no longer the epoch's last.
+            length += -length % accumulated
         keywords |= {
             "steps_in_epoch": length,
             "steps_trained_in_current_epoch": epochs.steps_done(accumulated) * accumulated,
-            "num_update_steps_per_epoch": sys.maxsize,  # The data ends an epoch, and no count does.
+            "num_update_steps_per_epoch": sys.maxsize,  # An epoch ends when the data does, not at a step count.
         }
         try:
             super()._run_epoch(**keywords)
@@ -201,7 +204,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def training_step(self, model: Any, inputs: Batch, num_items_in_batch: Any = None) -> Any:
         if isinstance(inputs, Filler):
             items = num_items_in_batch.clamp(min=1) if torch.is_tensor(num_items_in_batch) else num_items_in_batch
-            # The loss is divided by this, so the rank adds zeros to the others' gradients.
+            # The loss is divided by an infinite step count, so this rank adds zeros to the others' gradients.
             with _setting(self, loss_is_scaled_for_ga=False, current_gradient_accumulation_steps=math.inf):
                 return torch.zeros_like(super().training_step(model, dict(inputs), items))
         if self._epochs:
@@ -213,7 +216,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             step = self.state.global_step
             folder = Path(self._get_output_dir(trial=trial), f"{PREFIX_CHECKPOINT_DIR}-{step}")
             self._epochs.save(folder, step, ended=self.control.should_epoch_stop)
-            # So a checkpoint that has its weights has every rank's place. On a signal, ranks may not all come here.
+            # Waiting ensures that a checkpoint with weights also has every rank's data position. When a signal triggers
+            # the checkpoint, some ranks may never get here.
             if not self.args.enable_jit_checkpoint:
                 self.accelerator.wait_for_everyone()
         super()._save_checkpoint(model, trial)
@@ -236,7 +240,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         shifts = self._loss_shifts_labels or any(type(part).__name__ in _SHIFTING for part in self.model.modules())
 
         def counting(model: Any, inputs: Batch, *arguments: Any, **keywords: Any) -> Any:
-            with _setting(self, model_accepts_loss_kwargs=True):  # Or it would not count the labels.
+            with _setting(self, model_accepts_loss_kwargs=True):  # Otherwise the labels would not be counted.
                 items = self._get_num_items_in_batch([inputs], self.args.device)
             loss, *outputs = predict(model, dict(inputs), *arguments, **keywords)
             if loss is not None:

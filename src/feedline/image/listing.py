@@ -100,7 +100,10 @@ def _list_remote(root: str) -> list[str]:
 
 
 def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
-    """Relative names, those of folders ending in a slash. A link back to a folder `above` would repeat its files."""
+    """Yields the relative names below a folder. The names of folders end in a slash.
+
+    A link back to a folder in `above` is skipped, since it would repeat that folder's files.
+    """
     real = os.path.realpath(folder)
     if real in above:
         return

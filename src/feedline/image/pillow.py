@@ -21,7 +21,7 @@ _START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
 
 
 class PillowImage:
-    """An encoded image that is decoded whole. `channels` is what is stored."""
+    """An encoded image that is decoded whole. `channels` is the number of channels in the file."""
 
     def __init__(self, data: bytes) -> None:
         self._data = data
@@ -56,7 +56,10 @@ class PillowImage:
             return Pixels(np.atleast_3d(np.asarray(_converted(image, channels))))
 
     def _without_end_marker(self) -> bytes:
-        """Pillow paints the rest grey when a scan meets the end marker early, but raises when it runs out of data."""
+        """Returns the JPEG without its end marker, so that a truncated scan raises an error.
+
+        Pillow paints the rest grey when a scan meets the end marker early, but raises when it runs out of data.
+        """
         data = self._data
         scan = data.rfind(_START_OF_SCAN)
         end = data.find(_END_OF_IMAGE, scan)
@@ -82,7 +85,10 @@ def _open(data: bytes) -> ImageFile.ImageFile:
 
 
 def _sixteen_bits(png: bytes) -> Array | None:
-    """Pillow keeps only the high bytes of colour. Told that the file is little-endian, it gives the low ones."""
+    """Decodes a 16-bit PNG at full depth, or returns `None` for other depths.
+
+    Pillow keeps only the high bytes of colour values. Decoding again as little-endian gives the low bytes.
+    """
     image = _open(png)
     codec, extents, offset, stored = image.tile[0]
     if ";16" not in str(stored):

@@ -17,7 +17,7 @@ Size = tuple[int, int]
 Box = tuple[int, int, int, int]  # y, x, height, width
 
 MAX_PIXELS = 2**27
-_MOST_BANDS = 16  # Of a multispectral image, which most readers give channels-first.
+_MOST_BANDS = 16  # The most bands expected in a multispectral image, which most readers give channels-first.
 
 
 class ImageError(ValueError):
@@ -43,7 +43,10 @@ def check_pixel_limit(data: bytes, height: int, width: int) -> None:
 
 
 def check_channels_last(shape: tuple[int, ...]) -> None:
-    """Few rows of many channels are far less likely than channels first. A square may be a patch of many bands."""
+    """Raises if a shape looks channels-first, which is far more likely than an image with few rows and many channels.
+
+    A tiny square is allowed, since it may be a patch with many bands.
+    """
     if len(shape) < 3:
         return
     rows, columns, channels = shape[-3:]
@@ -55,10 +58,10 @@ def check_channels_last(shape: tuple[int, ...]) -> None:
 
 
 class Decodable(Protocol):
-    """Boxes lie within `size`. Results are new, contiguous arrays."""
+    """An image that can be cropped and resized. Boxes must lie within `size`. Results are new, contiguous arrays."""
 
     size: Size
-    loses_labels: bool  # Its one stored channel is not what decoding to RGB gives.
+    loses_labels: bool  # Whether decoding to RGB would change the values of its one stored channel.
 
     @property
     def may_be_mask(self) -> bool: ...
@@ -130,7 +133,7 @@ def dct_reduction(box: Box, size: Size, method: _image.Method) -> int:
 
 
 class TurboJpeg:
-    """A JPEG that libjpeg-turbo decodes a region at a time. `channels` is what is stored."""
+    """A JPEG that libjpeg-turbo decodes a region at a time. `channels` is the number of channels in the file."""
 
     may_be_mask = loses_labels = False
 

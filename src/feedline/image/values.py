@@ -53,7 +53,7 @@ def normalize(image: Image, mean: ArrayLike, std: ArrayLike, *, channels_first: 
             )
     if channels_first:
         array, shift, spread = np.moveaxis(array, -1, -3), shift[:, None, None], spread[:, None, None]
-    else:  # Statistics a row wide let NumPy's inner loop run along the row, not along three channels.
+    else:  # Tiling the statistics lets NumPy's inner loop run along a whole row, and not just three channels.
         shift, spread = np.tile(shift, (width, 1)), np.tile(spread, (width, 1))
     out: NDArray[np.float32] = array.astype(np.float32, order="C")
     out -= shift

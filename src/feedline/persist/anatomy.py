@@ -30,12 +30,12 @@ from feedline.provenance import (
     versioned,
 )
 
-# Values, each with the name that the user knows it by, or "" if it goes by its owner's.
+# Each part is a value with the name that the user knows it by. The name is "" if it takes its owner's name.
 Parts = list[tuple[str, Any]]
 
 _HEAP_TYPE = 1 << 9
 _DISPATCHER_CODE = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
-# Documentation, places in the source, and caches that fill as a class is used.
+# These class attributes are ignored: documentation, source locations, and caches that fill as a class is used.
 _CLASS_NOISE = frozenset(
     [
         "__doc__",
@@ -85,7 +85,7 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
 
 @dataclasses.dataclass(frozen=True)
 class Opaque:
-    """Stands among the parts for something that cannot be looked into."""
+    """A placeholder part for a value that cannot be inspected."""
 
     what: str
 
@@ -95,7 +95,7 @@ def unnamed(*values: Any) -> Parts:
 
 
 def parts_of(value: Any) -> Parts:
-    """Raises whatever the value raises when it refuses to be taken apart."""
+    """Returns the values that decide how `value` behaves. Raises if the value cannot be taken apart."""
     if isinstance(value, types.ModuleType):
         return _module_parts(value)
     if _reads_environment(value):
@@ -141,7 +141,8 @@ def _function_parts(function: types.FunctionType) -> Parts:
     parts = unnamed(function.__name__, function.__defaults__, function.__kwdefaults__) + _attributes(vars(function))
     parts += _used(summary.cells, dict(_filled_cells(function)))
     if is_installed_file(code.co_filename):
-        # A package made this function on the spot, perhaps round one of the user's, so its name does not say it all.
+        # An installed package made this function at run time, perhaps around a user's function, so its name is not
+        # enough to identify it.
         parts += unnamed(versioned(names.get("__name__", "")), code.co_qualname)
         return parts + (unnamed(summary.behaviour) if code.co_name == "<lambda>" else [])
     parts += unnamed(summary.behaviour) + _used(summary.globals, names)
@@ -160,7 +161,7 @@ def _filled_cells(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
 
 
 def _used(chains: Iterable[Chain], names: Mapping[str, Any]) -> Parts:
-    """The variables that `chains` start from. Of the user's own modules, only the attributes that they go on to."""
+    """Returns the variables that `chains` start from. For a user's module, only the accessed attributes count."""
     found = {}
     for name, *attributes in chains:
         if name not in names:
@@ -177,7 +178,11 @@ def _used(chains: Iterable[Chain], names: Mapping[str, Any]) -> Parts:
 
 
 def _reads_environment(value: Any) -> bool:
-    """The environment differs from run to run in ways that do not matter, so it is mentioned rather than hashed."""
+    """Whether the value is `os.environ` or `os.getenv`.
+
+    The environment differs between runs in ways that do not matter, so its use is recorded and its content is not
+    hashed.
+    """
     return value is os.environ or value is os.getenv
 
 
@@ -240,7 +245,7 @@ def _instance_parts(value: Any) -> Parts:
 
 
 def _tensor_parts(tensor: Any) -> Parts:
-    """A tensor pickles with the address of its storage, so it is read directly."""
+    """Returns a tensor's dtype, shape and bytes. Pickling is avoided, since it includes the storage's address."""
     flat = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous().reshape(-1)
     content = flat.as_strided(flat.shape, (1,)).view(sys.modules["torch"].uint8).numpy()
     return unnamed(str(tensor.dtype), tuple(tensor.shape), content)

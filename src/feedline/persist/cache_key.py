@@ -1,4 +1,4 @@
-"""What a cache on disk is valid for."""
+"""The key of a cache on disk, which covers everything that the cached elements depend on."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Key(NamedTuple):
     parts: list[list[str]]  # For each stage: its kind, a digest of its arguments and functions, and one of its files.
     slot: str  # Different for the ranks of one job, and for the parts of a split.
     unknown: list[str]
-    variables: dict[str, str | None]  # Those of the environment that the functions name.
+    variables: dict[str, str | None]  # The environment variables that the functions name.
 
     @property
     def digest(self) -> str:
@@ -60,7 +60,7 @@ def files_part(stage: Stage, name: Callable[[str], str] = lasting_name) -> str:
 
 
 def _settings_of(analysis: Analysis) -> Iterator[Any]:
-    """What a function gets at without holding it: the command line, and what cached functions have made."""
+    """Yields the settings that a function reads indirectly: the command line, and the results of cached functions."""
     if not _COMMAND_LINE.isdisjoint(analysis.reach.names):
         yield sys.argv[1:]
     for node in analysis.reach.of(Kind.MEMO):
@@ -101,7 +101,10 @@ def key_of(input: Stage, version: Any = None, lenient: bool = False) -> Key:
 
 
 def lineage_of(input: Stage, file: str, function: str) -> str:
-    """Equal for a pipeline and its later edits: where it is cached, what it reads, and which elements it picks."""
+    """Returns a digest that stays the same when a pipeline is edited.
+
+    It covers only the file and function that call `cache`, what the pipeline reads, and which elements it picks.
+    """
     picks = []
     for stage in input.walk():
         if not stage.inputs or (stage.reorders and stage.origin.kind != "shuffle") or stage.origin.kind == "split":

@@ -55,7 +55,7 @@ def is_unordered(root: Stage, options: Options) -> bool:
 
 
 def replayed_failures(root: Stage, lenient: bool = False) -> dict[Origin, int]:
-    """The stages whose failed elements are skipped, and are read again on a resume, each with a number."""
+    """Numbers the stages whose failed elements are skipped, and would be read again on a resume."""
     found: dict[Origin, int] = {}
     pending = [(root, lenient, False)]
     while pending:
@@ -78,7 +78,10 @@ def _picky(root: Stage) -> list[Stage]:
 
 
 def own_key(root: Stage, rank: tuple[int, int] | None) -> str | None:
-    """The key of a state that is this rank's alone. torch.distributed.checkpoint keeps one value for each key."""
+    """Returns a key for this rank's state if it differs from the other ranks' states, or else `None`.
+
+    torch.distributed.checkpoint keeps only one value for each key, so states that differ need different keys.
+    """
     deals = [dealing for stage, dealing in root.dealings() if stage.keeps_one_in > 1]
     sharded = any(not stage.dealing and stage.keeps_one_in > 1 for stage in root.walk())
     drawn = any(not (source.seeded or source.agreed or source.incidental) for source in root.all_randomness())
@@ -114,14 +117,17 @@ def save(root: Stage, description: list[str], draws: Draws, position: Position, 
 
 
 def restore(recipe: Stage, state: Any) -> tuple[Draws, Start]:
-    """Also sets the recipe's seeds and passes, so that its later passes carry on from this one."""
+    """Returns the seeds and the starting point that a state holds.
+
+    It also sets the recipe's seeds and epoch counts, so that later epochs carry on from this one.
+    """
     rank = job_rank(recipe)
     root = settled(recipe, rank)
     contents = _contents(state, own_key(root, rank))
     content = next((each for each in contents if _plain(each["ranks"]) == _ranks(root)), contents[0])
     changes = _check_pipeline(root, content["pipeline"], state["format"])
     sources, seeds = root.all_randomness(), list(content["seeds"])
-    if state["format"] == 1:  # It did not seed every function.
+    if state["format"] == 1:  # Format 1 did not seed every function.
         late = sum(source.follows is not None for source in sources)
         seeds += [(0, max((number for _, number in seeds), default=0))] * late
     if len(sources) != len(seeds):
@@ -143,7 +149,7 @@ def restore(recipe: Stage, state: Any) -> tuple[Draws, Start]:
 
 
 def _contents(state: Any, key: str | None = None) -> list[dict[str, Any]]:
-    """The part of each rank that the state has, with the likeliest to be this rank's first."""
+    """Returns each rank's part of the state, starting with the part that is most likely this rank's."""
     if isinstance(state, dict) and isinstance(state.get("format"), int):
         if state["format"] > FORMAT_VERSION:
             raise CheckpointError(f"This state has format {state['format']}. Upgrade feedline to read it.")
@@ -202,7 +208,10 @@ def merge_states(states: Iterable[Any]) -> dict[str, Json]:
 
 
 def joined_states(states: list[Any]) -> dict[str, Json]:
-    """All that differs by rank lies under one key, so that any rank's value of it is whole."""
+    """Joins several ranks' states into one.
+
+    Everything that differs by rank is under one key, so keeping any one rank's value of that key loses nothing.
+    """
     contents = [content for state in states for content in _contents(state)]
     if not contents or any(state["format"] != states[0]["format"] for state in states):
         raise CheckpointError("merge_states needs the states of all ranks, saved by one version of feedline.")
@@ -246,7 +255,7 @@ def _for_this_rank(root: Stage, content: dict[str, Any], contents: list[dict[str
     picky, dealings = _picky(root), [dealing for _, dealing in root.dealings()]
     of_partitions = any(dealing.of_partitions for dealing in dealings)
     if [size for _, size in saved] != [size for _, size in current]:
-        # Ranks that deal partitions or uneven rounds may be in different repetitions.
+        # With partitions or `remainder="uneven"`, the ranks may be in different repetitions.
         adrift = of_partitions or any(dealing.remainder == "uneven" for dealing in dealings)
         steady = (stage for stage in picky if stage.takes is None and (adrift or stage.repetitions is None))
         if obstacle := next(steady, None):
@@ -267,5 +276,6 @@ def _for_this_rank(root: Stage, content: dict[str, Any], contents: list[dict[str
         return position
     if changed:
         raise CheckpointError(_NOT_ALL_RANKS.format("this rank, since the run has changed its ranks or arguments"))
-    # The detail depends on the other rank's elements or draws. The number of steps does not, so replay to that.
+    # The position's detail depends on the elements or draws of the rank that saved it. The number of steps does not, so
+    # this rank replays that many steps.
     return Position(position.done)

@@ -1,4 +1,4 @@
-"""Resuming with other arguments than a state was saved with, where nothing need be lost or repeated."""
+"""Resuming after a stage's arguments have changed, in the cases where no element is lost or repeated."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from feedline.errors import CheckpointError
 
 
 def _value(node: ast.expr) -> Any:
-    """Text is shown without its quotes."""
+    """Returns the value of an argument. A bare name is a string, since saved calls show strings without quotes."""
     return node.id if isinstance(node, ast.Name) else ast.literal_eval(node)
 
 
 def _arguments(call: str) -> dict[str, Any] | None:
-    """Those of a call such as `batch(batch_size=32)`."""
+    """Parses the keyword arguments of a call such as `batch(batch_size=32)`. Returns `None` if that fails."""
     try:
         parsed = ast.parse(call, mode="eval").body
         keywords = parsed.keywords if isinstance(parsed, ast.Call) else None
@@ -42,7 +42,7 @@ def as_it_was(root: Stage, origin: Origin, saved_call: str) -> tuple[Stage, Chan
 
 
 def _after(stage: Stage, origin: Origin) -> Iterator[list[Stage]]:
-    """For each use of this call, the stages that follow it, the last first."""
+    """Yields, for each use of this call, the stages that follow it, from the last to the first."""
     if stage.origin is origin:
         yield []
     for input in stage.inputs if stage.origin is not origin else ():
@@ -54,7 +54,7 @@ def _allows(stage: Stage, change: Change, later: list[Stage]) -> bool:
     if change is Change.REMAINDER:
         return True
     if stage.inputs_per_output > 1 or (stage.carries_position and stage.inputs[0].inputs_per_output > 1):
-        # Batches that are dealt are found by their number, which stands for other elements after any change.
+        # Batches are assigned to ranks by their number, and after any change that number means other elements.
         return stage.carries_position and change is not Change.BATCH_SIZE and not any(each.dealing for each in later)
     if stage.carries_position or stage.runs_steps or stage.absorbs_errors or stage.takes is not None:
         return True
@@ -82,7 +82,7 @@ def _tagged(node: Json, tag: str) -> bool:
 
 
 def mark_reach(position: Json) -> None:
-    """Notes in each position of a mixture's draws how far it was ever read, which is where new weights begin."""
+    """Adds to each saved position of a mixture the furthest point that was read, which is where new weights begin."""
     found: dict[tuple[float, ...], list[Json]] = {}
     pending = [position]
     while pending:
@@ -104,7 +104,7 @@ def merged(positions: list[Json]) -> Json:
     """The first of these ranks' positions, with the partitions of all."""
     first = positions[0]
     if _tagged(first, PARTITIONS):
-        # A rank that has given nothing since it was resumed still has the older entries of the others' partitions.
+        # A rank that has delivered nothing since it resumed still has older entries for the other ranks' partitions.
         listed = [entry for position in positions if _tagged(position, PARTITIONS) for entry in position[2]]
         entries = {entry[0]: entry for entry in sorted(listed, key=lambda entry: entry[1])}
         turns = {position[1] for position in positions}

@@ -19,11 +19,11 @@ from feedline.persist.anatomy import Opaque, Parts, parts_of, unnamed
 from feedline.provenance import is_installed_file, is_installed_module
 
 _ATOMS = frozenset({type(None), type(...), bool, int, float, complex, str, bytes})
-# Later versions write objects differently when they are shared or interned.
+# Later marshal versions write objects differently when they are shared or interned.
 _MARSHAL_VERSION = 2
 _ATOMS_AT_ONCE = 256
 _BYTES_AT_ONCE = 1 << 22
-# The members of a set are put in order by a look at this many of their parts.
+# The members of a set are sorted by a hash of only this many of their parts.
 _GLANCE_STEPS = 200
 _ATTEMPTS = 100
 
@@ -33,7 +33,7 @@ class TooLargeError(ValueError):
 
 
 class Fingerprint(NamedTuple):
-    """`unknown` names what could not be looked into. A change there does not change `digest`."""
+    """A value's hash. `unknown` names the parts that could not be inspected, whose changes do not affect `digest`."""
 
     digest: str
     unknown: tuple[str, ...]
@@ -43,19 +43,22 @@ class Rules:
     """How feedline's own objects are hashed."""
 
     def stand_in(self, value: Any) -> Parts | None:
-        """What an instance counts as."""
+        """Returns the parts to hash in place of an instance, or `None` to hash it as usual."""
         return None
 
     def own_parts(self, value: Any) -> Parts | None:
-        """What a class or function of feedline's counts as."""
+        """Returns the parts to hash for one of feedline's classes or functions, or `None` to hash it as usual."""
         return None
 
     def see(self, value: Any) -> None:
-        """Is shown every object."""
+        """Is called for each object that is taken apart, so that a subclass can record it."""
 
 
 class Current(Rules):
-    """Nothing depends on where a class lives, or on a private name. `packages` collects the installed code."""
+    """The current rules, under which no hash depends on a class's module or on a private name.
+
+    `packages` collects the installed packages that the hashed value uses.
+    """
 
     def __init__(self) -> None:
         self.packages: set[str] = set()
@@ -100,7 +103,7 @@ def fingerprint(value: Any, max_bytes: int | None = None, rules: Rules | None = 
 
 
 class _Walk:
-    """Writes each value as a tag, its own data, its number of parts and then those, so no two values read the same."""
+    """Hashes each value as a tag, its own data, its number of parts and then the parts, so the input is unambiguous."""
 
     def __init__(self, max_bytes: float, rules: Rules, glancing: bool = False) -> None:
         import hashlib
@@ -144,7 +147,7 @@ class _Walk:
             return []
         if issubclass(kind, np.generic) and not issubclass(kind, np.character):
             return self._array("scalar", np.asarray(value))
-        # What is left may be changed in place, so it matters which of its appearances are one object.
+        # The remaining types are mutable, so it matters whether two references are to the same object.
         if id(value) in self._seen:
             self._write(("again", self._seen[id(value)][0]))
             return []
@@ -172,7 +175,8 @@ class _Walk:
             self._write("array subclass")
             return unnamed(kind, np.asarray(value), getattr(value, "__dict__", None))
         self._write("object")
-        if self._glancing and issubclass(kind, type):  # A class would use up the glance before its instance's state.
+        # Walking a class would use up `_GLANCE_STEPS` before the instance's state is reached.
+        if self._glancing and issubclass(kind, type):
             return unnamed(value.__name__)
         self._rules.see(value)
         is_own = isinstance(value, (type, types.FunctionType)) and (value.__module__ or "").startswith("feedline.")
@@ -188,7 +192,7 @@ class _Walk:
         return []
 
     def _dict(self, entries: dict[Any, Any]) -> Parts:
-        """Order counts, because a function that loops over a dict can see it."""
+        """Hashes a dict in its own order, because a function that loops over the dict can see the order."""
         return self._sequence("keys", list(entries)) + self._sequence("values", list(entries.values()))
 
     def _ordered(self, members: Any) -> list[Any]:
@@ -200,7 +204,7 @@ class _Walk:
 
     def _array(self, tag: str, array: Array) -> Parts:
         self._write((tag, repr(array.dtype.descr) if array.dtype.names else str(array.dtype), array.shape))
-        if array.dtype.names:  # The padding between fields holds anything.
+        if array.dtype.names:  # The padding between fields may hold arbitrary bytes.
             return unnamed(*(array[field] for field in array.dtype.names))
         if array.dtype.hasobject:
             return self._sequence("objects", array.ravel().tolist())

@@ -1,4 +1,4 @@
-"""The right to add to one entry of a cache. Nobody ever waits for it, and a killed run never keeps it."""
+"""The lock for writing to one entry of a cache. Taking it never blocks, and a killed run never keeps it."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ class Busy(OSError):
 
 
 class Lock:
-    """Without `flock`, a living writer cannot be told from a dead one. So the newest takes over, and the other stops.
+    """An exclusive lock on a cache entry. Raises `Busy` if another run holds it.
 
-    With `polite`, one that has written lately is taken to be alive.
+    On a file system without `flock`, a live writer cannot be told from a dead one, so the newest writer takes over and
+    the other stops. With `polite`, a writer that has written recently is assumed to be alive, and keeps the lock.
     """
 
     def __init__(self, folder: str, polite: bool = False) -> None:

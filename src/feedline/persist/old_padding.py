@@ -1,4 +1,4 @@
-"""Tells the caches in which version 1 may have padded `labels` with a real token. Their keys do not show it."""
+"""Detects the caches in which version 1 may have padded `labels` with a real token. Their keys do not show it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ _METHODS = frozenset({"pack", "padded_batch", "bucket_by_sequence_length", "batc
 
 
 def may_hold_padded_labels(input: Stage, entry: str) -> bool:
-    """Whether the pipeline pads, and both keys are in what it stored or in its functions. No function is called."""
+    """Whether the pipeline pads, and `input_ids` and `labels` both appear in its stored data or its functions.
+
+    None of the user's functions is called.
+    """
     stages = list(input.walk())
     analyses = [Analysis(function.current()) for stage in stages for function in stage.functions]
     both = dict.fromkeys((INPUT_IDS, LABELS))
@@ -41,7 +44,7 @@ def _first_element(entry: str) -> Any:
     try:
         if (manifest := folder.read_manifest()) and (extents := folder.extents(manifest.run)):
             return folder.open(manifest.run, extents[0]).read(0, 1).rows()[0]
-    except OSError:  # What is damaged might hold anything.
+    except OSError:  # A damaged entry might hold either key.
         return dict.fromkeys((INPUT_IDS, LABELS))
     return None
 

@@ -23,7 +23,7 @@ from feedline.redaction import lasting_name
 from feedline.storage import remote
 from feedline.storage.files import FileStat, is_remote, open_binary, stat_all
 
-# They belong to a function, or only limit what is accepted.
+# These arguments are not hashed, since they belong to a function or only limit what is accepted.
 _LEFT_OUT = frozenset({"arguments", "signature", "max_record_bytes", "ranks"})
 _WHOLE_BYTES, _SAMPLED_FILES, _SAMPLE_BYTES = 16 << 20, 128, 4096
 
@@ -64,7 +64,7 @@ def _sample(path: str, size: int, whole: bool) -> int:
 
 
 def _named_files(stage: Stage) -> list[str]:
-    """Some of those in a column or sequence of paths, which a later stage is almost sure to read."""
+    """Returns a sample of the files whose paths a source holds, since a later stage almost surely reads them."""
     held = (value.data for value in stage.describe().arguments.values() if isinstance(value, Content))
     return [path for data in held for path in files_named_in(data, _SAMPLED_FILES) if os.access(path, os.R_OK)]
 
@@ -95,7 +95,10 @@ def calls_of(root: Stage) -> dict[Origin, list[Stage]]:
 
 
 def lines_of(root: Stage, contents: bool = True) -> list[str]:
-    """Each is a digest, and then the call as messages show it. Without `contents`, no file is read."""
+    """Returns a line for each call: a digest, then the call as messages show it.
+
+    Without `contents`, no file is read.
+    """
     calls = calls_of(root)
     described = {origin: [(stage, _files(stage, contents)) for stage in stages] for origin, stages in calls.items()}
     return [

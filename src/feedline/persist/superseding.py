@@ -1,4 +1,4 @@
-"""Removing the entries that a new one replaces, and no others."""
+"""Removing the cache entries that a new entry replaces, and no others."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from feedline.persist.lock import LOCK, Lock
 from feedline.persist.segments.file import SegmentError
 from feedline.persist.segments.folder import MANIFEST, Manifest, SegmentFolder
 
-# The entry that each cache of this process last used, and the lines that have used each entry.
+# The entry that each cache of this process last used, and the source lines that have used each entry.
 _in_use: weakref.WeakKeyDictionary[Origin, str] = weakref.WeakKeyDictionary()
 _lines: dict[str, set[int]] = {}
 
@@ -42,7 +42,7 @@ def _is_another_pipelines(path: str, about: Any, key: Key, lineage: str, origin:
 
 
 def remove_superseded(root: str, own: str, key: Key, lineage: str, origin: Origin) -> str | None:
-    """Returns why one was out of date. An entry that is being written stays."""
+    """Removes the entries that `key` replaces, unless they are being written. Returns why one was out of date."""
     reason = None
     for folder, manifest in entries(root, key.slot):
         if folder.path == own or (

@@ -86,7 +86,7 @@ _VALUES = {
     "parquet": "formats.parquet ParquetFormat",
     "parquet_schema": "formats.parquet_table Schema",
 }
-# By tag: the fields that version 1 did not have. With another value than its default, no entry of that version fits.
+# By tag: the fields that version 1 did not have, with their defaults. With another value, no version 1 entry matches.
 _ADDED_LATER: dict[str, dict[str, Any]] = {
     "csv": {"multiline": False},
     "csv_schema": {},
@@ -137,13 +137,13 @@ class _Version1(Rules):
         if known is None:
             return None
         module, name = known.split()
-        if dot:  # A class method was known by its defaults too.
+        if dot:  # Version 1 also hashed a class method's defaults.
             return anatomy.parts_of(value)[:-2] + unnamed(f"feedline.{module} ", name)
         return unnamed(f"feedline.{module}  {name}")
 
 
 def _shown(value: Any) -> str:
-    """A format's `repr`."""
+    """Returns the `repr` that a format had in version 1."""
     if known := _VALUES.get(tag_of(type(value)) or ""):
         names = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value) if field.repr]
         added = _ADDED_LATER.get(tag_of(type(value)) or "", {})
@@ -155,7 +155,10 @@ def _shown(value: Any) -> str:
 
 
 def _as_it_was(value: Any) -> Any:
-    """A format without the fields that version 1 did not have. Above a dataset of paths, it was hashed as an object."""
+    """Returns a copy of a format without the fields that version 1 did not have.
+
+    Version 1 hashed a format as an object when it read a dataset of paths.
+    """
     added = _ADDED_LATER.get(tag_of(type(value)) or "")
     if added is None:
         return value
@@ -201,6 +204,6 @@ def checkpoint_lines(root: Stage) -> list[str]:
 
 
 def entry_of(root: str, slot: str, input: Stage, version: Any, lenient: bool) -> str:
-    """Empty if what that version stored is no longer right."""
+    """Returns the path that version 1 used for this cache entry, or "" if what it stored is no longer correct."""
     entry = os.path.join(root, f"{slot}-{fingerprint(parts_of(input, version, lenient)).digest[:16]}")
     return "" if may_hold_padded_labels(input, entry) else entry

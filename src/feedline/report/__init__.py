@@ -1,4 +1,4 @@
-"""What an iterator measured, what follows from it, and views of that."""
+"""An iterator's measurements, the advice that follows from them, and their text, HTML and trace views."""
 
 from feedline.report.report import Report, StageReport
 

@@ -76,7 +76,10 @@ def _how_to_widen(stage: Stage, meter: Meter) -> str | None:
 
 
 def _is_the_same_each_pass(stage: Stage) -> bool:
-    """If not, a cache after it would freeze the first pass's order or draws, or never fill."""
+    """Whether a stage is finite and gives the same output in every epoch.
+
+    Otherwise a cache after it would never fill, or would freeze the first epoch's order or random draws.
+    """
     if stage.size() == INFINITE or any(source.fresh and not source.incidental for source in stage.all_randomness()):
         return False
     functions = (function for earlier in stage.walk() for function in earlier.functions)
@@ -89,18 +92,18 @@ def _thrown_away(meter: Meter, later: list[Stage], statistics: Statistics) -> in
     world = deal.keeps_one_in if deal else 1
     if deal is None or world < 2:
         return None
-    # A stage that the planner has moved after it makes no more than it keeps.
+    # If the planner has moved the stage after `distribute`, it makes no more elements than are kept.
     return world if meter.elements > 1.5 * statistics.meter(deal.origin).elements or _is_stuck(later, deal) else None
 
 
 def _is_stuck(later: list[Stage], deal: Stage) -> bool:
-    """Whether a stage in between keeps the planner from dealing first."""
+    """Whether a stage between the slow stage and `distribute` keeps the planner from moving `distribute` earlier."""
     between = [stage for stage in later if stage is not deal and stage in deal.walk()]
     return any(not (stage.has_access or stage.reorders) for stage in between) and not any(s.caches for s in between)
 
 
 def remarks() -> list[str]:
-    """About the process rather than any one stage."""
+    """Returns notes that concern the whole process rather than one stage."""
     image = sys.modules.get("feedline.image")
     if image and image.jpeg_backend() == "Pillow":
         return ["JPEG is decoded by Pillow, as this build has no libjpeg-turbo. Install that and reinstall feedline."]

@@ -42,7 +42,7 @@ def _ticks(spacing: float, extent: float, draw: Callable[[float], str]) -> str:
 
 
 def step_chart(levels: Sequence[Level], until: float, seconds: float, label: str, height: int) -> str:
-    """The last level ends at `until`, on an axis of `seconds`."""
+    """Draws the levels as an SVG chart whose time axis is `seconds` long. The last level ends at `until`."""
     peak = max(level.value for level in levels) or 1
     spacing = _tick_spacing(peak, height // 45)
     if all(isinstance(level.value, int) for level in levels):

@@ -30,7 +30,7 @@ class SourceReport(NamedTuple):
 
 
 def sources_of(mixture: Stage, root: Stage, statistics: Statistics) -> list[SourceReport]:
-    """`root` has its ranks settled."""
+    """Returns a report for each source of a mixture. The ranks in `root` must already be resolved to numbers."""
     counts, numbers = statistics.meter(mixture.origin).counts, range(len(mixture.mixes))
     elements, tokens = ([counts.get(f"_{unit} {number}", 0.0) for number in numbers] for unit in ("elements", "tokens"))
     amounts = tokens if any(tokens) else elements

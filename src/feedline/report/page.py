@@ -50,7 +50,7 @@ def render(report: Report) -> str:
 
 
 def render_fragment(report: Report) -> str:
-    """For a page that is not ours: every style is confined to the report's own element."""
+    """Renders the report to embed in another page, such as a notebook. Its styles apply only to the report."""
     findings = "".join(f"<dt>{label}</dt><dd>{escape(text)}</dd>" for label, text in wording.findings(report))
     slowest = report.bottleneck if report.elements else None
     rows = [_row("td", wording.cells(stage), wording.TEXT_COLUMNS, stage.name == slowest) for stage in report.stages]

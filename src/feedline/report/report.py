@@ -208,7 +208,7 @@ def _stage(name: str, meter: Meter, seconds: float) -> StageReport:
     choices, pool = list(meter.choices.copy()), list((meter.host or meter).choices.copy())
     ends = [choice.at for choice in pool[1:]] + [seconds]
     capacity = seconds + sum((end - choice.at) * max(choice.workers - 1, 0) for choice, end in zip(pool, ends))
-    # A cluster's own time leaves out its queue and its transport, so there the wait tells more.
+    # The time measured on a cluster leaves out queueing and transport, so the wait may show the load better.
     load = max(meter.seconds / capacity, meter.waited / seconds if meter.executor == "ray" else 0)
     return StageReport(
         name,

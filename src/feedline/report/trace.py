@@ -32,7 +32,10 @@ def render(report: Report) -> str:
 
 
 def _slices(report: Report) -> list[dict[str, Any]]:
-    """Each stage has a track for each thread, since viewers drop slices that overlap on one track without nesting."""
+    """Returns a trace event for each piece of work.
+
+    Each stage has a track for each thread, since viewers drop slices that overlap on one track without nesting.
+    """
     names = {stage.name: printable(stage.name) for stage in report.stages}
     threads = {thread: number for number, thread in enumerate(dict.fromkeys(work.thread for work in report.work), 1)}
     tracks: dict[tuple[str, int], int] = {}

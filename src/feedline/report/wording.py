@@ -15,7 +15,7 @@ TEXT_COLUMNS = 3  # The rest hold numbers.
 
 
 def printable(text: str) -> str:
-    """Spells out control characters, direction marks and lone surrogates, so that none of them acts."""
+    """Escapes control characters, direction marks and lone surrogates, so that they cannot affect the display."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
@@ -38,7 +38,7 @@ def duration(seconds: float) -> str:
 
 
 def cells(stage: StageReport) -> list[str]:
-    """One for each of `HEADINGS`."""
+    """Returns a stage's row of the table, with one cell for each of `HEADINGS`."""
     return [
         printable(stage.name),
         printable(os.path.basename(stage.location)),
@@ -64,7 +64,7 @@ def totals(report: Report) -> str:
 
 
 def findings(report: Report) -> list[tuple[str, str]]:
-    """Labelled conclusions, the advice last. A pass that delivered nothing supports none but its notes."""
+    """Returns `(label, text)` pairs, with the advice last. If no element was delivered, there are only notes."""
     notes = [
         f"{stage.name}: {note}" for stage in report.stages for note in [*_counts(stage), *_shares(stage), *stage.notes]
     ]

@@ -1,4 +1,4 @@
-"""How much an open file may hold, which is less when many are read at once."""
+"""Limits the buffer size of each open file. The limit is lower when many files are read at once."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _allowance: ContextVar[int] = ContextVar("feedline allowance", default=AMPLE_BYT
 
 
 def allowance() -> int:
-    """The bytes that each buffer of the file which this thread is reading should stay within."""
+    """Returns the limit, in bytes, on each buffer of the file that this thread is reading."""
     return _allowance.get()
 
 

@@ -13,15 +13,16 @@ from feedline.storage.failures import unreadable
 # The `wbits` that selects each container in zlib and ISA-L. Only these two can be written.
 WINDOW_BITS = {"GZIP": 31, "ZLIB": 15}
 READABLE = (*WINDOW_BITS, "ZSTD", "XZ", "BZIP2")
-# What `zstd --long=31` needs. The memory is taken only as content arrives.
+# This is the window that `zstd --long=31` needs. The memory is taken only as content arrives.
 MAX_WINDOW_BYTES = 2 << 30
 
 _SPELLINGS = {"NONE": "", "GZ": "GZIP", "ZST": "ZSTD", "ZSTANDARD": "ZSTD", "LZMA": "XZ", "BZ2": "BZIP2"}
-# Bytes in and out for each call. ISA-L needs a whole header in one piece. The others lose a failed call's output.
+# These are the input and output sizes of each call. ISA-L needs a whole header in one call. The other libraries get
+# smaller steps, since a failed call's output is lost.
 _DEFLATE_STEPS, _OTHER_STEPS = (256 << 10, 1 << 20), (64 << 10, 256 << 10)
 # Deflate grows data at most 1032-fold, so this much input needs no limit on its output.
 _SALVAGE_BYTES = 4096
-_OVER_LIMIT = ("too much memory", "Memory usage limit")  # Neither library has a class for it.
+_OVER_LIMIT = ("too much memory", "Memory usage limit")  # Neither zstd nor lzma has an error class for this.
 
 
 class InflateError(Exception):
@@ -55,7 +56,7 @@ def _spelling(given: Any) -> str | None:
 
 
 def inflate(file: IO[bytes], compression: str, path: str = "") -> Iterator[bytes]:
-    """The content of all members or frames. All that can be decoded before a cut is yielded before the error."""
+    """Yields the decompressed content of all members or frames. A truncated stream yields what it can, then raises."""
     is_deflate = compression in WINDOW_BITS
     input_bytes, output_bytes = _DEFLATE_STEPS if is_deflate else _OTHER_STEPS
     pending = b""
@@ -125,7 +126,7 @@ def _next_member(file: IO[bytes], pending: bytes, input_bytes: int) -> bytes:
 
 
 def _holds_header(member: bytes) -> bool:
-    """A GZIP header may have long fields. It has ended once there is content."""
+    """Whether these bytes hold a whole GZIP header, which may have long fields. They do if any content comes out."""
     try:
         return bool(zlib.decompressobj(WINDOW_BITS["GZIP"]).decompress(member[:_SALVAGE_BYTES], 1))
     except zlib.error:
@@ -133,7 +134,10 @@ def _holds_header(member: bytes) -> bool:
 
 
 def _salvage(file: IO[bytes], compression: str, delivered: int) -> Iterator[bytes]:
-    """What a damaged member holds after its first `delivered` bytes. A call that fails loses its output."""
+    """Yields what can be decoded of a damaged member, after its first `delivered` bytes.
+
+    A call that fails loses its output, so the failing step is repeated one byte at a time.
+    """
     inflater = zlib.decompressobj(WINDOW_BITS[compression])
     step = _SALVAGE_BYTES
     while not inflater.eof and (data := file.read(step)):

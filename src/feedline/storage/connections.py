@@ -13,19 +13,19 @@ _Result = TypeVar("_Result")
 REQUESTS_AT_ONCE = 64
 S3, GCS, HTTP = ("s3", "s3a"), ("gs", "gcs"), ("http", "https")
 _EXTRAS = dict.fromkeys(S3, "s3") | dict.fromkeys(GCS, "gcs") | dict.fromkeys(HTTP, "http")
-# botocore's own 10 would hold back even one thread's requests.
+# botocore's default of 10 connections would hold back even one thread's requests.
 _S3_CONNECTIONS = 8 * REQUESTS_AT_ONCE
 
 
 class _Thread(threading.local):
-    share = REQUESTS_AT_ONCE  # A call within a call divides the number, and does not multiply it.
+    share = REQUESTS_AT_ONCE  # Nested calls divide this number of requests, and do not multiply it.
 
 
 _thread = _Thread()
 
 
 def map_requests(function: Callable[[_Item], _Result], items: Sequence[_Item], remote: bool = True) -> list[_Result]:
-    """`function` of each item. If `remote`, many calls wait at once, and the first failure stops the rest."""
+    """Maps `function` over the items. If `remote`, the calls run concurrently, and the first failure stops the rest."""
     threads = min(_thread.share, len(items))
     if not remote or threads < 2:
         return list(map(function, items))
@@ -44,7 +44,10 @@ def scheme_of(url: str) -> str:
 
 
 def uses_proxy() -> bool:
-    """aiohttp looks for a proxy on another thread for each request, so it is only told to if there is one."""
+    """Whether the environment names a proxy.
+
+    aiohttp looks for a proxy on another thread for each request, so that lookup is enabled only if there is one.
+    """
     return any(map(os.environ.get, ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")))
 
 

@@ -14,7 +14,7 @@ from feedline.storage.ranges import END, READ_AHEAD, RemoteFile, Version
 
 # Stores repeat whatever an uploader put in this header, such as "utf-8" or "aws-chunked".
 _COMPRESSIONS = re.compile(r"\b(gzip|deflate|zstd|br|compress)\b", re.IGNORECASE)
-# What each of the encodings that can be undone begins with.
+# These are the magic numbers of the encodings that can be decoded.
 _SIGNS = {b"\x1f\x8b": "GZIP", b"\x28\xb5\x2f\xfd": "ZSTD", b"\x78": "ZLIB"}
 _COMPRESSED_NAME = re.compile(r"\.(t?gz|gzip|zz|zlib|zstd?)(\?|$)", re.IGNORECASE)
 
@@ -34,7 +34,7 @@ def is_decoded(file: object) -> bool:
 
 
 def decoded(file: RemoteFile) -> RemoteFile:
-    """The content of an open file."""
+    """Returns the file with its `Content-Encoding` undone, or the file itself if there is nothing to undo."""
     if not is_encoded(file.version):
         return file
     if re.search(r"\b(br|compress)\b", file.version.encoding, re.IGNORECASE):
@@ -52,7 +52,10 @@ def decoded(file: RemoteFile) -> RemoteFile:
 
 
 class DecodedFile(RemoteFile):
-    """Like a compressed file, it has no size and is read from its start. A seek to its end makes a copy."""
+    """The decoded content of a file that has a `Content-Encoding`.
+
+    Like a compressed file, it has no known size and is read from its start. Seeking to its end makes a temporary copy.
+    """
 
     def __init__(self, stored: RemoteFile, compression: str) -> None:
         super().__init__(stored.url, range(0))
@@ -81,7 +84,8 @@ class DecodedFile(RemoteFile):
                 if self._reached > offset:
                     return self._reached - len(piece), piece
         except BaseException:
-            self._reached = END  # The generator is spent, which must not pass for the end of the file.
+            # The failed generator yields nothing more, which must not look like the end of the file.
+            self._reached = END
             raise
         return offset, b""
 

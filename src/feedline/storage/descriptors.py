@@ -1,4 +1,4 @@
-"""Which open files may keep a descriptor between reads, and local files that do without."""
+"""Limits how many open files keep a descriptor between reads. Other local files are reopened for each read."""
 
 from __future__ import annotations
 
@@ -27,9 +27,9 @@ def _most_kept() -> int:
 
 
 def may_keep(file: io.RawIOBase, times: int = 1) -> bool:
-    """Whether there is room for its descriptor or connection, which then counts until it is closed.
+    """Whether the file may keep its descriptor or connection. If so, it counts against the limit until it is closed.
 
-    A file that would be very slow without one asks for some `times` the usual room.
+    `times` multiplies the limit, for a file that would be very slow without one.
     """
     # There is no lock, since threads that race only keep a few more.
     if len(_keepers) >= MOST_KEPT:
@@ -51,7 +51,7 @@ def open_local(path: str) -> io.RawIOBase:
 
 
 def _identity(status: os.stat_result) -> tuple[int, ...]:
-    """The inode alone is not enough, since a new file may be given that of a deleted one."""
+    """Identifies a version of a file. The inode is not enough, since a new file may reuse that of a deleted one."""
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 

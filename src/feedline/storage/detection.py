@@ -40,13 +40,13 @@ _CONTROLS = bytes(set(range(32)) - set(b"\t\n\v\f\r\x1b"))
 _GZIP_HEADER = re.compile(rb"...[\x00-\x1f]....[\x00\x02\x04][\x03\x07\x0a\x0b\x13\xff]", re.DOTALL)
 _XZ_FLAGS = [bytes([0, check]) for check in (0, 1, 4, 10)]
 _MOST_SKIPPED_FRAMES = 64
-_SHORTEST_HEADER = 12  # Of the formats that have one.
+_SHORTEST_HEADER = 12  # This is the shortest header among the formats that have one.
 
 
 def open_detecting(
     path: str, given: str | None = None, is_plain: Callable[[bytes], bool] | None = None, any_bytes: bool = False
 ) -> tuple[io.BufferedReader, str]:
-    """The file as stored, and its compression: "" for none, a name in `READABLE`, or that of another packer.
+    """The file as stored, and its compression: "" for none, a name in `READABLE`, or an unreadable one like "ZIP".
 
     `given` is what the user expects, and only "" is taken on trust. `is_plain` recognises a format's own header.
     `any_bytes` says that plain content may be anything, as tokens are, and not only text or what `is_plain` knows.
@@ -112,13 +112,16 @@ def _is_compressed(found: str, head: bytes, file: IO[bytes], any_bytes: bool) ->
         return _leads_to_frame(head, file) or not (any_bytes or _is_prose(head))
     if found == "BZIP2" and _is_bzip2(head, file):
         return True
-    if _is_prose(head):  # So is the content of a stored block, and a tiny stream may look it by chance.
+    if _is_prose(head):  # A stored deflate block may hold text too, and a tiny stream may look like text by chance.
         return _is_whole(found, head) or (found in WINDOW_BITS and not is_utf8(head) and _has_block(found, head))
     return not any_bytes or (found in _HAS_HEADER and _HAS_HEADER[found](head)) or _is_whole(found, head)
 
 
 def _is_prose(head: bytes) -> bool:
-    """Text in any encoding of single bytes. A tenth of compressed bytes are control characters."""
+    """Whether the bytes look like text, in UTF-8 or a single-byte encoding.
+
+    About a tenth of the bytes in compressed data are control characters, which text rarely has.
+    """
     controls = len(head) - len(head.translate(None, _CONTROLS))
     if is_utf8(head):
         return len(head) >= 64 or head[:2].decode(errors="replace").isprintable() or len(head) < 2
@@ -126,7 +129,10 @@ def _is_prose(head: bytes) -> bool:
 
 
 def _fault_in(found: str, head: bytes) -> str:
-    """What is wrong with these bytes as a whole stream, or "". A bomb is believed after its first pieces."""
+    """Returns the error from decompressing these bytes as a whole stream, or "" if there is none.
+
+    It stops after 4 MiB of output and accepts the stream, so that a decompression bomb costs little.
+    """
     try:
         for size in accumulate(map(len, inflate(io.BytesIO(head), found))):
             if size > 4 << 20:
@@ -145,7 +151,7 @@ def _decodes(found: str, head: bytes) -> bool:
 
 
 def _deflate_trial(found: str, head: bytes, step: int) -> tuple[int, int]:
-    """How many bytes are taken before any fault, and how many they give."""
+    """Tries to inflate the bytes. Returns how many were consumed before any error, and how many came out."""
     inflater, given = zlib.decompressobj(WINDOW_BITS[found]), 0
     for at in range(0, len(head), step):
         try:
@@ -156,7 +162,10 @@ def _deflate_trial(found: str, head: bytes, step: int) -> tuple[int, int]:
 
 
 def _has_block(found: str, head: bytes) -> bool:
-    """Whether content comes out of a first block that checks itself, as one with fixed codes does not."""
+    """Whether the first deflate block gives content.
+
+    A ZLIB block with fixed codes does not count, as it has no check.
+    """
     if found == "ZLIB" and len(head) > 2 and head[2] & 6 == 2:
         return False
     return _deflate_trial(found, head[:512], 8)[1] >= (1 if found == "ZLIB" else 64)
@@ -188,7 +197,7 @@ def _has_zlib_header(head: bytes) -> bool:
 
 
 def _has_zstd_header(head: bytes) -> bool:
-    """A frame with no reserved bit or dictionary, whose first block has a possible type and size."""
+    """Whether the frame header has no reserved bit or dictionary, and the first block has a valid type and size."""
     if len(head) < 5 or head[4] & 0x1B:
         return False
     single_segment = head[4] >> 5 & 1
@@ -206,7 +215,7 @@ def _has_zstd_header(head: bytes) -> bool:
 
 
 def _leads_to_frame(head: bytes, file: IO[bytes]) -> bool:
-    """Whether a Zstandard frame follows the skippable ones. That of pzstd, which holds 4 bytes, is enough."""
+    """Whether a Zstandard frame follows the skippable frames. pzstd's 4-byte skippable frame is proof enough."""
     if head[:8] == _SKIPPABLE[0] + b"\4\0\0\0":
         return True
     source = file if file.seekable() else io.BytesIO(head)
@@ -221,7 +230,7 @@ def _leads_to_frame(head: bytes, file: IO[bytes]) -> bool:
 
 
 def _has_xz_header(head: bytes) -> bool:
-    """Either the flags or their checksum may be the damaged part."""
+    """Whether this looks like an xz header, allowing for damage to either the flags or their checksum."""
     sums = [zlib.crc32(flags).to_bytes(4, "little") for flags in _XZ_FLAGS]
     if len(head) < 12:
         return len(head) >= 6 and any((flags + crc).startswith(head[6:]) for flags, crc in zip(_XZ_FLAGS, sums))
@@ -229,7 +238,7 @@ def _has_xz_header(head: bytes) -> bool:
 
 
 def _is_bzip2(head: bytes, file: IO[bytes]) -> bool:
-    """A first block that is sound as far as it goes, or else the mark that ends a stream, at any bit."""
+    """Whether the first bzip2 block decodes so far, or the data ends with the end-of-stream mark at any bit offset."""
     if head[4:10] == b"1AY&SY" and len(head) >= 15 and head[14] < 7 and _decodes("BZIP2", head):
         return True
     tail = head[-11:]

@@ -20,7 +20,7 @@ def unreadable(error: _Error) -> _Error:
 
 @contextmanager
 def reading() -> Iterator[None]:
-    """Of what opening or reading a file raises, only damage may be skipped."""
+    """Marks every error from opening or reading a file as unskippable, except `DataLossError`."""
     try:
         yield
     except Exception as error:

@@ -94,7 +94,7 @@ class _Content(io.RawIOBase):
                 self._failure = DataLossError(str(error), self.name, self._offset, 0)
             except Exception as error:
                 self._failure = error
-        if self._failure:  # Each time, or a second read would look like the end.
+        if self._failure:  # The failure is raised on every read, or a second read would look like the end of the file.
             raise self._failure
         count = min(len(buffer), len(self._piece))
         buffer[:count], self._piece = self._piece[:count], self._piece[count:]

@@ -28,7 +28,7 @@ WILDCARD = re.compile(r"[*?[]")
 
 
 class FileStat(NamedTuple):
-    """`modified` is only for comparing: nanoseconds for a local file, and a server's tag, if any, for a remote one."""
+    """A file's size and version. `modified` is only for comparing: a local time in nanoseconds, or a server's tag."""
 
     size: int
     modified: int | str | None
@@ -83,7 +83,7 @@ def stat(path: str) -> FileStat:
 
 
 def stat_all(paths: Sequence[str]) -> list[FileStat]:
-    """As they are now. One listing serves for the remote files of a folder."""
+    """Returns the current size and version of each file. Remote files in one folder may share one listing request."""
     known = listed_stats(paths)
     rest = [path for path in paths if path not in known]
     known.update(zip(rest, remote.map_requests(stat, rest, any(map(is_remote, rest)))))
@@ -91,12 +91,12 @@ def stat_all(paths: Sequence[str]) -> list[FileStat]:
 
 
 def listed_stats(paths: Sequence[str]) -> dict[str, FileStat]:
-    """Those that can be had for less than a request each."""
+    """Returns the stats of the remote files that folder listings cover, which costs less than a request each."""
     return {url: FileStat(*version[:2]) for url, version in remote.listed(filter(is_remote, paths)).items()}
 
 
 def is_folder(path: str) -> bool:
-    """In an object store, a folder is a prefix of some names. HTTP has no folders."""
+    """Whether the path is a folder. In an object store, that is a prefix of some names. HTTP has no folders."""
     if not is_remote(path):
         return os.path.isdir(path)
     try:
@@ -117,7 +117,7 @@ def files_below(folder: str) -> list[str]:
 
 
 def _local_files_below(folder: str, above: tuple[str, ...]) -> Iterator[str]:
-    if (real := os.path.realpath(folder)) in above:  # A link leads back up.
+    if (real := os.path.realpath(folder)) in above:  # A symbolic link points to a parent folder.
         return
     with os.scandir(folder) as found:
         entries = [entry for entry in found if not entry.name.startswith(".")]
@@ -134,7 +134,7 @@ def open_binary(path: str) -> io.BufferedReader:
 
 
 def read_range(path: str, start: int, end: int) -> bytes:
-    """These bytes and no read-ahead. There are fewer only if the file ends."""
+    """Reads the bytes from `start` to `end`, with no read-ahead. It returns fewer only if the file ends."""
     if is_remote(path):
         return remote.read_range(path, start, end)
     with _explaining(path), io.BufferedReader(io.FileIO(path), 1) as file:

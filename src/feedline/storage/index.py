@@ -41,7 +41,7 @@ class Summary(NamedTuple):
 
 Builder = Callable[[], Index]
 
-# By identity and samples. Only an index that could not be stored is held whole.
+# Summaries are keyed by a file's identity and samples. A whole index stays in memory only if it could not be stored.
 _summaries: dict[bytes, Summary] = {}
 _unstored: dict[str, tuple[bytes, Index]] = {}
 
@@ -53,15 +53,16 @@ def _digest(data: bytes) -> bytes:
 
 
 class _Subject:
-    """A file as it is now, read in the way that `name` stands for."""
+    """The current version of a file to index. `name` identifies the format and options that it is read with."""
 
     def __init__(self, path: str, name: str, known: FileStat | None = None) -> None:
         self.path, self._name, self.stat = path, name, known or stat(path)
         place = os.fsencode(f"{name}\0{remote.lasting_name(path) if is_remote(path) else os.path.realpath(path)}")
-        self.stamp = _digest(f"{self.stat.size}\0{self.stat.modified}".encode())  # The same for a faithful copy.
+        # A copy that keeps the size and time has the same stamp.
+        self.stamp = _digest(f"{self.stat.size}\0{self.stat.modified}".encode())
         self.identity = _digest(place + f"\0{self.stat.size}\0{self.stat.modified}".encode())
         self.cached = str(user_cache_folder() / "index" / f"{_digest(place).hex()}.index")
-        # A pipe has no content to index, and some servers tell nothing that a change would show in.
+        # A pipe has no content to index, and some servers report no size or tag that would reveal a change.
         self.has_size = self.stat.size >= 0 and (is_remote(path) or os.path.isfile(path))
         self.has_version = self.has_size and self.stat.modified is not None
 
@@ -74,7 +75,10 @@ class _Subject:
 
     @property
     def local_samples(self) -> bytes:
-        """A local file's time can be set at will. A server's tag needs no help, and samples would cost requests."""
+        """The digest of samples of a local file, whose modification time can be set at will.
+
+        It is zeros for a remote file, since the server's tag is enough and samples would cost requests.
+        """
         return bytes(32) if is_remote(self.path) else self.samples
 
     @property
@@ -83,7 +87,7 @@ class _Subject:
 
     @property
     def beside(self) -> str:
-        """The leading dot hides it from globs."""
+        """The path of the index next to the data file. The leading dot hides it from globs."""
         folder, slash, file = self.path.rpartition("/")
         return f"{folder}{slash}.{file}.{_digest(os.fsencode(self._name)).hex()[:8]}.index"
 
@@ -96,7 +100,7 @@ class _Subject:
             file = _read(self.cached)
             if file and file.identity == self.identity and file.samples in (None, self.local_samples):
                 return file.found
-        # A signature is for the data alone.
+        # A signed URL gives access to the data file only, and not to an index beside it.
         file = None if remote.is_http(self.path) and "?" in self.path else _read(self.beside)
         if file and file.samples is not None:
             in_place = file.identity == self.identity and self.has_version and is_remote(self.path)
@@ -113,7 +117,7 @@ class _Subject:
             return
         try:
             self.write(self.cached, found, self.local_samples)
-        except OSError:  # The folder only saves time.
+        except OSError:  # The cache folder only saves time, so failing to write there is not an error.
             _unstored[self.cached] = self.key, found
 
     def write(self, target: str, found: Index, samples: bytes) -> None:
@@ -147,7 +151,7 @@ def _content(path: str) -> bytes:
 
 def _read(path: str) -> _IndexFile | None:
     try:
-        with reads.recording(None):  # An index changes nothing that a cache holds.
+        with reads.recording(None):  # Reading an index must not count as a dependency of a cache.
             content = memoryview(_content(path))
         magic, version, checksum, identity, records = _HEADER.unpack_from(content)
         samples, stamp = _DIGESTS.unpack_from(content, _HEADER.size) if version > 1 else (None, None)
@@ -167,13 +171,16 @@ def _check_unchanged(path: str, before: FileStat, now: FileStat) -> None:
 
 
 def content_key(path: str) -> bytes | None:
-    """Equal for as long as the file is unchanged, or `None` if a change could not be seen."""
+    """Returns a key that is the same while the file is unchanged, or `None` if a change could not be detected."""
     subject = _Subject(path, "")
     return subject.key if subject.has_version else None
 
 
 def summary(path: str, name: str | None, build: Builder, listed: FileStat | None = None) -> Summary:
-    """`name` tells ways to read a file apart. With none, the index is built and not kept."""
+    """Returns the summary of a file's index, and builds the index if needed.
+
+    `name` identifies the way in which the file is read. Without a name, the index is built and not stored.
+    """
     subject = _Subject(path, name or "", listed)
     key = subject.key if name is not None and subject.has_version else None
     known = _summaries.get(key) if key else None

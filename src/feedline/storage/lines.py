@@ -15,7 +15,7 @@ _STEPS_A_READ = 64
 
 
 def line_at(path: str, offset: int, lone_cr: bool = False) -> int:
-    """The line, from 1, that holds the byte at `offset` of a plain file. Lines end at LF, and if asked at a `lone_cr`.
+    """Returns the line, from 1, of the byte at `offset` in a plain file. With `lone_cr`, a bare CR also ends a line.
 
     The file is read once, as far as it is asked about. After that, a call reads at most 64 KB.
     """
@@ -42,7 +42,10 @@ class _LineEnds:
         return self._totals[step] + self._count(data, 0, offset - start)
 
     def _count(self, data: bytes, start: int, stop: int) -> int:
-        """The byte at `stop` tells whether a CR before it is alone."""
+        """Counts the line ends from `start` to `stop`.
+
+        The byte at `stop` tells whether a CR just before it is alone.
+        """
         ends = int(np.count_nonzero(np.frombuffer(data, np.uint8)[start:stop] == ord("\n")))
         if self._lone_cr and (returns := data.count(b"\r", start, stop)):
             ends += returns - data.count(b"\r\n", start, stop + 1)
@@ -51,5 +54,5 @@ class _LineEnds:
 
 @lru_cache(maxsize=1024)
 def _line_ends(path: str, state: FileStat, lone_cr: bool) -> _LineEnds:
-    """`state` is part of the key, so that a file that has changed is counted again."""
+    """Returns a file's cached line counter. `state` is part of the key, so that a changed file is counted again."""
     return _LineEnds(path, lone_cr)

@@ -26,7 +26,10 @@ def _digest(text: str) -> str:
 
 
 def local_copy(url: str) -> str:
-    """It is kept until the file changes or, if a change could not be seen, until this process ends."""
+    """Downloads a file if needed, and returns the path of the local copy.
+
+    The copy is kept until the file changes or, if a change could not be detected, until this process ends.
+    """
     version = stat(url)
     root = Path(_temporary_folder().name) if version.modified is None else user_cache_folder() / "copies"
     folder = root / _digest(remote.lasting_name(url))

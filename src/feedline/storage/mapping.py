@@ -1,4 +1,4 @@
-"""Files mapped into memory without keeping a descriptor, of which Python's own `mmap` holds one for each mapping."""
+"""Maps files into memory without keeping a descriptor open, as Python's `mmap` does for each mapping."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _libc() -> ctypes.CDLL:
 
 
 class _Mapping:
-    """The base of every view of one mapping, so it dies with the last of them."""
+    """Owns one mapping. It is the base of every view, so the memory is unmapped when the last view is freed."""
 
     def __init__(self, address: int, size: int, writable: bool) -> None:
         self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (size,), "data": (address, not writable)}

@@ -36,14 +36,15 @@ def expand(patterns: AnyPath | Iterable[Any]) -> list[str]:
     given = as_patterns(patterns)
     found = _each(_expand_one, given)
     for pattern, paths in zip(given, found):
-        if reads.thread.reads and "[" in pattern and not is_remote(pattern):  # A plain glob does not find these.
+        # A cache records these files one by one, since a plain glob would not find them.
+        if reads.thread.reads and "[" in pattern and not is_remote(pattern):
             for path in paths:
                 reads.thread.reads.note_path(path)
     return list(chain.from_iterable(found))
 
 
 def _each(match: Callable[[str], list[str]], patterns: list[str]) -> list[list[str]]:
-    """A remote file that its folder's listing shows needs no request of its own."""
+    """Returns the matches of each pattern. A remote file in its folder's listing needs no request of its own."""
     urls = list(filter(is_remote, patterns))
     listed = remote.listed(urls)
     return remote.map_requests(
@@ -118,12 +119,12 @@ def _match(pattern: str) -> list[str]:
         if matches:
             return sorted(matches)
     if os.path.isdir(pattern):
-        stat(pattern)  # It says how to read a folder.
+        stat(pattern)  # This raises an error that explains how to read a folder.
     raise FileNotFoundError(f"No file matches {pattern!r}. {where_to_look(pattern)}")
 
 
 def _readings(pattern: str) -> Iterator[str]:
-    """The globs that a pattern may mean. A name with brackets is first that very name, and then a set of characters."""
+    """Returns the globs that a pattern may mean. Brackets are tried literally first, and then as a character set."""
     choices, doubts = [], 0
     for place, name in enumerate(names := pattern.split("/"), 1):
         as_set = _CHARACTER_SET.sub(lambda found: re.sub(r"^\[\^", "[!", found[0]), name)
@@ -132,7 +133,7 @@ def _readings(pattern: str) -> Iterator[str]:
             is_file_glob = place == len(names) and "*" in name
             ways = [as_set if is_file_glob else glob.escape(name), as_set, name.replace("[", "[[]")]
         choices.append(dict.fromkeys(ways))
-    whole = glob.escape(pattern)  # The caller has looked for this one.
+    whole = glob.escape(pattern)  # The caller has already tried the fully literal path.
     return (reading for reading in map("/".join, product(*choices)) if reading != whole)
 
 

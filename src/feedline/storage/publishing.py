@@ -38,7 +38,7 @@ class Draft:
             Path(self.temporary).touch(exist_ok=False)
 
     def publish(self) -> None:
-        """If this fails, the data stays at `temporary`."""
+        """Moves the data to `path`. If that fails, the data stays at `temporary`."""
         if not self._copied:
             os.replace(self.temporary, self._target)
             return

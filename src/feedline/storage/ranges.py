@@ -1,4 +1,4 @@
-"""A remote file as ranges of one version of it, which are as large as the way it is being read calls for."""
+"""Reads one version of a remote file through range requests, whose size adapts to the access pattern."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Version(NamedTuple):
 
 
 def read_ahead() -> int:
-    """It follows the allowance, down to the size at which requests cost more than their bytes."""
+    """Returns how far to read ahead. It shrinks with the buffer allowance, but not so far that requests dominate."""
     return min(READ_AHEAD, max(buffering.allowance(), LEAST_REQUEST)) if buffering.is_reduced() else READ_AHEAD
 
 
@@ -52,7 +52,7 @@ def range_header(start: int, end: int) -> str:
 
 
 def interpret(url: str, status: int, headers: Mapping[str, str], start: int) -> tuple[int, Version]:
-    """For the answer to a range from `start`: the offset at which its body begins, and the version it is part of."""
+    """Parses the response to a range request from `start`. Returns its body's offset and the file's version."""
     tag, encoding = headers.get("etag") or headers.get("last-modified"), headers.get("content-encoding", "")
     if status == 200:  # The server ignores ranges.
         return 0, Version(int(headers.get("content-length", -1)), tag, encoding)
@@ -71,13 +71,13 @@ class RemoteFile(io.RawIOBase):
     """One version of a file. A subclass fetches it piece by piece.
 
     `expected` is a range that is known to be read in order. Elsewhere a read after a seek fetches no more than it
-    asks for, and reads that go on from there fetch as much again as has been read, up to `read_ahead()`.
+    asks for, and sequential reads from there fetch as much ahead as has been read so far, up to `read_ahead()`.
     """
 
     def __init__(self, url: str, expected: range) -> None:
         self.url, self.name, self.expected = url, redacted(url), expected
         self.version = Version(-1, None)
-        self.is_seeking = False  # The current read is all that is wanted at its place.
+        self.is_seeking = False  # Whether the current read is a random access, with no read-ahead.
         self._is_open = False
         self._offset = self._piece_offset = 0
         self._piece = memoryview(b"")
@@ -87,13 +87,13 @@ class RemoteFile(io.RawIOBase):
 
     @abstractmethod
     def _fetch(self, offset: int, end: int) -> tuple[int, bytes]:
-        """Some bytes that hold `offset`, and where they begin. There are none only at the end of the file.
+        """Returns a start offset and bytes from there that include `offset`. They are empty only at the file's end.
 
         A new request asks for nothing past `end`. After a failure this can be called again.
         """
 
     def _piece_end(self, offset: int, end: int) -> int:
-        """Where a request is to end whose answer is held whole."""
+        """Returns where a request should end if its whole response is kept in memory."""
         return min(end, offset + READ_AHEAD, max(offset + read_ahead(), self._needed))
 
     def begin(self) -> None:
@@ -132,7 +132,7 @@ class RemoteFile(io.RawIOBase):
         return offset
 
     def announce(self, start: int, count: int, sought: bool) -> None:
-        """Tells of a whole read, which a buffer above may hand down in parts."""
+        """Plans the read-ahead for a whole read, which the buffer above this file may pass down in parts."""
         gap, end = start - self._run.stop, min(start + count, END)
         hops = count <= _HEADER_BYTES and 0 < gap <= _SHORT_HOP
         goes_on = hops or (self._run.start <= start and gap <= 0 and not (sought and count >= _CHUNK_BYTES))
@@ -156,7 +156,7 @@ class RemoteFile(io.RawIOBase):
         return self._piece[offset - self._piece_offset :]
 
     def readinto(self, buffer: Any) -> int:
-        """It fills the buffer, except that it makes no request for bytes past the announced read."""
+        """Fills the buffer, but makes no request for bytes past the announced read."""
         out, start = memoryview(buffer).cast("B"), self._offset
         if start not in self._run:
             self.announce(start, len(out), False)
@@ -181,7 +181,10 @@ class RemoteFile(io.RawIOBase):
 
 
 class RemoteReader(io.BufferedReader):
-    """A buffer cuts one read into several, which would look like a stream. This tells the file of the whole."""
+    """A buffered reader that announces each whole read to the file.
+
+    The buffer splits one read into several, which the file would otherwise mistake for sequential reading.
+    """
 
     raw: RemoteFile
 

@@ -36,7 +36,7 @@ _LISTERS = re.compile(
 _SIGNED = " (signed)"
 _signed: dict[str, str] = {}
 
-# How to learn the state of each kind of thing. Storage adds those that need it.
+# This maps each kind of input to a function that returns its state. `files` and `patterns` add their own kinds.
 STATES: dict[str, Callable[[str], Json]] = {}
 
 
@@ -53,7 +53,7 @@ def digest_of_names(names: Iterable[str]) -> int:
 
 
 def _tables_in(folder: str) -> Json:
-    """The files below a folder that compiled code would open. Others, such as logs, may come and go."""
+    """Returns a digest of the files below a folder that compiled code would open. Others, such as logs, may change."""
     found, pending, left = [], [folder], _MOST_ENTRIES
     while pending and left > 0:
         with os.scandir(pending.pop(0)) as entries:
@@ -71,7 +71,7 @@ STATES["glob"] = lambda pattern: digest_of_names(glob.glob(pattern, recursive=Tr
 
 
 def _stored_name(name: str) -> str:
-    """A URL's secret is never stored. This process remembers it, to be able to ask about the file."""
+    """Returns the name to store, without a URL's secret. This process remembers the secret, to check the file later."""
     if not _URL.match(name) or (lasting := lasting_name(name)) == name:
         return name
     _signed[lasting + _SIGNED] = name
@@ -79,24 +79,25 @@ def _stored_name(name: str) -> str:
 
 
 def learn_signatures(values: Iterable[Any]) -> None:
-    """From the URLs among these, so that what an earlier run read through them can be checked."""
+    """Remembers the signed URLs among these values, so that the files which an earlier run read can be checked."""
     for value in values:
         if isinstance(value, str | bytes) and len(value) < _LONGEST_PATH:
             _stored_name(os.fsdecode(value))
 
 
 class Reads:
-    """`found` has the state of each thing when it was first read, under its kind and name."""
+    """What a function has read. `found` maps each input's kind and name to its state when it was first read."""
 
     def __init__(self) -> None:
         self.found: dict[str, Json] = {}
-        self.variables_set: set[str] = set()  # Those of the environment that the function sets itself.
+        self.variables_set: set[str] = set()  # The environment variables that the function sets itself.
         self._places: set[int] = set()  # The leaves of an element that hold paths.
 
     def note(self, kind: str, name: str) -> None:
         key = f"{kind} {_stored_name(name)}"
         if key not in self.found and "\0" not in name:
-            with recording(None), suppress(OSError, ValueError, ImportError):  # What cannot be asked is not checked.
+            # An input whose state cannot be read is not checked.
+            with recording(None), suppress(OSError, ValueError, ImportError):
                 self.found[key] = STATES[kind](name)
                 if kind == "pattern" and not _URL.match(name):  # A reader may open them on threads of its own.
                     for path in glob.glob(name, recursive=True):
@@ -114,7 +115,10 @@ class Reads:
             self.note("tables", name)
 
     def note_elements(self, rows: Sequence[Any], online: bool) -> None:
-        """Paths among the elements, which compiled code opens unseen. Web addresses count if the call went `online`."""
+        """Records the paths in the elements, since compiled code can open them without an audit event.
+
+        HTTP URLs are recorded only if `online`, which says that the function used the network.
+        """
         for row in spread(rows, 4):
             places = (place for place, leaf in enumerate(leaves(row)) if any(map(_is_input, _names(leaf)[:2])))
             self._places.update(places)
@@ -141,7 +145,7 @@ def _is_input(name: str) -> bool:
 
 
 def _is_folder(name: str) -> bool:
-    """A dot or a slash alone is far more often text."""
+    """Whether the name is a folder. Names of only dots and slashes do not count, as they are usually just text."""
     return bool(name.strip("./")) and os.path.isdir(name)
 
 
@@ -155,7 +159,7 @@ thread = _Thread()
 
 @contextmanager
 def recording(reads: Reads | None) -> Iterator[None]:
-    """Of what this thread opens."""
+    """Records in `reads` what this thread opens within the block. `None` turns recording off."""
     if reads is not None:
         _listen()
     outer, thread.reads = thread.reads, reads
@@ -204,7 +208,10 @@ _EVENTS: dict[str, Callable[..., None]] = {
 
 @cache
 def _listen() -> None:
-    """An audit hook stays for the life of the process, so it is added only once a cache on disk is filled."""
+    """Installs the audit hook.
+
+    A hook cannot be removed, so this is called only when a cache on disk is being filled.
+    """
 
     events, local = _EVENTS, thread  # The hook outlives this module's variables at exit.
 
@@ -218,15 +225,15 @@ def _listen() -> None:
 def first_change(
     found: dict[str, Json], each: Callable[[Callable[[str], bool], list[str]], Iterable[bool]]
 ) -> str | None:
-    """The name of something whose state is no longer as it was found. `each` maps a function over the URLs."""
+    """Returns the name of an input that has changed since it was read, or `None`. `each` maps a function over URLs."""
 
     def differs(key: str) -> bool:
         kind, _, name = key.partition(" ")
-        if name.endswith(_SIGNED) and name not in _signed:  # There is no way to tell.
+        if name.endswith(_SIGNED) and name not in _signed:  # Without the signature, the file cannot be checked.
             return True
         try:
             return bool(found[key] != WRITTEN and STATES[kind](_signed.get(name, name)) != found[key])
-        except OSError:  # The source is out of reach, which is when a cache is most use.
+        except OSError:  # Keep the cache, which is most useful when the source is unreachable.
             return False
 
     remote = [key for key in found if key.startswith("url ")]

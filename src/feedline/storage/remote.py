@@ -37,7 +37,7 @@ class _Web(Store):
     def read_range(self, url: str, start: int, end: int, version: Version | None = None) -> bytes | None:
         with web.WebFile(url, range(0)) as file:
             data = file.read_range(start, end)
-            # A range past the stored bytes may yet lie within the content.
+            # For an encoded file, a range past the stored bytes may still lie within the decoded content.
             return None if is_encoded(file.version) or not data else data
 
 
@@ -66,7 +66,7 @@ def stat(url: str) -> Version:
 
 
 def listed(paths: Iterable[str]) -> Listing:
-    """Those of the files that a fresh listing of their folders tells of. The rest must be asked for one by one."""
+    """Returns the versions of the files that fresh folder listings cover. The rest must be requested one by one."""
     folders: dict[str, set[str]] = {}
     for path in paths:
         folder, _, name = path.rpartition("/")
@@ -106,7 +106,7 @@ def open_file(url: str) -> RemoteReader:
 
 
 def in_order(parts: Generator[_Part, None, None], url: str, start: int, end: int | None) -> Iterator[_Part]:
-    """Passes on `parts`, which open a file and read all of this range. So its first request can be a large one."""
+    """Yields `parts`, a generator that opens `url` and reads this whole range, so its first request can be large."""
     return _expecting(parts, url, range(start, END if end is None else end)) if "://" in url else parts
 
 
@@ -128,12 +128,12 @@ def read_all(url: str) -> bytes:
 
 
 def read_small(url: str) -> bytes:
-    """A file that may well be missing, for one request either way."""
+    """Reads a small file that may be missing, with one request either way."""
     return retrying(url, partial(_store(url).read_small, url))
 
 
 def read_range(url: str, start: int, end: int) -> bytes:
-    """These bytes and no read-ahead. There are fewer only if the file ends."""
+    """Reads the bytes from `start` to `end`, with no read-ahead. It returns fewer only if the file ends."""
     data = retrying(url, partial(_store(url).read_range, url, start, end)) if start < end else b""
     if data is None:
         with _open(url, range(0)) as file:

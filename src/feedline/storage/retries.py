@@ -1,4 +1,4 @@
-"""Which failures of a request may pass, how long to wait for that, and what the others are raised as."""
+"""Retries the requests that fail temporarily, and turns other failures into clear errors."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from feedline.redaction import chain_of, redacted, scrubbed
 _Result = TypeVar("_Result")
 
 DELAYS = (0.0, 0.05, 0.2, 0.5, 1.0, 2.0, 4.0, 8.0)
-LONGEST_WAIT = 60.0  # For a server that asks for more.
+LONGEST_WAIT = 60.0  # This caps the wait that a server may ask for.
 
 _PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
 # S3 sends some of these with status 400 or 409, and even with 200.
 _PASSING_CODES = re.compile(r"SlowDown|RequestTimeout|InternalError|Throttl|RequestLimitExceeded|OperationAborted")
-# By name, because the stores' libraries are optional.
+# These are matched by class name, because the stores' libraries are optional.
 _NETWORK_ERRORS = {
     "ConnectionError", "TimeoutError", "ClientConnectionError", "ClientPayloadError", "HTTPClientError",
     "IncompleteReadError", "ResponseParserError", "ServiceRequestError", "ServiceResponseError", "NetworkError",
@@ -51,7 +51,7 @@ def error_for_status(url: str, status: int, headers: Mapping[str, str]) -> OSErr
 
 
 def retrying(url: str, request: Callable[[], _Result]) -> _Result:
-    """Repeats `request`, with growing pauses, while it fails in a way that may pass. No error shows a secret."""
+    """Repeats `request`, with growing pauses, while its failures look temporary. Errors have their secrets removed."""
     delays = iter(DELAYS)
     while True:
         try:
@@ -64,7 +64,8 @@ def retrying(url: str, request: Callable[[], _Result]) -> _Result:
                 failure = ConnectionError(f"Gave up on {url} after {len(DELAYS) + 1} attempts: {error}")
                 failure.__cause__ = error
                 break
-            # Hosts that failed together must not return together. `random` is the user's, and is the same in all ranks.
+            # Jitter keeps hosts that failed together from retrying together. The `random` module is avoided, since its
+            # state belongs to the user and is the same on all ranks.
             jitter = int.from_bytes(os.urandom(2)) / (1 << 17)
             asked = _wait_asked_for(answer_in(error)[2])
             pause = max(delay * (1 - jitter), asked + min(asked, 2.0) * jitter)
@@ -110,7 +111,8 @@ def _wait_asked_for(headers: Mapping[str, str]) -> float:
         with suppress(ValueError):  # The server's own clock counts, since this host's may differ.
             now = parsedate_to_datetime(headers["date"]).timestamp() if "date" in headers else time.time()
             seconds = parsedate_to_datetime(asked).timestamp() - now
-    elif reset := re.search(r"\br=0;\s*t=(\d+)", headers.get("ratelimit", "")):  # The Hub's way to say it.
+    # This is the Hugging Face Hub's header.
+    elif reset := re.search(r"\br=0;\s*t=(\d+)", headers.get("ratelimit", "")):
         seconds = float(reset[1])
     return min(max(seconds, 0.0), LONGEST_WAIT)
 
@@ -132,7 +134,10 @@ def _explained(url: str, error: Exception) -> Exception:
 
 
 def _without_secrets(url: str, error: Exception) -> Exception:
-    """Some libraries' errors make their text from the request, so they cannot be redacted, and are left out."""
+    """Returns the error with URL secrets removed.
+
+    Some libraries' errors build their text from the request and cannot be redacted, so they are dropped.
+    """
     shown = [f"{link} {link!r}" for link in chain_of(scrubbed(error))]
     if all(redacted(text) == text for text in shown):
         return error

@@ -1,4 +1,4 @@
-"""What S3, Google Cloud Storage and the Hugging Face Hub do in their own ways."""
+"""The code that is specific to S3, Google Cloud Storage and the Hugging Face Hub."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ _MOST_LISTINGS_KEPT = 64
 
 
 def _most_pages(names: Sequence[str]) -> int:
-    """Pages come one after another, so more would take longer than asking for each file."""
+    """Returns how many pages of a listing to fetch. Pages are sequential, so more would be slower than a stat each."""
     return 1 + len(names) // REQUESTS_AT_ONCE
 
 
 class _Versioned(Store):
-    """A store whose every answer tells the version that it is part of, so that reading takes no other requests."""
+    """A store that reports the file's version in every response, so that reading needs no extra requests."""
 
     @abstractmethod
     def get(self, url: str, byte_range: str) -> tuple[int, Mapping[str, str], bytes]:
@@ -51,7 +51,7 @@ class _Versioned(Store):
 
     def read_range(self, url: str, start: int, end: int, version: Version | None = None) -> bytes | None:
         offset, body, version = self.fetch(url, start, end)
-        # A range past the stored bytes may yet lie within the content.
+        # For an encoded file, a range past the stored bytes may still lie within the decoded content.
         return None if is_encoded(version) or not body else body[start - offset : end - offset]
 
 
@@ -72,7 +72,10 @@ class AmazonS3(_Versioned):
     worth_listing = 3
 
     def connect(self, url: str) -> Any:
-        """The libraries' own retries would multiply with ours, ignore Retry-After, and draw from `random`."""
+        """Returns the file system with its own retries turned off, unless `AWS_MAX_ATTEMPTS` is set.
+
+        Those retries would multiply with ours, ignore Retry-After, and draw from `random`.
+        """
         chosen = "AWS_MAX_ATTEMPTS" in os.environ
         store = filesystem(url, config_kwargs={} if chosen else {"retries": {"total_max_attempts": 1}})
         store.retries = store.retries if chosen else 1
@@ -117,7 +120,7 @@ async def _get_object(store: Any, url: str, byte_range: str) -> tuple[int, Mappi
 
 
 class GoogleStorage(Store):
-    """An object with gzip encoding has no ranges through gcsfs, which would inflate each. It is streamed over HTTP."""
+    """Google Cloud Storage. A gzip-encoded object is streamed over HTTP, since gcsfs would inflate each range."""
 
     worth_listing = 3
 
@@ -161,7 +164,11 @@ class GoogleStorage(Store):
 
 
 class Hub(_Versioned):
-    """Only a folder's listing tells its files' tags, and fsspec would make it anew for each thread."""
+    """The Hugging Face Hub.
+
+    File tags come only from folder listings. Threads share the listings here, since fsspec would fetch them again for
+    each thread.
+    """
 
     worth_listing = 2
 
@@ -182,11 +189,14 @@ class Hub(_Versioned):
             try:
                 return store, store.resolve_path(url)
             except FileNotFoundError:
-                store.invalidate_cache()  # It would remember that the repository is missing.
+                store.invalidate_cache()  # Otherwise it would remember that the repository is missing.
                 raise
 
     def _listing(self, folder: str, since: float) -> tuple[Listing, set[str]]:
-        """The files and folders. Threads that wait together share a listing, if it began after they asked."""
+        """Returns a folder's files and subfolders.
+
+        A listing is reused if it began after `since`, so threads can share it.
+        """
         with self._lock:
             if folder not in self._listings or self._listings[folder][0] < since:
                 began, store = time.monotonic(), self._resolved(folder)[0]
@@ -215,7 +225,7 @@ class Hub(_Versioned):
         return self._listing(folder.rstrip("/"), time.monotonic())[0]
 
     def read_small(self, url: str) -> bytes:
-        self._find(url, 0.0)  # The data file's own listing has just told whether this one is there.
+        self._find(url, 0.0)  # The listing just made for the data file already shows whether this file exists.
         return super().read_small(url)
 
     def get(self, url: str, byte_range: str) -> tuple[int, Mapping[str, str], bytes]:

@@ -1,4 +1,4 @@
-"""Files in any store that fsspec knows. Those of S3, Google and the Hub refine this."""
+"""Reads files from any fsspec file system. S3, Google Cloud Storage and the Hub have subclasses."""
 
 from __future__ import annotations
 
@@ -28,21 +28,26 @@ Listing = dict[str, Version]
 
 
 def version_in(details: dict[str, Any]) -> Version:
-    if isinstance(details.get("created"), float):  # The store in memory lists it so, but tells it as a date.
+    # The memory file system gives a float in listings, but a date in `info`.
+    if isinstance(details.get("created"), float):
         details = details | {"created": datetime.fromtimestamp(details["created"], UTC)}
     tag = next((str(details[field]) for field in _TAG_FIELDS if details.get(field)), None)
     return Version(-1 if details["size"] is None else details["size"], tag, details.get("contentEncoding") or "")
 
 
 def files_in(entries: Sequence[dict[str, Any]]) -> Listing:
-    """By their names within the folder."""
+    """Returns the versions of the files in a listing, keyed by their names within the folder."""
     return {entry["name"].rpartition("/")[2]: version_in(entry) for entry in entries if entry["type"] == "file"}
 
 
 class Store:
-    """Each method asks afresh. All but `open` make one attempt, for `retrying` to repeat."""
+    """An fsspec file system, used without caching.
 
-    # A listing cannot be cut short here, and the folder may be far larger than what is wanted of it.
+    Each method but `open` makes one attempt, which `retrying` repeats.
+    """
+
+    # A folder is listed only if this many of its files are wanted. A generic listing cannot stop early, and the folder
+    # may hold far more files.
     worth_listing = 16
 
     def connect(self, url: str) -> Any:
@@ -57,24 +62,24 @@ class Store:
         return version_in(details)
 
     def list(self, folder: str, names: Sequence[str]) -> Listing:
-        """Files of a folder, which need not be all of those that are wanted: `names`, which are sorted."""
+        """Lists a folder, to find the files in `names`, which are sorted. The result may lack some of them."""
         store = self.connect(folder)
         store.invalidate_cache()
         found = files_in(store.ls(folder, detail=True))
-        # Some stores tell another tag in a listing than of one file, which would look like a change.
+        # Some stores give a different tag in a listing than for a single file, which would look like a change.
         probe = next((name for name in names if name in found), None)
         return found if probe and self.describe(folder + probe) == found[probe] else {}
 
     def open(self, url: str, expected: range) -> RemoteFile:
-        """The bytes as stored. `begin` has not been called."""
+        """Opens the file as it is stored, without decoding. The caller must call `begin`."""
         return StoredFile(url, expected, self)
 
     def read_small(self, url: str) -> bytes:
-        """A whole file, or `FileNotFoundError`, for one request."""
+        """Reads a whole file in one request, or raises `FileNotFoundError`."""
         return bytes(self.connect(url).cat_file(url))
 
     def read_range(self, url: str, start: int, end: int, version: Version | None = None) -> bytes | None:
-        """None if the content can only be had through `open`."""
+        """Reads a range of bytes, or returns `None` if the content can only be read through `open`."""
         from fsspec import AbstractFileSystem
         from fsspec.caching import BaseCache
         from fsspec.spec import AbstractBufferedFile
@@ -82,7 +87,7 @@ class Store:
         store = self.connect(url)
         if store.async_impl or (type(store).cat_file is not AbstractFileSystem.cat_file and scheme_of(url) != "ftp"):
             return bytes(store.cat_file(url, start=start, end=end))
-        with store.open(url, "rb") as file:  # Their `cat_file` does this too, but reads megabytes ahead.
+        with store.open(url, "rb") as file:  # The default `cat_file` does this too, but reads megabytes ahead.
             if isinstance(file, AbstractBufferedFile):
                 file.cache = BaseCache(file.blocksize, file._fetch_range, file.size)
             file.seek(start)
@@ -102,7 +107,7 @@ class Store:
 
 
 def _is_hidden(parts: Sequence[str], patterns: Sequence[str]) -> bool:
-    """As on a local disk, only a pattern that begins with a dot matches a name that does."""
+    """Whether a match is hidden. As on a local disk, a name with a leading dot needs a pattern with a leading dot."""
     return any(
         not any(each.startswith(".") and fnmatchcase(part, each) for each in candidates)
         for place, part in enumerate(parts)
@@ -112,7 +117,7 @@ def _is_hidden(parts: Sequence[str], patterns: Sequence[str]) -> bool:
 
 
 class StoredFile(RemoteFile):
-    """For a store whose answers do not tell their version, so that it has to be asked for."""
+    """A file in a store whose responses do not include the version, so that separate requests must check it."""
 
     def __init__(self, url: str, expected: range, store: Store, version: Version | None = None) -> None:
         super().__init__(url, expected)
@@ -146,7 +151,7 @@ class StoredFile(RemoteFile):
         fits = len(data) == end - offset or self.size < 0
         if not (whole and fits):
             self._is_checked = False
-            # The first piece is checked along with the next, and scattered ones together.
+            # To save requests, the first piece is checked along with the next, and random reads are checked together.
             can_wait = (self.is_seeking or not self._piece) and time.monotonic() < self._checked + _SECONDS_UNCHECKED
             if not (fits and can_wait):
                 self._check()

@@ -19,7 +19,8 @@ from feedline.storage.ranges import RemoteFile, Version, interpret, range_header
 
 _PIECE_BYTES = 1 << 20
 _SILENCE_SECONDS = 60
-# Where a server ignores ranges, a file that hangs up must be sent again from its start.
+# If a server ignores ranges, reconnecting downloads the file again from its start. So such files may keep this many
+# times the usual number of connections.
 _ROOM_WITHOUT_RANGES = 4
 _ORIGIN = re.compile(r"[^/]*//[^/?#]*")
 _UNSENDABLE = re.compile(r"[^!-~]+|%(?![0-9A-Fa-f]{2})")
@@ -33,7 +34,7 @@ async def _new_session(**options: Any) -> Any:
 
 
 def _as_given(url: str) -> Any:
-    """A signature covers the URL's exact spelling, so only what cannot be sent at all is quoted."""
+    """Returns the URL with only unsendable characters quoted, since a signature covers the URL's exact spelling."""
     from yarl import URL
 
     rest = _ORIGIN.sub("", url, 1)
@@ -66,13 +67,13 @@ class _Answer:
         return self.offset <= offset < self.end and (self.is_whole or offset - self.offset <= _PIECE_BYTES)
 
     def read(self, start: int) -> bytes:
-        """Some bytes from `start`, which is at or past `offset`. There are none only at the body's end."""
+        """Reads some bytes from `start`, which is at or past `offset`. They are empty only at the end of the body."""
         if self._response.status == 416:
             return b""
         return self._sync(self._loop, self._read, start, min(_PIECE_BYTES, ranges.read_ahead()))  # type: ignore[no-any-return]
 
     def read_range(self, start: int, end: int) -> bytes:
-        """There are fewer bytes only if the body ends."""
+        """Reads the bytes from `start` to `end`. It returns fewer only if the body ends."""
         if self._response.status == 416:
             return b""
         return self._sync(self._loop, self._read_range, start, end)  # type: ignore[no-any-return]
@@ -117,7 +118,7 @@ def describe(url: str) -> Version:
 
 
 class WebFile(RemoteFile):
-    """A range is one request, however long, unless so many files are open that this one may keep no connection.
+    """A file over HTTP. A range of any length is one request, unless too many files are open to keep a connection.
 
     `locate` gives the address and headers for a URL of another scheme.
     """

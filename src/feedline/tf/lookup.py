@@ -128,7 +128,7 @@ class StaticVocabularyTable(StaticHashTable):
         initializer = initializer or KeyValueTensorInitializer([], [], lookup_key_dtype or "string", "int64")
         if num_oov_buckets < 1 or initializer.value_dtype != "int64":
             raise ValueError("A vocabulary table has values of tf.int64, and at least one bucket for unknown keys.")
-        fingerprinter()  # Without its extra, fail now and not at the first unknown key.
+        fingerprinter()  # If pyfarmhash is missing, fail now and not at the first unknown key.
         super().__init__(initializer, -1)
         self._buckets = int(num_oov_buckets)
 

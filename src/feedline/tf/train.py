@@ -27,7 +27,10 @@ __getattr__ = missing(
 
 
 class _Message:
-    """Each kind writes itself in `SerializeToString`, adds what it reads in `_read`, and lists itself in `_lines`."""
+    """The base of all messages.
+
+    A subclass serialises in `SerializeToString`, merges in `_read` and prints in `_lines`.
+    """
 
     def SerializeToString(self, deterministic: bool = True) -> bytes:
         raise NotImplementedError
@@ -69,7 +72,10 @@ class _Message:
 
     @classmethod
     def _own(cls, given: Any) -> Self:
-        """A message never shares its parts, so that one can be filled again after it was used."""
+        """Returns a new message from a message, a dict or `None`.
+
+        It is a copy, so the caller can reuse the original.
+        """
         if given is None or isinstance(given, Mapping):
             return cls(**given or {})
         if not isinstance(given, cls):
@@ -100,7 +106,7 @@ def _quoted(text: bytes) -> str:
 
 
 class _List(_Message):
-    """`value` is a plain list."""
+    """The base of `BytesList`, `FloatList` and `Int64List`. `value` is a plain Python list."""
 
     _NUMBER: ClassVar[int]
 
@@ -232,7 +238,7 @@ class FeatureList(_Message):
 
 
 class _Map(_Message):
-    """One field, of names to messages. Looking a name up adds it."""
+    """A message with one field, which maps names to messages. Looking up a missing name adds it."""
 
     _FIELD: ClassVar[str]
     _VALUE: ClassVar[type[_Message]]
@@ -270,7 +276,10 @@ class FeatureLists(_Map):
 
 
 class _Record(_Message):
-    """Its attributes are its fields, in the order of their numbers."""
+    """The base of `Example` and `SequenceExample`.
+
+    Its attributes are its fields, in the order of their field numbers.
+    """
 
     def SerializeToString(self, deterministic: bool = True) -> bytes:
         parts = enumerate((part.SerializeToString() for part in vars(self).values()), 1)

@@ -47,7 +47,7 @@ def index(files: Files, options: InputOptions, as_json: AsJson = False) -> None:
 
 
 def _check_writable(paths: Sequence[str]) -> None:
-    """Refuses before any file is scanned, where that can be known."""
+    """Raises before any file is scanned if it is already clear that an index cannot be written."""
     if any(map(remote.is_http, paths)):
         raise UsageError(f"Cannot write an index beside these files: HTTP is for reading. {_WAY_OUT}")
     for folder in sorted({os.path.dirname(os.path.abspath(path)) for path in paths if not is_remote(path)}):

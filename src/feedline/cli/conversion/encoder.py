@@ -1,4 +1,4 @@
-"""Encodes columns that have gaps as Examples, and keeps an account of every change to a value."""
+"""Encodes columns with missing values as Examples, and records every change that it makes to a value."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ from feedline.formats.example.wire import FEATURE_LISTS, FEATURES, message_field
 
 
 class Column(NamedTuple):
-    """`values` has a row for each true item of `present`. A `Ragged` of `Ragged` is a feature list."""
+    """A column that may lack values.
+
+    `values` has a row for each true item of `present`. A `Ragged` of `Ragged` is a feature list.
+    """
 
     values: Any
     present: Array | None = None
@@ -41,7 +44,7 @@ class _Rounding:
 
 
 class Encoder:
-    """The numbers of the columns named in `raw` are stored as their little-endian bytes."""
+    """Encodes columns as Examples. The numeric columns named in `raw` are stored as little-endian bytes."""
 
     def __init__(self, raw: Collection[str] = ()) -> None:
         self.raw = set(raw)
@@ -66,7 +69,7 @@ class Encoder:
             raise UsageError(f"--raw names {min(unknown)!r}, which is no column of numbers.")
 
     def encode(self, columns: Mapping[str, Column], rows: int) -> list[bytes]:
-        """An Example a row, with no key where a value is missing."""
+        """Returns one Example for each row. A missing value's key is left out."""
         stored = {name: Column(self._stored(name, values), present) for name, (values, present) in columns.items()}
         if stored and all(column.is_plain for column in stored.values()):
             return encode_chunk(Columns({name: column.values for name, column in stored.items()}, rows))

@@ -14,12 +14,12 @@ from feedline.elements.chunk import Chunk
 from feedline.formats.protocol import ChunkedFormat
 from feedline.storage import files
 
-# Small enough that a sample holds many, and large enough to compress as the whole does.
+# A portion is small enough that a sample holds many, and large enough to compress like the whole input.
 PORTION_BYTES = 256 << 10
 
 
 class Portion(NamedTuple):
-    """Consecutive elements. `weight` is in proportion to their size as records, as far as that is known unloaded."""
+    """Consecutive elements. `weight` is proportional to their size as records, as estimated without loading them."""
 
     rows: int
     weight: int
@@ -49,7 +49,7 @@ class Importer(ABC):
         return self.input.resolved_format()
 
     def prepare(self, advance: Advance) -> None:  # noqa: B027
-        """Learns whatever takes a pass of its own for all portions to be encoded alike."""
+        """Reads the input once beforehand, if that is needed to encode all portions consistently."""
 
     def portions(self, paths: Sequence[str]) -> Iterator[Portion]:
         """The elements of some of `self.paths`, in order."""
@@ -58,7 +58,7 @@ class Importer(ABC):
                 yield from (Portion.of(part, len(part), self.weight(part)) for _, part in split(chunk))
 
     def portions_to_sample(self, paths: Sequence[str]) -> Iterator[Portion]:
-        """The same, for a caller that loads only a few."""
+        """Like `portions`, for a caller that loads only a few of them."""
         return self.portions(paths)
 
     def weight(self, chunk: Chunk) -> int:

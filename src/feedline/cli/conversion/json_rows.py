@@ -20,7 +20,7 @@ from feedline.storage.file import File
 
 
 class JsonImporter(ObjectImporter):
-    """It knows the two shapes that exporting writes for what is no plain Example."""
+    """Imports JSON rows. It also reads the forms in which exporting writes raw records and SequenceExamples."""
 
     def __init__(self, input: Input, raw: Sequence[str] = ()) -> None:
         try:
@@ -60,7 +60,10 @@ class JsonImporter(ObjectImporter):
                 raise ValueError(str(error).replace(copy.name, path)) from None
 
     def _where(self, path: str, number: int) -> str:
-        """Reads up to the row again, so that only a fault pays for knowing its line."""
+        """Returns a row's location for an error message.
+
+        It rereads the file, so that only errors pay for counting lines.
+        """
         with self._in_utf8(path) as readable:
             with File(readable).open() as content:
                 is_array = content.read(4096).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")

@@ -158,5 +158,5 @@ class ArrayType:
 
 
 def type_for(key: str, value: Any, is_list: bool) -> KeyType | ArrayType:
-    """By the first value of a key."""
+    """Chooses the kind of type for a key from its first value."""
     return ArrayType(key, value.dtype) if isinstance(value, np.ndarray | np.generic) else KeyType(key, is_list)

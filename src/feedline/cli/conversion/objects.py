@@ -29,7 +29,7 @@ class _Run(NamedTuple):
 
 class Row(NamedTuple):
     values: dict[str, Any]
-    lists: dict[str, Any] | None  # Of a SequenceExample.
+    lists: dict[str, Any] | None  # The feature lists, if the row is a SequenceExample.
 
 
 class ObjectImporter(Importer):
@@ -111,7 +111,11 @@ class ObjectImporter(Importer):
 
 
 class CustomImporter(ObjectImporter):
-    """Bytes are a record already. A dict or a tuple has a feature an item, and anything else is the one `value`."""
+    """Imports the elements of a user's format.
+
+    Bytes are taken as a finished record. Each item of a dict or a tuple becomes a feature, and anything else becomes
+    one feature named `value`.
+    """
 
     def _row(self, element: Any) -> Row | bytes:
         if isinstance(element, bytes | bytearray | memoryview):
@@ -125,7 +129,7 @@ class CustomImporter(ObjectImporter):
 
 
 def _plain(value: Any, in_list: bool = False) -> Any:
-    """The value in the types that JSON has, but for bytes and for NumPy's numbers outside lists."""
+    """Converts a value to the types that JSON has. Bytes, and NumPy numbers outside lists, are kept."""
     if isinstance(value, Mapping):
         return {str(key): _plain(item, in_list) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -45,7 +45,7 @@ class Sizing:
 
 @dataclass
 class _Sample:
-    """Every so many portions of an input, with the totals that scale them up."""
+    """Every n-th portion of an input, with the totals that scale the sample up to the whole input."""
 
     batches: list[tuple[int, list[bytes]]] = field(default_factory=list)  # With the weight of each.
     rows: int = 0
@@ -121,7 +121,8 @@ def _seconds_to_read(path: str) -> float:
 
 def _parts(records: list[bytes], plain: int, count: int) -> dict[str, int]:
     survey = Survey()
-    survey.add(records[:: len(records) // _SURVEYED_RECORDS | 1])  # An odd step sees both of two kinds in turn.
+    # An odd step samples both kinds if two kinds of record alternate.
+    survey.add(records[:: len(records) // _SURVEYED_RECORDS | 1])
     features = [*survey.features.values(), *survey.feature_lists.values()]
     frames = min(plain, count * framing.OVERHEAD)
     scale = (plain - frames) / (survey.record_bytes or 1)

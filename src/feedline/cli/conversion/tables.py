@@ -16,7 +16,7 @@ from feedline.formats.csv.format import CsvFormat
 from feedline.formats.csv.schema import ColumnType
 from feedline.formats.parquet.format import ParquetFormat
 
-# Marks the gaps in a column of integers. Unlike the limits of int64, no table has a reason to hold it.
+# This marks missing values in an integer column. Unlike the limits of int64, it is unlikely to occur in real data.
 _GAP = -0x6D1C_93A7_4E25_B8F3
 
 
@@ -59,7 +59,7 @@ class CsvImporter(Importer):
 
 @tagged("parquet_with_gaps")
 class _ParquetWithGaps(ParquetFormat):
-    """`ParquetDataset` shows a null as NaN or as an empty list, which are values too."""
+    """Keeps nulls distinct. `ParquetDataset` turns a null into NaN or an empty list, which may also be real values."""
 
     keeps_gaps = True
 

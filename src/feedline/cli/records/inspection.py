@@ -47,7 +47,7 @@ class Inspection:
 
 
 class _RandomSample:
-    """The records that drew the smallest lots: an even sample, bounded in number and in bytes."""
+    """A uniform sample, bounded in number and in bytes. It keeps the records that get the smallest random numbers."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit

@@ -63,7 +63,7 @@ class Output:
     def check_free(self, inputs: Sequence[str], records: bool = False) -> None:
         """Raises if writing would replace an input, or replace anything without `overwrite`.
 
-        `records` replace the output of this name in either form, one file or shards, unless that is an input.
+        With `records`, earlier output of this name counts whether it is one file or shards, unless it is an input.
         """
         taken = generations.shards_of(self.path) if self.is_sharded else list(filter(generations.exists, [self.path]))
         if taken and (both := set(map(os.path.realpath, taken)) & set(map(os.path.realpath, inputs))):
@@ -75,7 +75,7 @@ class Output:
         found = generations.earlier(self.path, paths)
         if set(map(os.path.realpath, found)).isdisjoint(map(os.path.realpath, inputs)):
             return found
-        # The input is this name in its other form, which stays whole.
+        # The input has this name in the other form (one file or shards), and must not be removed.
         return [path for path in found if (path != self.path) == self.is_sharded]
 
     def write_records(self, batches: Batches, inputs: Sequence[str]) -> tuple[list[str], int]:
@@ -101,7 +101,7 @@ class Output:
             try:
                 drafts.publish(self.path, written, earlier)
             except BaseException:
-                # A part of a new set would make the next run ask for --overwrite.
+                # An incomplete set of shards would make the next run ask for --overwrite.
                 for path in reversed(paths) if self.is_sharded and not earlier else []:
                     drafts.remove(path)
                 raise

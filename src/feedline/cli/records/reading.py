@@ -1,4 +1,4 @@
-"""Reading files a batch at a time, with word of the progress."""
+"""Reading files a batch at a time, and reporting the progress."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ Batches = Iterable[list[bytes]]
 
 
 def unwatched(records: int) -> None:
-    """The `Advance` of work that nobody watches."""
+    """An `Advance` that ignores the progress."""
 
 
 def framed_bytes(records: list[bytes]) -> int:
@@ -53,7 +53,7 @@ def read_some(paths: Sequence[str], skip: int, count: int) -> list[bytes]:
 
 
 def check_rereadable(paths: Sequence[str]) -> None:
-    """For work that opens each file more than once."""
+    """Raises if a path is a pipe or a device, which cannot be read twice."""
     for path in paths:
         if not files.is_remote(path) and not os.path.isfile(path):
             raise UsageError(f"{path} is a pipe or a device, and this command reads its input twice. Save it first.")

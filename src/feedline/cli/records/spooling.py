@@ -20,7 +20,7 @@ _BYTES_PER_OBJECT = 64
 
 
 def spooled(batches: Batches, folder: str | None) -> Generator[list[bytes], None, None]:
-    """The same batches, by way of a file in `folder`. It has no name, so not even a kill leaves it behind."""
+    """Writes all batches to a file in `folder`, then yields them. The file has no name, so even a kill removes it."""
     with tempfile.TemporaryFile(dir=folder) as file:
         for batch in batches:
             pickle.dump(batch, file)
@@ -30,7 +30,7 @@ def spooled(batches: Batches, folder: str | None) -> Generator[list[bytes], None
 def shuffled(
     batches: Batches, random: np.random.Generator, folder: str | None, memory: int = SHUFFLE_BYTES
 ) -> Generator[list[bytes], None, None]:
-    """A uniform shuffle. What does not fit in `memory` is dealt at random to piles, which are shuffled in turn."""
+    """Shuffles uniformly. Input larger than `memory` is spread at random over temporary files, each then shuffled."""
     remaining = iter(batches)
     held: list[bytes] = []
     size = 0

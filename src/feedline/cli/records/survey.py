@@ -87,7 +87,7 @@ class FeatureSurvey:
         return bool(self.lengths.low == self.lengths.high == 1)
 
     def parser(self, records: int, is_list: bool) -> Feature | None:
-        """What parses this in all of `records` records, unless it has several kinds or none."""
+        """Returns the spec that parses this feature in all `records`, or `None` if it has several kinds or none."""
         if len(self.kinds) != 1:
             return None
         dtype, length, always = _DTYPES[min(self.kinds)], self.lengths.low, self.present == records

@@ -47,7 +47,7 @@ def json_values(values: Array) -> list[Any]:
     if values.dtype == object:
         return [as_base64(value) if (text := as_text(value)) is None else text for value in values]
     if values.dtype == np.float32:
-        with np.errstate(invalid="ignore"):  # Widening a signalling NaN.
+        with np.errstate(invalid="ignore"):  # Widening a signalling NaN would warn.
             short = values.astype(str).astype(np.float64)
             values = np.where(short.astype(np.float32) == values, short, values)
     listed: list[Any] = values.tolist()

@@ -14,7 +14,7 @@ _PLAIN = re.compile(r"[<>|][biufcSUV]\d{1,9}|[<>][mM]8(\[([1-9]\d{0,8})?[a-zA-Z]
 
 
 def describe_dtype(dtype: np.dtype[Any]) -> Json:
-    """Raises `ValueError` unless the description gives the dtype back."""
+    """Returns a dtype as JSON. Raises `ValueError` unless parsing the JSON gives the same dtype."""
     description = _describe(dtype)
     if parse_dtype(description) != dtype:
         raise ValueError(f"{dtype} is not a plain dtype")

@@ -59,7 +59,7 @@ class Encoder:
             self.size += array.nbytes + gap
 
     def column(self, column: Any, count: int) -> Json:
-        """A leaf of `Columns`, or a tree of them."""
+        """Encodes a leaf of `Columns`, or a tree of leaves."""
         if isinstance(column, (tuple, dict)):
             return self._branch(column, count, lambda key: self.column(column[key], count))
         if isinstance(column, Ragged):
@@ -76,7 +76,7 @@ class Encoder:
         return self._node("dense", count, dtype=dtype, shape=column.shape[1:])
 
     def rows(self, values: Sequence[Any]) -> Json:
-        """Any values. They are read back as a column where that loses nothing."""
+        """Encodes a sequence of any values. They are read back as a column where that loses nothing."""
         if values and set(map(type, values)) <= STRING_TYPES:
             return self._node("objects", len(values), shape=(), values=self._values(values))
         return self._values(values)
@@ -135,7 +135,7 @@ class Encoder:
         raise _unstorable(f"a {kind.__module__}.{kind.__qualname__}".replace("builtins.", ""), self._place)
 
     def _integers(self, values: Any) -> Json:
-        """As distances from the least, in as few bits as hold them all."""
+        """Encodes integers as offsets from the smallest, in as few bits as hold them all."""
         array = np.asarray(values, np.int64)
         base, most = (int(array.min()), int(array.max())) if len(array) else (0, 0)
         bits = next(width for width in INTEGER_WIDTHS if most - base < 1 << width)
@@ -191,7 +191,7 @@ class Encoder:
 
 
 def _variants(values: Sequence[Any]) -> Sequence[Any]:
-    """For each value, something that is equal for values that can share a node."""
+    """Returns a key for each value. Values with equal keys can share a node."""
     kinds = list(map(type, values))
     tellers = {kind: _teller(kind, values) for kind in set(kinds)}
     if not any(tellers.values()):
@@ -202,7 +202,7 @@ def _variants(values: Sequence[Any]) -> Sequence[Any]:
 
 
 def _teller(kind: type, values: Sequence[Any]) -> Any:
-    """The function that tells apart values of one type that cannot share a node, if there can be any."""
+    """Returns a key function that groups the values of this type by node, or `None` if they can all share one."""
     if kind in (VarLenArray, Ragged):
         return row_layout
     if issubclass(kind, np.ndarray):

@@ -38,7 +38,7 @@ class SegmentError(OSError):
 
 
 class SegmentHeader(NamedTuple):
-    """`size` is that of the whole file, which ends with the payload."""
+    """The parsed header of a segment. `size` is the size of the whole file, which ends with the payload."""
 
     count: int  # type: ignore[assignment]
     meta: Json
@@ -152,7 +152,7 @@ class Segment:
         return self._copy(Selection(rows))
 
     def mapped(self) -> Any:
-        """Its columns where they lie in the file, with `None` for each that is not a plain array there."""
+        """Returns the columns as views of the mapped file, with `None` for each that is not stored as a plain array."""
         return self._root.mapped()
 
     def _copy(self, rows: Selection) -> Chunk:

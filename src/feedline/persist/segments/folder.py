@@ -48,14 +48,14 @@ def _checksum(content: Json) -> int:
 
 
 class SegmentFolder:
-    """Every file appears whole or not at all, and none is changed once it has."""
+    """Reads and writes a folder of segments. Each file appears atomically, and is never modified in place."""
 
     def __init__(self, path: str) -> None:
         self.path = path
         self._opened: dict[str, tuple[tuple[int, ...], Segment]] = {}
 
     def read_manifest(self) -> Manifest | None:
-        """`None` if there is none. Raises `SegmentError` if it is damaged."""
+        """Returns the manifest, or `None` if there is none. Raises `SegmentError` if it is damaged."""
         path = os.path.join(self.path, MANIFEST)
         try:
             with open(path, "rb") as file:
@@ -103,7 +103,7 @@ class SegmentFolder:
         return os.path.join(self.path, f"{run}-{extent.first}-{extent.length}.seg")
 
     def write(self, run: str, first: int, chunks: Sequence[Chunk], following: Json = None) -> Extent:
-        """`following` is the detail of the input's position after these elements."""
+        """Writes the chunks as one segment. `following` is the detail of the input's position after these elements."""
         extent = Extent(first, sum(map(len, chunks)))
         pieces = encode_segment(chunks, {"run": run, "first": first, "following": following})
         with publishing(self.segment_path(run, extent)) as file:
@@ -111,7 +111,7 @@ class SegmentFolder:
         return extent
 
     def open(self, run: str, extent: Extent) -> Segment:
-        """Verifies the segment, unless its file is unchanged since that was last done."""
+        """Opens and verifies a segment. An open segment is reused while its file is unchanged."""
         path = self.segment_path(run, extent)
         status = os.stat(path)
         version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -22,7 +22,7 @@ from feedline.persist.segments.dtypes import parse_dtype
 ALIGNMENT = 16
 INTEGER_WIDTHS = (0, 1, 2, 4, 8, 16, 32, 64)
 MAX_DEPTH = 32
-# Values such as None take no room, so a tiny file could claim any number of them were there no ration.
+# Values such as None take no space, so without a limit a tiny file could claim to hold any number of them.
 FREE_VALUES = 1 << 20
 VALUES_PER_BYTE = 8
 # From this many items on, copying a run as a slice is faster than indexing each item.
@@ -118,7 +118,7 @@ class Node:
         return Columns(self.column(rows), rows.size).rows()
 
     def mapped(self) -> Any:
-        """Its columns where they lie in the file, with `None` for each that is not a plain array there."""
+        """Returns the columns as views of the mapped file, with `None` for each that is not stored as a plain array."""
         return None
 
 
@@ -144,7 +144,7 @@ class _Nones(Node):
 
 
 def _check_text(array: Array) -> None:
-    """NumPy makes a corrupt `str` of a code point beyond Unicode."""
+    """Raises if text has a code point beyond Unicode, from which NumPy would make a corrupt `str`."""
     for name in array.dtype.names or ():
         _check_text(array[name])
     if array.dtype.kind == "U" and array.nbytes:
@@ -261,7 +261,7 @@ class _Arrays(Node):
         axes = [payload.sizes(axis, count) for axis in description["axes"]]
         self._shapes = np.array(axes, np.int64).reshape(len(axes), count).T.copy()
         _require(self._shapes.shape[1] <= 64 and self._shapes.max(initial=0) < 2**53, "a shape is invalid")
-        with np.errstate(all="ignore"):  # What overflows is refused as a length.
+        with np.errstate(all="ignore"):  # `_Offsets` refuses a product that overflows.
             self._offsets = _Offsets(self._shapes.prod(axis=1, dtype=np.float64))
         _require(not _shape(description["values"]), "the items of arrays have a shape")
         self._items = payload.node(description["values"], self._offsets.total, _Dense, _Objects)

@@ -1,6 +1,6 @@
 """Stand-ins that carry many elements through one call of a function.
 
-A `Column` looks like one element's tensor. It allows what treats each value alone, and raises `NeedsOne` at all else.
+A `Column` looks like one element's tensor. It allows elementwise operations, and raises `NeedsOne` for all others.
 The engine's stand-ins cannot serve here. They follow NumPy's rules for dtypes, and allow a function no branch, not even
 on a dtype.
 """
@@ -28,7 +28,7 @@ refusals = _Refusals()
 
 
 class NeedsOne(BaseException):
-    """The function must see one element at a time. Each is counted, since a bare `except` can swallow it."""
+    """Signals that the function must be called on single elements. It is counted, as a bare `except` can swallow it."""
 
     def __init__(self) -> None:
         refusals.count += 1
@@ -39,7 +39,7 @@ def _refuse(self: Any) -> NoReturn:
 
 
 class Column(Operators, Tensor):
-    """`rows` has a row for each element. Records may still lie in the blocks that they were read into."""
+    """A stand-in tensor whose `rows` has a row for each element. Records may still be spans of their read buffers."""
 
     __slots__ = ("rows",)
     _array = property(_refuse)
@@ -64,7 +64,7 @@ class Column(Operators, Tensor):
         return len(self.shape)
 
     def apply(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Column:
-        """For a function that treats each value of its first argument alone."""
+        """Applies an elementwise function to all the rows at once."""
         whole = self.whole
         result = function(whole, *map(self._beside, arguments), **{k: self._beside(v) for k, v in keywords.items()})
         if type(result) is not Tensor or result.shape != whole.shape:
@@ -72,7 +72,7 @@ class Column(Operators, Tensor):
         return Column(array(result))
 
     def _beside(self, other: Any) -> Any:
-        """An argument must not broadcast along the elements' axis."""
+        """Prepares another argument for `apply`. Raises `NeedsOne` if it would broadcast along the axis of elements."""
         if isinstance(other, Column) and other.ndim == self.ndim:
             return other.whole
         has_axes = (hasattr(other, "__len__") or hasattr(other, "shape")) and not isinstance(other, type)

@@ -207,7 +207,7 @@ def _bound(index: Any, default: Any, lengths: Array) -> Any:
 
 
 def zero_of(values: Array) -> Array:
-    """What fills the gaps among such values by default."""
+    """Returns the default padding for these values: 0, or the empty string."""
     return np.array(b"" if values.dtype == object else 0, values.dtype)
 
 

@@ -68,7 +68,7 @@ def _of_objects(held: Any) -> Any:
 
 
 def _joined(indices: Any, values: Any, dense_shape: Any) -> SparseTensor:
-    """One sparse tensor of a batch of them, or of a batch of batches."""
+    """Joins a batch of sparse tensors, or a batch of such batches, into one sparse tensor."""
     if np.ndim(dense_shape) == 0:
         raise ValueError("A sparse tensor that a function built cannot be unbatched. Use tf.sparse.to_dense first.")
     if dense_shape.ndim == 1:

@@ -17,7 +17,7 @@ def lack(path: str, way: str) -> AttributeError:
 def missing(
     module: str, otherwise: str, ways: Mapping[str, str] | None = None, *, like_numpy: bool = False
 ) -> Callable[[str], Any]:
-    """A namespace's `__getattr__`. It advises a name's entry in `ways`, or else `otherwise`.
+    """A namespace's `__getattr__`. Its error suggests the name's entry in `ways`, or else `otherwise`.
 
     A key of `ways` may be several names with spaces between. Each piece of advice follows the word "Use". In a
     namespace that is `like_numpy`, NumPy's function of the same name comes before `otherwise`.
@@ -35,6 +35,6 @@ def missing(
 
 
 def missing_member(owner: str, way: str) -> Callable[[Any, str], Any]:
-    """A class's `__getattr__`."""
+    """Like `missing`, but returns a `__getattr__` for a class."""
     of_namespace = missing(f"tf.{owner}", way)
     return lambda self, name: of_namespace(name)

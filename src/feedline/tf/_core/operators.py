@@ -20,7 +20,7 @@ class Operators:
     __slots__ = ()
 
     def _combine(self, function: Binary, other: Any) -> Any:
-        """`function` of the tensor that this holds and of `other`, in this one's form."""
+        """Applies `function` to the wrapped tensor and `other`, and wraps the result in the same way."""
         raise NotImplementedError
 
     __add__, __radd__ = _pair(operator.add)

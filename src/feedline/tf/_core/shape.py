@@ -30,7 +30,7 @@ class TensorShape:
 
     @classmethod
     def of(cls, axes: tuple[int | None, ...] | None) -> TensorShape:
-        """From an array's shape, which needs no checks."""
+        """Builds a `TensorShape` from an array's shape, without the usual checks."""
         shape = cls.__new__(cls)
         shape._axes = axes
         return shape

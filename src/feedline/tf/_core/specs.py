@@ -55,7 +55,7 @@ class SparseTensorSpec(_Spec):
 
 
 def specs_of(signature: Any) -> Any:
-    """TensorFlow's specs for feedline's."""
+    """Converts feedline's specs to TensorFlow's."""
     fields = getattr(signature, "_fields", None)
     if fields == SparseRows._fields:
         return SparseTensorSpec(signature[0].shape, signature[0].dtype)

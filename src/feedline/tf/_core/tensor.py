@@ -1,4 +1,4 @@
-"""`Tensor`, a NumPy array with TensorFlow's manners, and the rules by which values become one."""
+"""`Tensor`, a NumPy array that behaves like a TensorFlow tensor, and the rules by which values become one."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def array(value: Any, dtype: Any = None) -> Array:
 
 
 def arrays(*values: Any) -> list[Array]:
-    """Operands in one dtype: that of the first tensor among them, or else of the first value."""
+    """Converts operands to arrays of one dtype: that of the first tensor among them, or else of the first value."""
     dtype = next((value._array.dtype for value in values if type(value) is Tensor), None)
     dtype = array(values[0]).dtype if dtype is None else dtype
     return [_operand(value, dtype) for value in values]
@@ -104,7 +104,7 @@ def _stacked(items: Any) -> Array:
 
 
 def strings(found: Array) -> Array:
-    """An array of any kind of strings as one of `bytes` objects."""
+    """Converts an array of any kind of strings to an object array of `bytes`."""
     items = found.ravel().tolist()
     kinds = set(map(type, items))
     if kinds <= {bytes}:
@@ -117,14 +117,14 @@ def strings(found: Array) -> Array:
 
 
 def true_divide(x: Array, y: Array) -> Any:
-    """Integers of up to 16 bits give float32, and wider ones float64."""
+    """Divides as TensorFlow does: integers of up to 16 bits give float32, and wider ones float64."""
     small = x.dtype.kind in "iu" and x.dtype.itemsize <= 2
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.true_divide(x, y, dtype=_FLOAT32 if small else None)
 
 
 def widened(values: Array, image: Array) -> Array:
-    """A value for each channel, repeated for a row, so that NumPy's inner loop runs along more than three values."""
+    """Tiles per-channel values to the image's width, so that NumPy's inner loop runs along a whole row."""
     if (
         image.ndim > 2
         and image.size > 4096

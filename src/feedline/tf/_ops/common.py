@@ -39,14 +39,14 @@ def strings_of(values: Any) -> Array:
 
 
 def each(function: Callable[[Any], Any], values: Array, dtype: Any = object) -> Array:
-    """`function` of each value, in the same shape."""
+    """Applies `function` to each value, and keeps the array's shape."""
     if not values.ndim:
         return np.array(function(values.item()), dtype)
     return np.fromiter(map(function, values.ravel().tolist()), dtype, values.size).reshape(values.shape)
 
 
 def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`op` for a function that treats each value of its first argument alone, so that may be ragged or sparse."""
+    """Like `op`, for a function that is elementwise in its first argument, which may therefore be ragged or sparse."""
     dense = op(function)
 
     @functools.wraps(function)

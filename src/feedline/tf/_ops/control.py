@@ -27,7 +27,7 @@ def _tensor(value: Any) -> Any:
 
 
 def _tensors(structure: Any) -> Any:
-    """In a dataset's function TensorFlow runs a graph, where every result of a branch is a tensor."""
+    """Converts a branch's results to tensors, as TensorFlow does when it runs a dataset's function as a graph."""
     return map_structure(_tensor, structure)
 
 

@@ -32,7 +32,7 @@ def generator(key: int) -> np.random.Generator:
 
 
 def fraction(key: int) -> float:
-    """In [0, 1), also as a float32. One number costs far less this way than from a generator."""
+    """Turns a key into a number in [0, 1) that stays below 1 as a float32. This is far cheaper than a generator."""
     return (key >> 40) * 2.0**-24
 
 

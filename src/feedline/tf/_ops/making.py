@@ -46,8 +46,9 @@ def cast(x: Any, dtype: Any) -> Array:
 
 
 def recast(values: Array, target: np.dtype[Any]) -> Array:
-    """Floats are cut towards zero, and held to the range of 8 or 16 bits as TensorFlow's vector code does."""
-    if values.dtype.kind in "biu" and target.char != "e":  # Nothing to warn of, and silencing costs more than a cast.
+    """Casts an array. Floats are truncated, and clipped for 8- and 16-bit integers as in TensorFlow's vector code."""
+    # These casts never warn, and `errstate` costs more than a cast.
+    if values.dtype.kind in "biu" and target.char != "e":
         return values.astype(target, copy=False)
     with np.errstate(invalid="ignore", over="ignore"):
         if values.dtype.kind == "f" and target.kind in "iu" and target.itemsize <= 2:
@@ -58,7 +59,7 @@ def recast(values: Array, target: np.dtype[Any]) -> Array:
 
 
 def saturated(values: Array, target: np.dtype[Any]) -> Array:
-    """`values` in `target`, held to its range."""
+    """Casts `values` to `target`, clipping them to its range."""
     theirs, ours = as_dtype(target), as_dtype(values.dtype)
     kind = float if ours.is_floating or theirs.is_floating else int
     low, high = max(kind(theirs.min), kind(ours.min)), min(kind(theirs.max), kind(ours.max))

@@ -33,7 +33,7 @@ class TopKV2(NamedTuple):
 
 
 def _within(indices: Array, lengths: Any) -> Array:
-    """NumPy would count a negative index from the end."""
+    """Returns the indices, or raises if any is out of range. NumPy would count a negative index from the end."""
     if (outside := (indices < 0) | (indices >= lengths)).any():
         raise ValueError(f"The index {indices[outside].flat[0]} is outside the tensor, whose length is {lengths}.")
     return indices
@@ -115,7 +115,7 @@ def boolean_mask(tensor: Any, mask: Any, axis: int | None = None) -> Any:
 
 
 def _order(values: Array, axis: int, direction: str) -> Array:
-    """Equal values keep their order in both directions."""
+    """Returns the indices that sort the values. Equal values keep their order in both directions."""
     if direction not in ("ASCENDING", "DESCENDING"):
         raise ValueError(f"direction is 'ASCENDING' or 'DESCENDING', not {direction!r}.")
     if direction == "DESCENDING":

@@ -39,7 +39,10 @@ def _reduction(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _wide(values: Array) -> Any:
-    """NumPy adds along an outer axis one value at a time, which loses digits that TensorFlow's tree of sums keeps."""
+    """Returns the dtype to accumulate in, which is float64 for floats.
+
+    NumPy adds along an outer axis one value at a time, which loses digits that TensorFlow's tree of sums keeps.
+    """
     return np.float64 if values.dtype.kind == "f" else None
 
 

@@ -114,7 +114,7 @@ def split(value: Any, num_or_size_splits: Any, axis: Any = 0, num: int | None = 
 
 
 def window(values: Array, begin: list[int], size: list[int]) -> Array:
-    """A size of -1 reaches the end of its axis."""
+    """Returns the slice of `size` at `begin`. A size of -1 reaches the end of its axis."""
     ends = [length if count == -1 else start + count for start, count, length in zip(begin, size, values.shape)]
     fits = all(0 <= start <= end <= length for start, end, length in zip(begin, ends, values.shape))
     if not (fits and len(begin) == len(size) == values.ndim):

@@ -38,7 +38,10 @@ from feedline.tf.data._traced import TracedFunction
 
 
 def _on_tensors(name: str, function: Any) -> Callable[..., Any]:
-    """A partial, since feedline looks through one to the function, to pickle it, key it and judge its safety."""
+    """Wraps a user's function so that it gets tensors.
+
+    The wrapper is a `partial`, since feedline looks through those to pickle, hash and analyse the function.
+    """
     own = getattr(type(check.function(name, function)), "__call__", None)  # noqa: B004
     return partial(call, types.MethodType(own, function) if own and is_users_function(own) else function)
 
@@ -60,7 +63,7 @@ def _generate(generator: Callable[..., Iterable[Any]], *arguments: Any) -> Itera
 
 
 def _yielded(item: Any) -> Any:
-    """Lists of numbers are not looked through, since the signature converts them."""
+    """Unwraps the tensors in a generator's item. A list of numbers is left for the signature to convert."""
     return item if type(item) is list and item and type(item[-1]) in (int, float) else _unwrapped(item)
 
 
@@ -71,7 +74,7 @@ def _gives_seeds(reach: Reach) -> bool:
 
 
 def _converting(name: str) -> Any:
-    """A method of feedline's, for arguments that may hold tensors and `str`."""
+    """Wraps a method of `fl.Dataset` so that its arguments may hold tensors and `str`."""
     method = getattr(fl.Dataset, name)
 
     @functools.wraps(method)
@@ -83,7 +86,7 @@ def _converting(name: str) -> Any:
 
 
 def _of_arrays(name: str) -> Any:
-    """A method of feedline's that works on NumPy elements."""
+    """Wraps a method of `fl.Dataset` so that it sees NumPy elements, and not tensors."""
 
     @functools.wraps(getattr(fl.Dataset, name))
     def method(self: Dataset, *arguments: Any, **keywords: Any) -> Any:
@@ -203,7 +206,8 @@ class Dataset(fl.Dataset):
 
     def _calling(self, method: Any, function: Any, arguments: Any, options: Any) -> Dataset:
         analysis = Analysis(function)
-        # Draws with no seed differ in each dataset that is built, where feedline's follow the earlier stages.
+        # As in TensorFlow, unseeded draws differ in each dataset that is built. feedline's own would follow the seeds
+        # of the earlier stages.
         unseeded = analysis.reach.keyed and keyed.get_seed() is None and not _gives_seeds(analysis.reach)
         added = method(_Unseeded(self._stage) if unseeded else self, function, *arguments, **options)
         (step,) = added._stage.steps
@@ -262,7 +266,7 @@ def _is_fresh(seed: Any, rerandomize: Any) -> bool:
 
 
 def _matches(pattern: str) -> bool:
-    """Of several patterns, TensorFlow passes over those that match nothing."""
+    """Whether a pattern matches any file. Given several patterns, TensorFlow ignores those that match nothing."""
     try:
         return bool(expand(pattern))
     except FileNotFoundError:

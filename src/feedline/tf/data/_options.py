@@ -87,7 +87,10 @@ class Options(_Group):
 
 
 def in_effect(options: Options) -> fl.Options:
-    """A pool's size is only a limit: programs ask for 48 threads on any host."""
+    """Converts TensorFlow's options to feedline's.
+
+    The thread pool's size is only an upper limit, since programs often ask for 48 threads on any host.
+    """
     cores = options.autotune.cpu_budget or options.threading.private_threadpool_size
     return fl.Options(
         deterministic=options.deterministic is None or bool(options.deterministic),

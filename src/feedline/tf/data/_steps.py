@@ -35,7 +35,7 @@ _SHOWS_CALLS = CALLS_PYTHON | {"print", "open"}
 
 
 def is_pure(analysis: Analysis) -> bool:
-    """Whether nobody can tell how often the function is called: it reaches only data, its own code and feedline's."""
+    """Whether a function has no side effects or random draws: it uses only data, its own code and feedline's."""
     reach = analysis.reach
     if analysis.unsafe or analysis.process_refusal or reach.draws or reach.keyed or reach.names & _SHOWS_CALLS:
         return False
@@ -79,7 +79,10 @@ class _OnColumns(Call):
     pure: bool = field(default=False, compare=False, kw_only=True)
 
     def _at_once(self, chunk: Chunk, numbers: Indices, draws: Draws) -> Any:
-        """The function's result with an array or a `Ragged` for each leaf, or `None` if it must take one by one."""
+        """Calls the function once for the chunk, and returns its result with an array or a `Ragged` for each leaf.
+
+        Returns `None` if the function must be called on single elements.
+        """
         if not self.pure or len(chunk) == 1 or (refused := self.origin.state(_Refused)).for_good:
             return None
         try:
@@ -92,7 +95,7 @@ class _OnColumns(Call):
         if refusals.count != before:
             refused.for_good = True
             return None
-        if error:  # Single calls find the element to blame.
+        if error:  # Calling it on single elements will find the one that failed.
             return None
         found = leaves(results[0])
         if not (found and all(isinstance(leaf, (Column, SparseColumn)) for leaf in found)):

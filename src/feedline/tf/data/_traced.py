@@ -1,4 +1,4 @@
-"""Functions keep the variables that they had as their stage was added, as TensorFlow's trace does."""
+"""Makes a function see the values that its variables had when its stage was added, as TensorFlow's tracing does."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ CALLS_PYTHON = frozenset({"py_function", "numpy_function", "py_func"})
 
 
 class _FirstValues(Pins):
-    """A variable is pinned only once it has changed, so that all others reach a worker process as they usually do."""
+    """Pins a variable to its first value only once it has changed, so that the others reach workers as usual."""
 
     def function(self) -> Callable[..., Any]:
         self._pin_changed()
@@ -31,7 +31,10 @@ class _FirstValues(Pins):
             self._kept = self._kept | changed
 
     def _calls_python(self) -> bool:
-        """TensorFlow does not trace what `py_function` calls, so that code must see later values."""
+        """Whether the code uses `py_function` or the like.
+
+        TensorFlow does not trace that, so it must see later values.
+        """
         summaries = [summarize(function.__code__) for function in self._functions]
         spelled = (name for each in summaries for chain in (*each.globals, *each.cells) for name in chain)
         held = (value.__name__ for value in self._values.values() if isinstance(value, FunctionType))

@@ -16,7 +16,7 @@ from feedline.tf.image._colour import converted
 
 _JPEG, _PNG, _GIF = b"\xff\xd8\xff", b"\x89PNG", b"GIF8"
 _UINT8 = np.dtype(np.uint8)
-# Where a PNG's header keeps these, and the colour types' channels. Type 3 is a palette.
+# These are the offsets of the bit depth and the colour type in a PNG, and each type's channels. Type 3 is a palette.
 _DEPTH, _COLOUR_TYPE, _PNG_CHANNELS = 24, 25, {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}
 _GREY_WEIGHTS = 9797, 19234, 3737  # libpng's, out of 2**15.
 
@@ -61,7 +61,10 @@ def _png(data: bytes, channels: int, deep: bool) -> Array:
 
 
 def _low_bytes(data: bytes, high: Array) -> Array:
-    """Of a 16-bit PNG, in the channels of `high`. Pillow keeps only the high bytes of colours."""
+    """Returns the low bytes of a 16-bit PNG, with the channels of `high`.
+
+    Pillow keeps only the high bytes of colours.
+    """
     image, low = _opened(data), np.full_like(high, 255)
     if data[_COLOUR_TYPE] == 0:
         low[..., :3] = np.asarray(image).astype(np.uint8)[..., None]

@@ -16,7 +16,7 @@ _LUMA = np.array([0.2989, 0.5870, 0.1140], np.float32)
 
 
 def converted(image: Array, target: np.dtype[Any], saturate: bool = False) -> Array:
-    """Floats run from 0 to 1, and integers from 0 to their greatest value."""
+    """Converts an image's dtype and rescales it. Floats run from 0 to 1, and integers from 0 to their maximum."""
     ours, theirs = as_dtype(image.dtype), as_dtype(target)
     if not all(each.is_integer or each.is_floating for each in (ours, theirs)):
         raise TypeError(f"An image has integers or floats, so {ours!r} cannot become {theirs!r}.")
@@ -53,7 +53,7 @@ def _with_channels(image: Array, count: int) -> Array:
 
 
 def _planes(image: Array) -> Array:
-    """NumPy is far faster along a plane than across three channels."""
+    """Copies an image to channels-first order, since NumPy is far faster along a plane than across three channels."""
     return np.moveaxis(_with_channels(image, 3), -1, 0).copy()
 
 

@@ -161,9 +161,9 @@ def crop_and_resize(
 
 
 def mirrored(images: Array) -> Array:
-    """A copy, since NumPy is several times slower on a view that runs backwards a pixel at a time."""
+    """Flips images from left to right. It copies, as NumPy is several times slower on a view with reversed pixels."""
     rows = images.reshape(-1, *images.shape[-2:])
-    if len(rows) <= 4:  # `Pixels` would take so few rows for channels that come first.
+    if len(rows) <= 4:  # With so few rows, `Pixels` would mistake the array for channels-first.
         return np.flip(images, -2)
     return Pixels(rows).crop((0, 0, len(rows), rows.shape[1]), mirror=True).reshape(images.shape)
 

@@ -24,7 +24,10 @@ KeyOf = Callable[[Any], int]
 
 
 def _twins(name: str, function: Function) -> tuple[Function, Function]:
-    """`function` takes first what makes a key of a seed."""
+    """Makes the stateful and the stateless form of an operation.
+
+    `function`'s first argument turns a seed into a key.
+    """
 
     def twin(name: str, key_of: KeyOf) -> Function:
         def operation(*arguments: Any, **keywords: Any) -> Any:
@@ -37,7 +40,7 @@ def _twins(name: str, function: Function) -> tuple[Function, Function]:
 
 
 def _flipped(key: int, images: Array, flip: Callable[[Array], Array]) -> Array:
-    """Each image of a batch has its own draw."""
+    """Flips an image with a chance of one half. Each image of a batch has its own draw."""
     if images.ndim == 3:
         return flip(images) if below(key, 2) else images
     return np.stack([_flipped(mix(key, n), image, flip) for n, image in enumerate(images)]) if len(images) else images
@@ -96,7 +99,10 @@ class SampleDistortedBoundingBoxV2(NamedTuple):
 
 
 def _attempt(key: int, rows: int, columns: int, ratios: Any, shares: Any) -> Box | None:
-    """The ratio is uniform, and then the height among those whose area fits."""
+    """Draws one crop, or returns `None` if it does not fit.
+
+    The aspect ratio is drawn uniformly, and then the height among those whose area is in range.
+    """
     ratio = between(key, *ratios)
     least, most = (float(share) * rows * columns for share in shares)
     tallest = min(round(math.sqrt(most / ratio)), int((columns + 0.4999) / ratio), rows)
@@ -128,7 +134,7 @@ def _distorted_box(
     max_attempts: int | None = None,
     use_image_if_no_bounding_boxes: bool | None = None,
 ) -> SampleDistortedBoundingBoxV2:
-    """The whole image, if no attempt covers enough of one of the boxes."""
+    """Draws a crop that covers enough of one of the boxes. If no attempt does, the crop is the whole image."""
     key = key_of(None if isinstance(seed, int) and not seed else seed)
     sizes, boxes = array(image_size), array(bounding_boxes, "float32")
     ratios, shares = aspect_ratio_range or (0.75, 1.33), area_range or (0.05, 1)

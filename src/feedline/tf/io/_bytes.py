@@ -16,7 +16,7 @@ from feedline.tf.io import gfile
 
 
 def string(value: Any) -> Any:
-    """The `bytes` of a scalar tensor. Anything else is left for its reader to judge."""
+    """Returns the `bytes` of a scalar string tensor. Other values are returned unchanged, for the caller to check."""
     return array(value, "string")[()] if isinstance(value, Tensor) else value
 
 

@@ -18,7 +18,7 @@ _READERS: dict[str, Any] = {"i": int, "f": float, "O": bytes}
 
 
 def column_of(default: Any) -> Column:
-    """From one of `record_defaults`."""
+    """Returns the dtype and the default that an item of `record_defaults` stands for."""
     value = default[0] if type(default) is list and len(default) == 1 else default
     kind = type(value)
     if kind is float:
@@ -56,7 +56,7 @@ def _unreadable(number: Any, dtype: np.dtype[Any], error: Exception) -> ValueErr
 
 
 def rows_of(lines: Iterable[bytes], delimiter: str, quotes: bool) -> Iterator[list[bytes]]:
-    """Latin-1 carries any bytes through Python's reader unchanged."""
+    """Splits lines into cells. Decoding as Latin-1 carries any bytes through Python's CSV reader unchanged."""
     texts = (line.decode("latin-1") for line in lines)
     try:
         for row in csv.reader(texts, delimiter=delimiter, quoting=0 if quotes else csv.QUOTE_NONE, strict=True):
@@ -95,7 +95,7 @@ def _one_row(cells: list[bytes], record_defaults: Any, na_value: bytes) -> list[
 
 
 def _plain_columns(lines: list[bytes], delimiter: bytes, record_defaults: Any) -> list[Array] | None:
-    """`None` if any line has a quote or a fault."""
+    """Parses the lines into columns with the native splitter. Returns `None` if any line has a quote or an error."""
     if len(delimiter) != 1 or not len(record_defaults):
         return None
     dtypes, defaults = zip(*map(column_of, record_defaults))

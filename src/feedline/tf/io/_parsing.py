@@ -68,7 +68,10 @@ class _Compiled:
         return {name: _sparse(value) if name in self.sparse else tensors(value) for name, value in parsed.items()}
 
     def columns(self, records: Column) -> dict[str, Any]:
-        """Features that a batch pads, or that a single record gives as a tensor of any length, have no column."""
+        """Parses a whole column of records at once.
+
+        Only `FixedLenFeature` and `VarLenFeature` allow that, since the others parse differently in a batch.
+        """
         if records.ndim or not set(map(type, self.spec.values())) <= {ours.FixedLenFeature, ours.VarLenFeature}:
             raise NeedsOne
         parsed = self.parser.parse_batch(records.rows)
@@ -84,7 +87,10 @@ _ORDER = {ours.VarLenFeature: 0, ours.FixedLenFeature: 1, ours.FixedLenSequenceF
 
 
 def _compile(features: Features | None) -> _Compiled:
-    """Most functions build their spec anew on each call, so it is recognised by comparing it."""
+    """Returns the compiled spec from a cache.
+
+    Most functions rebuild their spec on each call, so it is compared by value.
+    """
     features = features or {}
     known = _compiled.get(names := tuple(features))
     try:

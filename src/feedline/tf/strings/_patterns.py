@@ -29,7 +29,7 @@ def _text(data: bytes) -> str:
 
 @functools.cache
 def _category(name: str, negated: bool) -> str:
-    """The ranges of a Unicode category, as a class holds them."""
+    """Returns the code point ranges of a Unicode category, written for use inside a character class."""
     ranges, start = [], 0
     for inside, run in groupby(unicodedata.category(chr(code)).startswith(name) for code in range(sys.maxunicode + 1)):
         end = start + sum(1 for _ in run)
@@ -75,7 +75,7 @@ def _replacer(pattern: bytes, rewrite: bytes, count: int) -> Callable[[bytes], b
     compiled, template = _compiled(pattern), re.sub(r"\\(\d)|(\\.)", _in_template, _text(rewrite))
 
     def past_empty_matches(text: str) -> str:
-        """RE2 passes over an empty match where the match before it ended."""
+        """Replaces matches as RE2 does, which skips an empty match where the previous match ended."""
         end = -1
 
         def replace(match: re.Match[str]) -> str:

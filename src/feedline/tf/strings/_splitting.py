@@ -15,7 +15,7 @@ from feedline.tf._ops.common import ints, strings_of
 
 
 def _into_rows(function: Callable[[bytes], Sequence[Any]], input: Any, dtype: Any = object) -> Any:
-    """One string gives a vector, and more give a ragged tensor."""
+    """Splits each string with `function`. One string gives a vector, and several give a ragged tensor."""
     if isinstance(input, RaggedTensor):
         return input.with_values(_into_rows(function, input.values, dtype))
     values = strings_of(input)
@@ -30,7 +30,7 @@ def _into_rows(function: Callable[[bytes], Sequence[Any]], input: Any, dtype: An
 
 
 def _from_rows(function: Callable[[list[Any]], bytes], input: Any) -> Any:
-    """One string for each innermost row."""
+    """Joins each innermost row into one string with `function`."""
     if not isinstance(input, RaggedTensor):
         values = array(input)
         rows = values.reshape(math.prod(values.shape[:-1]), values.shape[-1]).tolist()

@@ -6,7 +6,7 @@ import re
 from itertools import chain
 from typing import Any
 
-# `from ... import data` would find TensorFlow 2's, which the package has taken over by now.
+# `from ... import data` would find TensorFlow 2's module, which the package has already imported under that name.
 import feedline.tf.compat.v1.data as data
 import feedline.tf.compat.v1.image as image
 import feedline.tf.compat.v1.strings as strings

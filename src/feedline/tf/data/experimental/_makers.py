@@ -32,7 +32,7 @@ def _typed(columns: Sequence[Column], na_value: bytes, cells: dict[str, list[byt
 def _table(
     files: Any, width: int, chosen: Sequence[int], header: bool, delimiter: str, quotes: bool, reads: Any = None
 ) -> fl.Dataset:
-    """The chosen cells as `bytes`. Every option is given, since TensorFlow works nothing out from the files."""
+    """Reads the chosen columns as `bytes`. Every option is set, since TensorFlow infers nothing from the files."""
     names = list(map(str, range(width)))
     columns = [names[number] for number in chosen]
     return fl.CsvDataset(
