@@ -1,4 +1,4 @@
-"""What can be told of a function without calling it: what it must not share, and what keeps it from a worker."""
+"""Inspects a function without calling it, to find what threads must not share and why it may not run in a worker."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ _MAKING_GENERATORS = frozenset({"default_rng", "Generator", "RandomState", "Rand
 
 
 class Analysis:
-    """`unsafe` nodes may be used by one thread at a time. `resources` stand for them in a turn."""
+    """What inspecting one function found.
+
+    Only one thread at a time may use the `unsafe` nodes. `resources` holds their keys, which a `Turn` locks.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
@@ -42,7 +45,7 @@ class Analysis:
         return [control(value)._replace(number=~number % 2**32) for number, value in enumerate(found)]
 
     def count_made_generators(self) -> int:
-        """Of those that are now in the places where a call may keep one."""
+        """Counts the random generators in the places where a call could store one that it created."""
         nodes = [*self.effects.assigned, *self.reach.of(Kind.MEMO)]
         holders = [node.value.get() if node.kind is Kind.VARIABLE else node.value for node in nodes]
         return sum(
@@ -52,14 +55,14 @@ class Analysis:
 
     @property
     def hidden_change(self) -> str | None:
-        """Why no worker may have a copy."""
+        """The reason why workers must not get copies of the function, or `None` if they may."""
         if not self.reach.whole:
             return "its function reaches too many objects to check"
         return changes(next(iter(self.effects.changed))) if self.effects.changed else None
 
     @property
     def process_refusal(self) -> str | None:
-        """Why it must not be moved to processes unasked."""
+        """The reason why the function must not move to worker processes unless the user asks, or `None`."""
         if self.hidden_change:
             return self.hidden_change
         if self.effects.recorded:
@@ -73,7 +76,10 @@ class Analysis:
 
 
 def _numbered(nodes: list[Node], spawns: bool) -> list[Generator]:
-    """A generator in a dict goes by its key, since the order in which they are made may depend on the data."""
+    """Gives each generator a stable number.
+
+    A generator in a dict is numbered by its key, since the order of creation may depend on the data.
+    """
     generators, seen = [], Counter[str]()
     for node in nodes:
         place = "".join(_keys_to(node))
@@ -106,7 +112,10 @@ def with_holders(nodes: Iterable[Node]) -> dict[Node, None]:
 
 
 def strings_in(analysis: Analysis) -> Iterator[Any]:
-    """Those that a function's code holds or can get at. Of a dict, only the values under keys that it names."""
+    """Yields the strings and paths that a function's code contains or can reach.
+
+    From a dict, it yields only the values whose keys appear in the code.
+    """
     reach = analysis.reach
     written = {text for function, _ in reach.calls for text in constants_in(function.__code__)}
     yield from written

@@ -19,7 +19,7 @@ _CALLING_FLAGS = (
     | inspect.CO_COROUTINE
     | inspect.CO_ASYNC_GENERATOR
 )
-# Whether these are there depends on line breaks, and on how many constants come first.
+# These instructions are ignored, since they come and go with line breaks and with the number of earlier constants.
 _FILLERS = frozenset({"NOP", "EXTENDED_ARG"})
 _CLASS_NOTES = frozenset({"__doc__", "__firstlineno__"})
 _GLOBAL_USES = frozenset({"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"})
@@ -36,7 +36,7 @@ class Import(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """Each part covers nested functions too. `behaviour` is tuples of constants."""
+    """A summary of a code object, including its nested functions. `behaviour` is made of tuples of constants."""
 
     behaviour: tuple[Any, ...]
     globals: tuple[Chain, ...]
@@ -87,7 +87,7 @@ def summarize(code: CodeType) -> Summary:
 
 
 def _without_class_notes(steps: list[dis.Instruction]) -> list[dis.Instruction]:
-    """A class body begins by loading and storing its docstring and line number."""
+    """Drops the instructions with which a class body stores its docstring and line number."""
     stores = {place for place, step in enumerate(steps) if step.opname == "STORE_NAME" and step.argval in _CLASS_NOTES}
     return [step for place, step in enumerate(steps) if place not in stores and place + 1 not in stores]
 

@@ -1,8 +1,8 @@
 """Calls one user's function for one pass, from any number of threads, so that no call disturbs another.
 
-A function that reaches nothing unsafe is simply shared. Otherwise each thread borrows a copy. Where there can be no
-copy, or it would hide a change, calls take turns on the original. The first calls are a trial: they go one at a time
-and are watched, for what reading the code could not tell.
+A function that reaches nothing unsafe is simply shared. Otherwise each thread borrows a copy. If the function cannot be
+copied, or a copy would hide a change from the user, calls take turns on the original. The first calls are a trial: they
+run one at a time and are watched for effects that reading the code could not reveal.
 """
 
 from __future__ import annotations
@@ -26,13 +26,14 @@ from feedline.functions.use import Each, Findings, Results, Seeds, Use
 from feedline.functions.watch import Watch, objects_in, probes
 
 _TRIAL_CALLS, _CALLS_CHECKED_FOR_DRAWS = 3, 64
-_BYTES_FOR_COPIES = 64 << 20  # Pickled. In memory they take several times that.
+# The budget for all the copies, in pickled bytes. In memory they take several times as much.
+_BYTES_FOR_COPIES = 64 << 20
 _GLOBALS = "the global generators"
 _SEEDING = frozenset({"seed", "manual_seed"})
 
 
 class Caller:
-    """`current` gives the function as it is now."""
+    """Runs one function's calls for an epoch. `current` returns the up-to-date function."""
 
     def __init__(self, current: Callable[[], Callable[..., Any]], use: Use, findings: Findings) -> None:
         self._current, self._use, self._findings = current, use, findings
@@ -43,7 +44,8 @@ class Caller:
         self._prepare()
         analysis = self._original.analysis
         in_doubt = use.parallel and not use.trusted and (analysis.unsafe or self._original.suspect_buffers())
-        # A call that waits for the trainer could never end while the trainer waits for its generators.
+        # A function that can wait on an event or a queue may be waiting for the trainer. Borrowing the trainer's
+        # generators for such a call would deadlock.
         self._may_draw = analysis.reach.may_draw and not (use.tried or analysis.reach.of(Kind.SIGNAL))
         self._trial = _TRIAL_CALLS if in_doubt or self._may_draw else 0
 
@@ -65,7 +67,7 @@ class Caller:
 
     @property
     def serial(self) -> str | None:
-        """Why calls must go one at a time."""
+        """The reason why calls must run one at a time, or `None`."""
         return self._serial or (self._findings.changes if self._guards else None)
 
     @property
@@ -75,7 +77,7 @@ class Caller:
 
     @property
     def limit(self) -> str | None:
-        """For the report: why it has one thread, and how to allow more."""
+        """Text for the report that says why the function is limited to one thread, and how to allow more."""
         if self.serial:
             return (
                 f"Calls go one at a time because {self.serial}. If threads may share that, pass "
@@ -95,10 +97,11 @@ class Caller:
         return max(4, _BYTES_FOR_COPIES // self._copier.nbytes) if self._copier else None
 
     def turn(self) -> AbstractContextManager[Any]:
-        """For running the original outside `run`, as a generator is."""
+        """Returns the turn to hold while the original function runs outside `run`, as a Python generator does."""
         self._refresh()
         analysis = self._original.analysis
-        if self._use.trusted or analysis.reach.of(Kind.SIGNAL):  # It may wait for a stage that needs the same turn.
+        # A function that waits on a signal may be waiting for a stage that needs the same turn.
+        if self._use.trusted or analysis.reach.of(Kind.SIGNAL):
             return nullcontext()
         return Turn(analysis.resources | {_GLOBALS} if analysis.reach.draws else analysis.resources)
 
@@ -153,7 +156,7 @@ class Caller:
             serial = copier.stuck
         else:
             copied = []
-        # Of the rest, only a new object matters, since it may be unsafe.
+        # Nodes that are not copied are watched only for new objects, since those may be unsafe to share.
         rest = reach.of(Kind.VARIABLE, Kind.OBJECT, Kind.CONTAINER)
         noisy = {*copied, *effects.changed, *effects.recorded}
         shared = (partial(objects_in, node, reach) for node in rest if node not in noisy and not node.internal)
@@ -201,7 +204,11 @@ class Caller:
             return None
 
     def _strike(self, change: Change) -> None:
-        """One change may be a lazy start, which the original can make for all. A second is a habit."""
+        """Records that a call changed an object, and makes calls serial if that is likely to go on.
+
+        The first change may be lazy initialization, which the original can do once for all copies. A second change,
+        or any write to one of the user's buffers, makes calls serial.
+        """
         self._strikes += 1
         self._trial = _TRIAL_CALLS
         if self._strikes > 1 or (change.node.kind is Kind.BUFFER and not change.node.internal):
@@ -209,7 +216,10 @@ class Caller:
             self._needs_care = True
 
     def _run_copy(self, copy: Instance, each: Each, rows: Sequence[Any], seeds: Seeds) -> tuple[Results, Change | None]:
-        """Leaves the rows as they are if the calls may have to be made again."""
+        """Calls a copy of the function, and returns the results and any change that the calls made.
+
+        If the calls may have to be repeated, they get copies of the rows.
+        """
         closely = self._trial > 0
         while closely or copy.analysis.effects.assigned or (not copy.thread and copy.analysis.unsafe):
             find_change, copy.thread = copy.observe(closely), threading.current_thread()
@@ -218,12 +228,16 @@ class Caller:
             if change is None or not change.set_up:
                 return results, change
             copy.analysis = Instance(copy.analysis.function).analysis
-            if len(copy.analysis.generators) <= generators:  # Or it drew from one that it made, which was not seeded.
+            # If the calls created a generator, they drew from it unseeded, so the loop repeats them.
+            if len(copy.analysis.generators) <= generators:
                 return results, None
         return self._call(copy, each, rows, seeds), None
 
     def _call(self, instance: Instance, each: Each, rows: Sequence[Any], seeds: Seeds) -> Results:
-        """A generator that the calls made was not seeded, so they are made again where that does no harm."""
+        """Calls the function on the rows.
+
+        If the calls created a random generator, it was not seeded. They are then repeated, provided that is harmless.
+        """
         analysis = instance.analysis
         if not (analysis.may_make_generators and self._use.reseeds):
             return self._call_seeded(instance, each, rows, seeds)
@@ -252,7 +266,7 @@ class Caller:
             resources |= {id(self)}
         if borrowed:
             resources |= {_GLOBALS}
-        # A function that is called in order keeps its generators' own sequence, and is only looked at.
+        # A function that is called in order is not reseeded. Its generators are only checked for draws.
         unseeded = [] if kept or findings.is_random else analysis.generators
         with Turn(resources, borrowed) as turn:
             before, seeded = digests(unseeded), None
@@ -260,12 +274,13 @@ class Caller:
             states_of_thread, kept = [generator.get() for generator in of_thread], [*kept, *of_thread]
             chosen = seeds() if shared or kept or self.is_keyed else None
             keys_given = keyed.thread.given
-            # With no seeds, any draw makes the results worthless, so each must be noticed.
+            # If the seeds are not known yet, any draw makes the results invalid, so every generator is checked.
             blind = [*shared, *kept] if chosen is None else []
             states = digests(blind), turns.thread.nested_passes
             if chosen is not None:
                 if instance.is_new and kept and analysis.effects.assigned and analysis.is_repeatable:
-                    # A constant that it draws on first use must come from its own seed, to be the same on all ranks.
+                    # A constant that the function draws on first use must be the same on all ranks. So a first call is
+                    # made without reseeding the function's own generators.
                     each(Seeded(analysis.function, chosen, shared, [], turn, 0), copy_arrays(list(rows[:1])))
                 instance.is_new = False
                 checks = 0 if findings.is_random and not self._trial else max(_CALLS_CHECKED_FOR_DRAWS - self._calls, 1)

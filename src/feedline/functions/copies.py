@@ -1,4 +1,4 @@
-"""A function's copy for one thread. It has its own of whatever is unsafe, and shares the rest with the original."""
+"""Copies a function for one thread. The copy has its own unsafe objects, and shares the rest with the original."""
 
 from __future__ import annotations
 
@@ -15,18 +15,19 @@ from feedline.functions.reach import Node
 from feedline.functions.variables import MISSING, Cloner
 
 LARGEST_COPY = 128 << 20
-_LARGEST_PRIVATE_BUFFER = 256 << 10  # A library's larger arrays are taken for weights and tables, which it only reads.
+# Larger arrays inside a library's object are assumed to be read-only weights or tables, and are shared.
+_LARGEST_PRIVATE_BUFFER = 256 << 10
 _ALWAYS_SHARED = (Kind.SAFE, Kind.LOCK, Kind.SIGNAL, Kind.DATASET, Kind.CLASS, Kind.MODULE, Kind.FUNCTION)
 
 
 class CannotCopy(Exception):
-    """Says why, as a clause."""
+    """The function cannot be copied. The message is a clause that can follow "because"."""
 
 
 class Copier:
-    """Pickles the unsafe part once, so that objects are copied as they would be for a process.
+    """Makes copies of a function. It pickles the unsafe objects once, so they are copied as for a worker process.
 
-    `stuck` says why some unsafe part is still shared, if one is. Then the copies must take turns.
+    If some unsafe object must stay shared, `stuck` says why, and the copies must take turns.
     """
 
     def __init__(self, analysis: Analysis) -> None:
@@ -74,7 +75,7 @@ class Copier:
 
     def _dump(self, analysis: Analysis, value: Any) -> bytes:
         nodes, numbers = analysis.reach.nodes, {id(function): ~k for k, function in enumerate(self._functions)}
-        # Attributes that no code names are left as they are.
+        # Attributes that no code names are shared instead of copied.
         owners = (node.value for node in self.nodes if node.kind is Kind.OBJECT)
         unused = {id(held) for owner in owners for held in attributes_of(owner).values() if id(held) not in nodes}
 
@@ -136,7 +137,7 @@ class _Pickler(pickle.Pickler):
         return self._number_of(value)
 
     def reducer_override(self, value: Any) -> Any:
-        """These would pickle as references to the originals."""
+        """Pickles bound methods and cached functions by value. By default they would refer to the originals."""
         if isinstance(value, types.MethodType):
             return types.MethodType, (value.__func__, value.__self__)
         if kind_of(value) is Kind.MEMO:

@@ -8,8 +8,8 @@ import inspect
 from types import CodeType
 from typing import Any, NamedTuple
 
-# A variable, then the attributes and items taken from it. The variable is a module's if it starts with `GLOBAL`, and
-# otherwise an argument or a closure's. One value may have several paths, or none if it is new.
+# A path is a variable followed by the attributes and items taken from it. A global variable has the prefix `GLOBAL`,
+# and any other is an argument or a closure variable. A value may have several paths, or none if the code created it.
 Path = tuple[str, ...]
 Paths = frozenset[Path]
 GLOBAL, ITEM, SLICE = "global ", "[]", "[:]"
@@ -45,7 +45,7 @@ class Call(NamedTuple):
 
 
 class Dataflow(NamedTuple):
-    """Each part covers nested functions too."""
+    """The writes, calls and reads of a code object, including those of its nested functions."""
 
     writes: frozenset[Write]
     calls: frozenset[Call]
@@ -67,7 +67,7 @@ def _then(paths: Paths, step: str) -> Paths:
 
 
 def _computed(paths: Paths) -> Paths:
-    """The result of arithmetic on these, which leads to no object."""
+    """Returns paths that mark a value as computed from `paths`. They do not lead to any object."""
     return frozenset(path if path[0] == "made of" else ("made of", *path) for path in paths if path[0])
 
 
@@ -78,7 +78,8 @@ class _Interpreter:
         self._code = code
         self._stack: list[Paths] = []
         self._locals: dict[str, Paths] = {name: frozenset({(name,)}) for name in parameters_of(code) + code.co_freevars}
-        self._ever: dict[str, Paths] = dict(self._locals)  # A nested function may run at any time.
+        # Every path that each variable has had, since a nested function may run at any time.
+        self._ever: dict[str, Paths] = dict(self._locals)
         self._keywords: tuple[str, ...] = ()
         self._last_constant: Any = None
         self._blocks: list[tuple[int, Paths]] = []  # Where each `with` ends, and its object.
@@ -94,7 +95,7 @@ class _Interpreter:
         for step in bytecode:
             if step.offset in arrivals:
                 self._arrive(*arrivals.pop(step.offset), reachable)
-            elif not reachable:  # An exception's handler.
+            elif not reachable:  # Only an exception handler starts here.
                 self._stack, self._locals = [], dict(self._ever)
             self._blocks = [block for block in self._blocks if step.offset < block[0]]
             if step.opcode in dis.hasjrel and step.argval > step.offset:
@@ -200,7 +201,7 @@ class _Interpreter:
             self._stack += [_A_SLICE if name == "BUILD_SLICE" else _NEW] * max(1 + effect, 1)
 
     def _variable(self, step: dis.Instruction) -> None:
-        """Later versions of Python have instructions that do two loads or stores at once."""
+        """Loads or stores variables. Newer versions of Python do two loads or stores in one instruction."""
         actions = [word for word in step.opname.split("_") if word in ("LOAD", "STORE")]
         for action, name in zip(actions, step.argval if isinstance(step.argval, tuple) else (step.argval,)):
             if action == "LOAD":

@@ -1,4 +1,4 @@
-"""Which of the objects that a function reaches its code changes, and how."""
+"""Finds which reachable objects a function's code changes, and how."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MUTATING = RECORDING | frozenset({
     "writelines", "writerow", "fit", "partial_fit", "fit_transform", "step", "inc", "increment", "observe",
     "add_tokens", "spawn",
 })  # fmt: skip
-# Functions that change an argument, with its place.
+# Functions that modify an argument, and the index of that argument.
 _FILLING = {"readinto": 0, "recv_into": 0, "copyto": 0, "shuffle": 0, "read_direct": 0, "pack_into": 1, "next": 0}
 _FILLING |= {"heappush": 0, "heappop": 0, "insort": 0, "putmask": 0, "place": 0, "at": 0, "fill_diagonal": 0}
 _ATOMIC = (list, set, dict, collections.deque)
@@ -31,15 +31,17 @@ _MOST_ITEMS, _MOST_CALLS = 64, 20_000
 
 class _Found(NamedTuple):
     value: Any
-    node: Node  # Its own, or that of the table that it lies in.
+    node: Node  # The value's own node, or that of the table that contains the value.
 
 
 class Effects:
-    """Nodes by what is done to them. A node is in the first of these that fits.
+    """Groups nodes by what the code does to them. A node may be in several groups.
 
-    `changed` depend on earlier calls, as a counter does. `assigned` get new attributes or items, which may be set-up
-    such as an opened file: only a call can tell. `recorded` are written to in a way that threads can share: only added
-    to, or under a lock. `passed` are buffers that a library's function gets, and might fill.
+    - `changed` nodes depend on earlier calls, as a counter does.
+    - `assigned` nodes get new attributes or items. That may be one-time setup, such as opening a file, which only a
+      call can show.
+    - `recorded` nodes are written in a thread-safe way: they are only added to, or are written under a lock.
+    - `passed` nodes are buffers that are passed to a library's function, which might write to them.
     """
 
     def __init__(self, reach: Reach) -> None:
@@ -48,7 +50,7 @@ class Effects:
         self.recorded: dict[Node, None] = {}
         self.passed: dict[Node, None] = {}
         self._reach = reach
-        self._added: dict[Node, bool] = {}  # Whether by a method, and not by assigning an item.
+        self._added: dict[Node, bool] = {}  # True if a method adds to the node, False if items are only assigned.
         self._read: set[int] = set()
         self._pending = list(reach.calls)
         self._function: Any = None
@@ -68,13 +70,13 @@ class Effects:
                 (self.assigned if isinstance(node.value, dict) and not by_method else self.changed)[node] = None
 
     def _add_implicit(self) -> None:
-        """Changes that no line of the user's shows."""
+        """Adds the changes that do not appear in the user's own code."""
         for node in self._reach.nodes.values():
             value = node.value
             if node.internal:
                 continue
             if isinstance(value, collections.defaultdict) and not isinstance(value.default_factory, type | None):
-                self.changed[node] = None  # Reading a new key numbers it.
+                self.changed[node] = None  # Reading a new key may give it the next ID, as in a vocabulary.
             elif node.kind is Kind.WRAPPER and not is_users_function(getattr(value, "__func__", None)):
                 owner = self._reach.nodes.get(id(getattr(value, "__self__", None)))
                 if owner:
@@ -176,7 +178,8 @@ class Effects:
         filled += arguments[_FILLING[name]] if len(arguments) > _FILLING.get(name, len(arguments)) else []
         if isinstance(ufunc := vars(np).get(name), np.ufunc):
             filled += [found for each in arguments[ufunc.nin :] for found in each]
-        if name == "lseek" and call.arguments:  # A descriptor is a number, so its holder stands for its position.
+        # A file descriptor is a plain int, so a seek is recorded as a change to whatever holds the descriptor.
+        if name == "lseek" and call.arguments:
             for path in sorted(call.arguments[0]):
                 self._write(Write(path, "update", call.within), locked)
         for found in filled:
@@ -226,7 +229,7 @@ def _parts(value: Any, step: str) -> list[Any]:
         if isinstance(part, types.MemberDescriptorType) and kind is Kind.OBJECT:
             return [getattr(value, step, None)]
         return [value] if kind is Kind.BUFFER and step in ("T", "flat", "data") else [part]
-    if kind is Kind.BUFFER:  # Its rows and slices are views.
+    if kind is Kind.BUFFER:  # A buffer's rows and slices are views of the same memory.
         return [value] if (step == SLICE and hasattr(value, "ndim")) or getattr(value, "ndim", 0) > 1 else []
     if kind is Kind.CONTAINER and step == ITEM:
         if isinstance(value, (list, tuple)):

@@ -24,7 +24,7 @@ _TENSOR_METHODS = frozenset({
     "uniform_", "normal_", "bernoulli_", "random_", "exponential_", "geometric_", "log_normal_", "cauchy_",
 })  # fmt: skip
 _RANDOM_MODULES = frozenset({"random", "numpy.random"})
-# These draw only through the names that `uses_globals` knows.
+# These packages draw random numbers only through the names that `uses_globals` knows.
 QUIET_PACKAGES = sys.stdlib_module_names | {"numpy", "feedline", "PIL", "cv2", "pyarrow", "h5py", "tokenizers", ""}
 
 
@@ -40,7 +40,10 @@ class Generator(NamedTuple):
 
 
 def control(value: Any, spawns: bool = False) -> Generator:
-    """For a generator of NumPy, `random` or torch. With `spawns`, the seeds of its children are controlled too."""
+    """Wraps a generator of NumPy, `random` or torch so that it can be saved, restored and seeded.
+
+    With `spawns`, the seeds of the generators that it spawns are controlled too.
+    """
     if isinstance(value, np.random.SeedSequence):
         restart = functools.partial(np.random.SeedSequence.__init__, value)
         return Generator(lambda: value.state, lambda state: restart(**state), restart)
@@ -87,7 +90,10 @@ def _global_object(number: int) -> Any:
 
 
 def reduce_global(value: Any) -> Any:
-    """Pickles a global generator as the receiver's, so that `from random import choice` does not carry a copy."""
+    """Pickles a global generator as a reference to the receiving process's own.
+
+    Otherwise a function that uses `from random import choice` would carry a copy of the generator.
+    """
     numbers = (number for number, known in enumerate(_global_objects()) if value is known)
     return next(((_global_object, (number,)) for number in numbers), None)
 
@@ -98,13 +104,13 @@ def is_global(value: Any) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def names_in(code: types.CodeType) -> frozenset[str]:
-    """The variables of modules and the attributes that code names, with that of its nested functions."""
+    """The global variables and attributes that the code names, including those in its nested functions."""
     nested = (names_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
     return frozenset(code.co_names).union(*nested)
 
 
 def uses_globals(function: types.FunctionType, closure: dict[str, Any]) -> bool:
-    """Whether its own code names a way to draw from a global generator."""
+    """Whether the function's own code names a way to draw from a global generator."""
     names = names_in(function.__code__)
     if not _TENSOR_METHODS.isdisjoint(names):
         return True
@@ -128,7 +134,7 @@ def uses_globals(function: types.FunctionType, closure: dict[str, Any]) -> bool:
 
 
 def object_draws(value: Any, names: set[str]) -> bool:
-    """Whether this object of torch or pandas, whose code is not read, draws when these attributes are used."""
+    """Whether a torch or pandas object draws when the attributes in `names` are used. Its code is not inspected."""
     modules = [base.__module__ for base in type(value).__mro__]
     if "torch.nn.modules.dropout" in modules:
         return bool(value.training and value.p)
@@ -138,7 +144,7 @@ def object_draws(value: Any, names: set[str]) -> bool:
 
 
 def draws(value: Any) -> bool:
-    """Whether this is a module of global draws, or one of its functions."""
+    """Whether the value is a module that draws from a global generator, or a function of such a module."""
     if isinstance(value, types.ModuleType):
         name = vars(value).get("__name__", "")
         return name in _RANDOM_MODULES or name.startswith("torch.distributions")

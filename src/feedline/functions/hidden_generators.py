@@ -15,7 +15,10 @@ _ENTERED = (Kind.CONTAINER, Kind.STREAM, Kind.WRAPPER, Kind.OBJECT, Kind.LIBRARY
 
 
 def generators_behind(holder: Any) -> list[Any]:
-    """The nearest first. Of a thread-local, only this thread's. Large containers are taken for data."""
+    """Returns the random generators that `holder` refers to, nearest first.
+
+    In a thread-local, only this thread's values are searched. Large containers are assumed to be data, and are skipped.
+    """
     if kind_of(holder) is Kind.MEMO and holder.cache_info().currsize > _MOST_ITEMS:
         return []
     start = vars(holder) if isinstance(holder, threading.local) else holder

@@ -20,7 +20,10 @@ _LARGEST_CHECKED_BUFFER = 16 << 20
 
 
 class Change(NamedTuple):
-    """`set_up` means that the call opened or built something for itself, which is no change that the caller misses."""
+    """A change that a call made to a node.
+
+    `set_up` means that the call only opened or built something for its own use, so the original need not see it.
+    """
 
     node: Node
     set_up: bool = False
@@ -29,11 +32,11 @@ class Change(NamedTuple):
 class Instance:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.analysis = Analysis(function)
-        self.thread: threading.Thread | None = None  # The one that has called it.
+        self.thread: threading.Thread | None = None  # The thread that has called this instance.
         self.is_new = True  # No call has had the chance to set it up.
 
     def suits(self, thread: threading.Thread) -> bool:
-        """What a call opens may belong to its thread, as a database connection does."""
+        """Whether `thread` may call this instance. A connection that a call opens may be tied to one thread."""
         return self.thread in (None, thread) or not self.analysis.opens
 
     def suspect_buffers(self) -> list[Node]:
@@ -41,7 +44,10 @@ class Instance:
         return [node for node in passed if buffer_bytes(node.value) <= _LARGEST_CHECKED_BUFFER]
 
     def observe(self, closely: bool) -> Callable[[], Change | None]:
-        """A function that tells what has changed since now. `closely` includes what the code gave no sign of."""
+        """Takes a snapshot, and returns a function that reports what has changed since.
+
+        With `closely`, it also watches objects that the code gave no sign of changing.
+        """
         analysis = self.analysis
         watched: dict[Node, Probe] = {
             node: partial(members, node, analysis.reach) for node in analysis.effects.assigned
@@ -68,7 +74,7 @@ class Instance:
                     new = [value for value in after[node] if id(value) not in old]
                     if not is_plain(new) or any(mapping_of(value) is not None for value in new):
                         return Change(node, set_up=True)
-            # A library's object is given its settings by assignment, as a tokenizer is.
+            # Assigning to a library's object only configures it, as with a tokenizer, so that is not reported.
             seen = (node for node in changed if node.kind is not Kind.LIBRARY or type(after[node]) is not list)
             return next(map(Change, seen), None)
 
@@ -80,13 +86,16 @@ def _generators_in(value: Any) -> int:
 
 
 def _tallies(value: Any) -> tuple[Any, ...]:
-    """What a library's object would show of the calls that it has had. The rest of its state is its own business."""
+    """The public numbers and list lengths of a library's object, which would reveal that it tracks its calls.
+
+    The rest of its state is ignored.
+    """
     public = [held for name, held in attributes_of(value).items() if not name.startswith("_")]
     return tuple(len(held) if type(held) is list else repr(held) for held in public if type(held) in (list, int, float))
 
 
 def _version(tensor: Any) -> int | None:
-    with suppress(RuntimeError):  # One that was made in inference mode keeps no count.
+    with suppress(RuntimeError):  # A tensor that was made in inference mode has no version counter.
         return int(tensor._version)
     return None
 
@@ -129,7 +138,7 @@ class Seeded:
 
 
 def through(ready: Callable[..., Any], choose: Callable[[Any], Callable[..., Any]]) -> Callable[..., Any]:
-    """What `choose` makes of a function, with the same seeding."""
+    """Replaces a function with `choose(function)`, and keeps any `Seeded` wrapper around it."""
     if not isinstance(ready, Seeded):
         return choose(ready)
     ready._function = choose(ready._function)

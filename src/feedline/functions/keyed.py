@@ -16,7 +16,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class _Thread(threading.local):
-    element: list[int] | None = None  # Its seed, and how many keys without a seed of their own it has given.
+    # The current element's seed, and the number of keys drawn for it without an explicit seed.
+    element: list[int] | None = None
     given = 0
 
 
@@ -40,7 +41,10 @@ def drawing(function: _Function) -> _Function:
 
 
 def is_offered(value: Any, names: Container[str] | None = None) -> bool:
-    """Whether this is a marked function, or a module of `feedline.tf` in which `names` lead to one. `None` is all."""
+    """Whether the value is a function marked with `drawing`, or a `feedline.tf` module that contains one.
+
+    In a module, only the members in `names` are searched, or all of them if `names` is `None`.
+    """
     if type(value) is types.FunctionType:
         return "__feedline_draws__" in vars(value)
     if not (issubclass(type(value), types.ModuleType) and vars(value).get("__name__", "").startswith("feedline")):
@@ -55,7 +59,10 @@ def is_offered(value: Any, names: Container[str] | None = None) -> bool:
 
 
 def next_key(seed: int | None = None) -> int:
-    """64 random bits. For one element, calls with the same `seed` agree, so that an image and its mask can."""
+    """Returns 64 random bits.
+
+    Within one element, calls with the same `seed` agree, so an image and its mask can get the same augmentation.
+    """
     thread.given += 1
     program, element = _program, thread.element
     if element is None:

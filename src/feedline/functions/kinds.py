@@ -1,4 +1,4 @@
-"""What sort of thing a value is, as far as sharing it among threads goes."""
+"""Classifies values by how they can be shared among threads."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Kind(enum.Enum):
     CONTAINER = enum.auto()
     TABLE = enum.auto()  # A large container of plain data, which is not taken apart.
     BUFFER = enum.auto()
-    GENERATOR = enum.auto()  # Of random numbers.
+    GENERATOR = enum.auto()  # A random number generator.
     STREAM = enum.auto()  # An iterator or an open file. Copies of one would all give the same items.
     FUNCTION = enum.auto()
     WRAPPER = enum.auto()  # A bound method or a partial.
@@ -37,7 +37,7 @@ class Kind(enum.Enum):
     CLASS = enum.auto()
     MODULE = enum.auto()
     VARIABLE = enum.auto()
-    OBJECT = enum.auto()  # Only the user's own code works on it, and that can be read.
+    OBJECT = enum.auto()  # Only the user's own code uses it, and that code can be inspected.
     LIBRARY = enum.auto()  # A library's code works on it, and may change it in any call.
 
 
@@ -133,7 +133,10 @@ def _kind_of_instances(kind: Any) -> Kind:
 
 
 def singleton_of(memo: Any) -> list[Any]:
-    """The settings that a cached function without arguments has made, if any. The user may have changed them since."""
+    """Returns a list of the data that a cached function without arguments has returned, or else an empty list.
+
+    Such a singleton often holds settings, which the user may have changed since.
+    """
     code = getattr(memo.__wrapped__, "__code__", None)
     if code is None or inspect.signature(memo.__wrapped__).parameters or not memo.cache_info().currsize:
         return []

@@ -13,7 +13,7 @@ from feedline.functions.generators import QUIET_PACKAGES, names_in, uses_globals
 from feedline.functions.kinds import package_of
 
 _MOST_FUNCTIONS = 60
-# Their draws go through a few known names, and their code is too large to tell anything from.
+# These packages are not scanned. They draw through a few known names, and their code is too large to learn from.
 _UNREAD = QUIET_PACKAGES | {"tensorflow", "jax", "keras", "pandas"}
 
 
@@ -36,7 +36,7 @@ def functions_in(attribute: Any) -> list[types.FunctionType]:
 
 @functools.lru_cache(maxsize=4096)
 def scan(function: types.FunctionType, owner: type | None = None) -> Scan:
-    """Follows the function, the methods of `owner` that it names, and the functions of its package, nearest first."""
+    """Scans the function, the methods of `owner` that it names and the functions of its package, nearest first."""
     pending, seen, names = deque([function]), {function}, set[str]()
     found, is_keyed = False, keyed.is_offered(function)
     for _ in range(_MOST_FUNCTIONS):

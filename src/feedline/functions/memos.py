@@ -9,7 +9,7 @@ from feedline.functions.kinds import singleton_of
 
 
 def reduce_memo(memo: Any) -> Any:
-    """The copy starts empty, except that it keeps a singleton."""
+    """Pickles a cached function by value. The copy's cache is empty, except for what `singleton_of` finds."""
     return _memoized, (memo.__wrapped__, memo.cache_parameters(), singleton_of(memo))
 
 

@@ -1,9 +1,9 @@
 """Stages made in a loop keep the values that they were made with.
 
 A function sees its variables as they are when it is called, so `map(lambda x: (x, label))` in a loop would give every
-stage the last label. Once two living stages come of one piece of code, and a variable differed between their making,
-each keeps its own value of that variable. All other variables stay live, and so does one that a stage has already run
-with two values of: it is a setting, such as the epoch, and a later stage must follow it too.
+stage the last label. So if two live stages were made from the same code, and a variable changed in between, each stage
+keeps its own value of that variable. All other variables stay live. So does a variable that has changed between two
+epochs of one stage: it is a setting, such as the epoch number, and later stages must follow it too.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from feedline.functions.variables import MISSING, Cloner, Overlay, Variable, is_
 
 _MOST_FUNCTIONS = 64
 _BY_VALUE = (int, float, complex, str, bytes)
-Place = tuple[types.FunctionType, str]  # A variable, by a function that uses it.
+Place = tuple[types.FunctionType, str]  # A function, and the name of a variable that it uses.
 
 
 class _Group:
@@ -120,7 +120,7 @@ class Pins:
         return self._built[1]
 
     def save_globals(self) -> None:
-        """A clone stores a module's variables in its overlay, where the module would not see them."""
+        """Moves the globals that a clone has assigned from its overlay to the real module, so that others see them."""
         for overlay, name in self._unsaved:
             if (value := overlay.pop(name, MISSING)) is not MISSING:
                 overlay.base[name] = value

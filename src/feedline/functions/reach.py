@@ -48,7 +48,7 @@ class Node:
     value: Any
     name: str  # What the user calls it.
     kind: Kind
-    internal: bool  # It is part of a library's object.
+    internal: bool  # The value is part of a library's object.
     parents: list[Node] = field(default_factory=list)
     fixed: bool = False  # A class or a module holds it, so it cannot be replaced for one thread.
 
@@ -64,7 +64,7 @@ Bindings = dict[str, list[Any]]  # The objects that a function's arguments are k
 
 
 class Reach:
-    """Attributes and methods are followed only if some code that is reached names them.
+    """The graph of objects that a function can reach. Only attributes and methods that reached code names are followed.
 
     `nodes` come in the same order for a function and for its copy.
     """
@@ -74,9 +74,9 @@ class Reach:
         self.names: set[str] = set()
         self.calls: list[tuple[types.FunctionType, Bindings]] = []
         self.imports: list[str] = []  # The user's modules that are imported as the code runs.
-        self.draws = False  # It names a way to draw from a global generator.
-        self.keyed = False  # It names a function that draws from the element's seed.
-        self.may_draw = False  # It runs a library's code, which only a call can tell about.
+        self.draws = False  # The code names a way to draw from a global generator.
+        self.keyed = False  # The code names a function that draws from the element's seed.
+        self.may_draw = False  # The code calls a library, so only a call can show whether it draws.
         self.whole = True
         self.library_names: set[str] = set()
         self._pending: deque[Node] = deque()
@@ -238,7 +238,7 @@ class Reach:
             self._add(argument, name, node)
 
     def _bind(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[str]:
-        """Notes a call with these arguments, and returns the names of the function's own."""
+        """Records a call with these arguments, and returns the names of the function's positional parameters."""
         if isinstance(function, types.FunctionType) and is_users_function(function := inspect.unwrap(function)):
             names = list(function.__code__.co_varnames[: function.__code__.co_argcount])
             self.calls.append(
@@ -248,7 +248,7 @@ class Reach:
         return []
 
     def _follow_members(self, node: Node, followed: set[str]) -> None:
-        """Called again whenever more names are known."""
+        """Adds the node's members that reached code names. This runs again whenever more names are found."""
         value = node.value
         if node.kind is Kind.MODULE:
             self._follow_module(node, followed)

@@ -18,7 +18,7 @@ from feedline.elements.tensors import DENSE, RAGGED, from_parts
 from feedline.errors import PipelineWarning
 
 _MOST_TRACES = 8
-# How a function is called: with open axes, with tensors of exact shapes, or with the element as it is.
+# The ways to call a function: with tensors whose axes may vary, with tensors of exact shapes, or with the raw element.
 _OPEN, _EXACT, _AS_GIVEN = range(3)
 
 
@@ -32,7 +32,7 @@ def _traced_anew(function: Any, signature: Any, jit_compile: bool | None) -> Any
 
 
 def reduce_traced(function: Any) -> tuple[Any, ...]:
-    """For pickle, which fails on its graphs once it has been called."""
+    """Pickles a `tf.function` without its graphs, which make pickling fail once it has been called."""
     owner = getattr(getattr(function, "__wrapped__", None), "__self__", None)
     if type(owner).__name__ == "TfMethodTarget":  # It is a method, and holds its object weakly.
         return getattr, (owner.target, function.__name__)  # type: ignore[union-attr]
@@ -40,14 +40,14 @@ def reduce_traced(function: Any) -> tuple[Any, ...]:
 
 
 def _traced_part(target: Any) -> Any:
-    """The `tf.function` that calling it calls, if any."""
+    """The `tf.function` that runs when `target` is called, if there is one."""
     if isinstance(target, partial):
         return _traced_part(target.func)
     return next(filter(is_traced, (target, type(target).__call__)), None)
 
 
 def traced_once(target: Callable[..., Any]) -> Callable[..., Any]:
-    """Any other function comes back as it is."""
+    """Wraps a `tf.function` so that it is not traced again for each element. Other functions are returned unchanged."""
     return _Traced(target) if "tensorflow" in sys.modules and _traced_part(target) is not None else target
 
 
@@ -60,7 +60,7 @@ def _as_ragged_tensor(value: Any) -> Any:
 
 
 def _as_tensor(value: Any) -> Any:
-    """In the dtype that it would have in a batch. What no tensor holds stays as it is."""
+    """Converts a value to a tensor of the dtype that it would have in a batch. If that fails, returns the value."""
     if not isinstance(value, (np.ndarray, np.generic, bytes, str, int, float, list)):
         return _as_ragged_tensor(value)
     try:
@@ -70,7 +70,7 @@ def _as_tensor(value: Any) -> Any:
 
 
 class _Traced:
-    """Gives the function tensors. Threads share it, since a copy would be traced again."""
+    """Calls a `tf.function` with tensors. Threads share one instance, since a copy would be traced again."""
 
     def __init__(self, target: Callable[..., Any]) -> None:
         self._target, self._way = target, _OPEN
@@ -81,12 +81,13 @@ class _Traced:
 
     @cached_property
     def _open(self) -> Any:
-        """Once an axis has had two sizes, this traces the function with that axis open."""
+        """A wrapper of the function that, once an axis has had two sizes, is traced with that axis left unknown."""
         target, tf = self._target, sys.modules["tensorflow"]
         return tf.function(lambda *tensors: target(*tensors), autograph=False, reduce_retracing=True)
 
     def __call__(self, *arguments: Any) -> Any:
-        if self._has_signature:  # It converts the rest itself, to the dtypes that it declares.
+        # TensorFlow converts all but ragged values itself, to the dtypes in the signature.
+        if self._has_signature:
             return self._target(*map_leaves(_as_ragged_tensor, arguments))
         for way in range(self._way, _AS_GIVEN):
             try:
@@ -101,7 +102,7 @@ class _Traced:
 
 
 class Retracing:
-    """Watches the `tf.function`s among some values, whose arguments are out of feedline's hands."""
+    """Warns if a `tf.function` is traced too often when the user's code, and not feedline, passes its arguments."""
 
     def __init__(self, values: Iterable[Any]) -> None:
         traced = filter(is_traced, values) if "tensorflow" in sys.modules else ()

@@ -1,7 +1,7 @@
-"""Taking turns with what several threads reach: users' objects, and the global generators.
+"""Locks for what several threads can reach: users' objects, and the global random generators.
 
-The global generators are the trainer's too, and it takes no turns. So they are borrowed only while it waits for an
-element, and are back in their old state before it goes on.
+The training loop (the trainer) uses the global generators too, and takes no locks. So they are borrowed only while it
+waits for an element, and their state is restored before it continues.
 """
 
 from __future__ import annotations
@@ -27,8 +27,8 @@ class _Thread(threading.local):
     turn: Turn | None = None
     waiting = False
     idle = 0.0  # The seconds spent waiting for turns.
-    seed: int | None = None  # Of the element that a function is being called on.
-    nested_passes = 0  # A pipeline that a function runs takes that seed too.
+    seed: int | None = None  # The seed of the element that a function is being called on.
+    nested_passes = 0  # Counts the passes begun on this thread, since a pipeline inside a function uses that seed too.
 
 
 class _Process:
@@ -44,7 +44,7 @@ os.register_at_fork(after_in_child=_process.__init__)  # type: ignore[misc]
 
 
 class Turn:
-    """Holds `resources` against other threads, all at once so that no two turns deadlock, and borrows `generators`."""
+    """Locks `resources` and borrows `generators`. It takes everything at once, so two turns cannot deadlock."""
 
     def __init__(self, resources: frozenset[Hashable], generators: Sequence[Generator] = ()) -> None:
         self._resources, self._generators = resources, generators
@@ -72,7 +72,7 @@ class Turn:
             raise Cancelled
 
     def pause(self) -> None:
-        """For a function that reads another dataset, whose threads may need the same things."""
+        """Releases the turn while its function reads another dataset, whose threads may need the same resources."""
         self._ours = [generator.get() for generator in self._generators]
         self._release()
 
@@ -128,7 +128,7 @@ def _wake() -> None:
 
 
 def take_generators_back() -> None:
-    """From a pass that was closed, whose call may be stuck."""
+    """Restores the borrowed generators if the borrower's pass was closed, since its call may be stuck."""
     with _process.changed:
         borrower = _process.borrower
         if borrower and (borrower._scope.cancelled if borrower._scope else borrower is thread.turn):
@@ -138,7 +138,7 @@ def take_generators_back() -> None:
 
 @contextmanager
 def waiting() -> Iterator[None]:
-    """For a thread that waits for a dataset's elements."""
+    """Marks this thread as waiting for a dataset's elements, so that others may use its resources and generators."""
     turn, trainer = thread.turn, thread.scope is None and not thread.waiting
     if turn:
         turn.pause()

@@ -21,10 +21,11 @@ class Use(NamedTuple):
     """How a stage uses its function."""
 
     parallel: bool = False
-    seeded: bool = False  # It has a seed or runs on ranks, so even calls in order reseed the generators that they keep.
+    # The stage has a seed or runs on several ranks, so even serial calls reseed the function's own generators.
+    seeded: bool = False
     trusted: bool = False  # The user chose threads.
     in_worker: bool = False  # This process has the function, and the global generators, to itself.
-    outlives_call: bool = False  # What it returns goes on using what it reaches, as a dataset does.
+    outlives_call: bool = False  # The result, such as a dataset, keeps using the function's objects after the call.
     tried: bool = False  # The same code has just passed its trial.
 
     @property
@@ -43,8 +44,8 @@ IN_ORDER = Use()
 class Findings:
     """What calls have shown, which holds for later passes too."""
 
-    draws: bool = False  # From the global generators.
-    keyed: bool = False  # It draws from the element's seed.
-    is_random: bool = False  # Some result came of a draw.
-    builds_random: bool = False  # It gave a dataset that draws afresh on each pass.
+    draws: bool = False  # The function draws from the global generators.
+    keyed: bool = False  # The function draws from the element's seed.
+    is_random: bool = False  # Some result depended on a random draw.
+    builds_random: bool = False  # The function returned a dataset that draws differently in each epoch.
     changes: str | None = None

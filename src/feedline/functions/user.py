@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 
 
 _beginning = threading.RLock()
-# Code that went through its trial with no draw. A dataset that a function makes for each element needs no other.
+# Code whose trial calls drew no random numbers. Datasets that are built for each element can then skip the trial.
 _tried: weakref.WeakSet[types.CodeType] = weakref.WeakSet()
 
 
 class UserFunction(Argument):
-    """`target` is called, or its `method`. `random` seeds it, for a stage that has no randomness of its own."""
+    """Calls `target`, or its `method`. `random` seeds the calls, for a stage that has no randomness of its own."""
 
     def __init__(
         self, target: Any, use: Use = IN_ORDER, random: Randomness | None = None, method: str = "__call__"
@@ -73,7 +73,7 @@ class UserFunction(Argument):
         return analysis.reach.draws or analysis.reach.keyed or bool(analysis.generators)
 
     def current(self) -> Callable[..., Any]:
-        """The function, with the values that it keeps from its making."""
+        """The function, with any variables pinned to the values that they had when the stage was made."""
         return self._pins.function()
 
     def identity(self) -> Any:
@@ -92,7 +92,10 @@ class UserFunction(Argument):
         return caller
 
     def begin(self, *, nested: bool = False, trusted: bool = False, in_worker: bool = False) -> None:
-        """Looks at the function afresh, as a pass begins. A dataset that a function gave may be opened very often."""
+        """Prepares to analyse the function again at the start of an epoch.
+
+        A `nested` dataset, which a function returned, may be opened very often, so it keeps its earlier analysis.
+        """
         if nested and self._caller:
             return
         self._pins.note_pass()
@@ -118,7 +121,7 @@ class UserFunction(Argument):
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """For running what the function returned, which goes on using what it reaches."""
+        """Holds the function's turn while its result runs, since a result such as a generator uses the same objects."""
         try:
             with self.caller.turn():
                 yield

@@ -13,7 +13,7 @@ MISSING: Any = object()
 
 
 class Overlay(dict[str, Any]):
-    """A module's variables, of which some have other values. The rest stay live."""
+    """A module's globals with some values overridden. The rest are read from the module, so they stay up to date."""
 
     def __init__(self, base: dict[str, Any]) -> None:
         # The interpreter reads these without asking `__missing__`.
@@ -73,7 +73,7 @@ def is_users_function(function: Any) -> bool:
 
 
 def variables_of(function: types.FunctionType) -> Iterator[Variable]:
-    """Its closure and, for the user's own code, the module's variables that it names."""
+    """Yields a function's closure variables and, if it is the user's own code, the globals that it names."""
     names = list(function.__code__.co_freevars)
     if is_users_function(function):
         names += dict.fromkeys(chain[0] for chain in summarize(function.__code__).globals)
@@ -81,7 +81,7 @@ def variables_of(function: types.FunctionType) -> Iterator[Variable]:
 
 
 class Cloner:
-    """Makes functions like others, except that the variables with these `keys` are theirs alone, and unset."""
+    """Clones functions. The clones get their own variables for `keys`, to be filled by `set`, and share the rest."""
 
     def __init__(self, keys: set[tuple[int, str]]) -> None:
         self._keys = keys

@@ -16,11 +16,11 @@ from isal.isal_zlib import crc32
 from feedline.functions.kinds import ATOMS, Kind, attributes_of, has_native_state, items_of, mapping_of, singleton_of
 from feedline.functions.reach import Node, Reach
 
-# Gives a list, whose items are compared by identity, or else a value that is compared by equality.
+# A probe returns either a list, whose items are compared by identity, or a value that is compared by equality.
 Probe = Callable[[], Any]
 
 _ALWAYS_SECONDS = 0.0005
-_PAUSE = 40  # A slower check is followed by a pause of so many times its length.
+_PAUSE = 40  # After a slow check, wait this many times as long as it took.
 
 
 def same(old: Any, new: Any) -> bool:
@@ -30,7 +30,10 @@ def same(old: Any, new: Any) -> bool:
 
 
 class Watch:
-    """The quickest probes run at every look. The rest are grouped by cost, and the groups share 2.5% of the time."""
+    """Detects changes by running probes again and comparing their results.
+
+    The quickest probes run at every check. The rest are grouped by cost, and together take 2.5% of the time.
+    """
 
     def __init__(self, probes: Iterable[Probe]) -> None:
         timed = []
@@ -40,7 +43,7 @@ class Watch:
             timed.append((perf_counter() - start, probe, value))
         self._groups: list[list[tuple[Probe, Any]]] = [[]]
         self._costs = [0.0]
-        # Up to a point the order is kept, since the user's own settings come first.
+        # Cheap probes keep their order, since the user's own settings come first.
         for cost, probe, value in sorted(timed, key=lambda entry: max(entry[0], _ALWAYS_SECONDS / 4)):
             if self._costs[-1] + cost > _ALWAYS_SECONDS * 10 ** (len(self._groups) - 1):
                 self._groups.append([])
@@ -81,7 +84,7 @@ def objects_in(node: Node, reach: Reach) -> list[Any]:
 
 
 def probes(reach: Reach, nodes: Iterable[Node]) -> Iterator[Probe]:
-    """For every change to these nodes."""
+    """Yields probes that detect any change to these nodes."""
     for node in sorted(nodes, key=lambda node: node.internal):
         if node.kind in (Kind.VARIABLE, Kind.OBJECT, Kind.LIBRARY, Kind.CONTAINER, Kind.TABLE, Kind.MEMO):
             yield partial(members, node, reach)
@@ -108,7 +111,7 @@ def checksum(buffer: Any) -> Any:
 
 
 class _Checksummer(pickle.Pickler):
-    """Pickles into a checksum, in no memory."""
+    """Computes the checksum of a pickle without holding the pickle in memory."""
 
     def __init__(self) -> None:
         self.value = 0

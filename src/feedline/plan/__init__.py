@@ -1,1 +1,1 @@
-"""Checks and rewrites of a recipe, which go by what its stages declare."""
+"""Checks and rewrites a recipe, using the properties that its stages declare."""

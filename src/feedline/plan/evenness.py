@@ -7,7 +7,7 @@ from feedline.engine.stage import INFINITE, Dealing, Stage
 
 
 def _trace(stage: Stage) -> tuple[Dealing | None, Stage | None, bool]:
-    """The dealing, the first stage after which ranks may differ in length, and whether the stream is endless."""
+    """Returns how the stream is split among ranks, the first stage that may make them uneven, and if it is endless."""
     if dealing := stage.dealing:
         endless = stage.size() == INFINITE
         return dealing, stage if dealing.of_partitions and not endless else None, endless
@@ -24,13 +24,16 @@ def _trace(stage: Stage) -> tuple[Dealing | None, Stage | None, bool]:
 
 
 def uneven(root: Stage) -> tuple[Dealing, Stage] | None:
-    """For a recipe whose ranks are settled: how it is dealt, and the stage that may make its ranks differ."""
+    """Returns how the data is split among ranks and the stage that may make their lengths differ, or `None`.
+
+    The recipe's ranks must already be `settled`.
+    """
     dealing, cause, _ = _trace(root)
     return (dealing, cause) if dealing and cause and dealing.remainder != "uneven" else None
 
 
 def warn_if_uneven(root: Stage) -> None:
-    """For a pass whose end nobody will settle with the other ranks."""
+    """Warns if the ranks may differ in length. Call it when nothing will make them end the epoch together."""
     rank = job_rank(root) if root.dealings() else None
     if rank and rank[1] > 1 and (found := uneven(settled(root, rank))) and found[0].ranks.resolve()[1] > 1:
         found[1].origin.warn(

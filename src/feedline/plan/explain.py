@@ -26,7 +26,7 @@ def chain(stage: Stage) -> str:
 
 
 def explain(planned: Stage, options: Options, plan: Callable[[Stage], Stage]) -> str:
-    """A line for each running stage, sources first. `plan` is for the input of a cache."""
+    """Returns a line for each running stage, sources first. `plan` is called to plan the input of a cache."""
     rows = list(_rows(planned, options, plan, "", False))
     width = min(60, max(len(what) for what, _ in rows))
     return "\n".join(f"{what:<{width}}  {how}".rstrip() for what, how in rows)

@@ -19,7 +19,7 @@ def fuse(stage: Stage, options: Options, lenient: bool) -> Stage:
     if not isinstance(stage, Transform):
         return stage
     below = stage.input
-    # Once a step may drop a failed element, the next numbers its elements differently.
+    # Under `ignore_errors` steps are not fused, since a dropped element changes the element numbers of the next step.
     if isinstance(below, Transform) and not lenient:
         if _in_processes(below, stage, options) and (below.has_access or _needs_no_numbers(stage)):
             return _sharing_workers(_joined(below, stage))
@@ -53,19 +53,22 @@ def _has_moved(stage: Transform) -> bool:
 
 
 def _needs_no_numbers(stage: Transform) -> bool:
-    """Whether it can follow a filter in one task. A second filter cannot, since its position holds the first's."""
+    """Whether the stage can be fused after a filter, where element numbers are not known.
+
+    A second filter cannot, since its position includes the first filter's.
+    """
     return stage.has_access and stage.ignores_order and not any(each.seems_to_draw() for each in stage.functions)
 
 
 def _sharing_workers(stage: Transform) -> Transform:
-    """With as many workers as any of its functions asks for."""
+    """Gives all the functions of a fused stage the largest number of workers that any of them asks for."""
     asked = [step.parallel for step in stage.steps if step.calls_user and step.parallel]
     parallel = AUTOTUNE if AUTOTUNE in asked else max(asked, default=None)
     steps = (replace(step, parallel=parallel) if step.calls_user else step for step in stage.steps)
     stage = replace(stage, steps=tuple(steps))
     for step in stage.steps:
         if step.calls_user and step.origin is not stage.leader.origin:
-            step.origin.release()  # The workers that it had to itself in an earlier pass.
+            step.origin.release()  # Frees the workers that this step had to itself in an earlier epoch.
     return stage
 
 
@@ -79,7 +82,8 @@ def _compatible(first: Transform, second: Transform, options: Options) -> bool:
     executor = first.executor(options)
     if (executor, one.parallel, one.deterministic) != (second.executor(options), other.parallel, other.deterministic):
         return False
-    # Left to the tuner, one function may need threads and the next processes. A number of threads is each one's own.
+    # Parallel functions are not fused under the "auto" executor, since one may need threads and the next processes.
+    # Nor are they with a fixed number of threads, since that number applies to each function separately.
     return executor == "ray" or one.parallel is None or (one.parallel == AUTOTUNE and executor == "thread")
 
 

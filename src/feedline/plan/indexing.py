@@ -23,7 +23,7 @@ def _reads_by_index(stage: Stage) -> bool:
 
 
 def _access_is_free(stage: Stage) -> bool:
-    """Whether it has random access, and needs no index or cache for it that a plain pass would not."""
+    """Whether the stage has random access without building an index or a cache that reading in order would not need."""
     return stage.permutes or (stage.has_access and not stage.needs_index and all(map(_access_is_free, stage.inputs)))
 
 
@@ -32,13 +32,19 @@ def _swapped(stage: Stage, below: Stage) -> Stage:
 
 
 class Lowering:
-    """It is lenient if an `ignore_errors` follows, so that a stage which can fail is not one-to-one."""
+    """Rewrites a recipe to read by index where it can.
+
+    It is lenient if an `ignore_errors` follows. A stage that can fail may then drop elements, so it is not one-to-one.
+    """
 
     def __init__(self, ctx: Context, rewrite: bool) -> None:
         self._ctx, self._rewrite, self._lenient = ctx, rewrite, ctx.tolerance is not None
 
     def lower(self, stage: Stage, dealt: bool = False, stride: int = 1) -> Stage:
-        """`dealt` says that a `distribute` follows which could be moved down to here. One in `stride` will be kept."""
+        """Returns the rewritten stage.
+
+        `dealt` means that a later `distribute` could be moved down to here. Later stages keep one element in `stride`.
+        """
         if stage.plans_input:
             return replace(stage)
         if stage.permutes:

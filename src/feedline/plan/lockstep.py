@@ -1,4 +1,4 @@
-"""Keeps the ranks of a job on the same pass of a dataset that they deal among themselves."""
+"""Keeps the ranks of a job on the same epoch of a dataset that they split among themselves."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from feedline.engine.stage import Stage, Transparent
 from feedline.persist import checkpoint
 from feedline.stages.transform import Transform
 
-# A loop that takes every batch with `next(iter(ds))` would otherwise train on one batch.
+# Peeking at the first element does not use up an epoch, unless a dataset has had more peeks than this and no other use.
+# Without the limit, a loop that takes every batch with `next(iter(ds))` would always get the same batch.
 _FREE_LOOKS = 16
 
 
@@ -37,7 +38,10 @@ def is_dealt(root: Stage) -> bool:
 
 
 class Lockstep:
-    """For one pass. It counts only once it goes past its first element, since one rank often looks at that alone."""
+    """Keeps one epoch in step with the other ranks.
+
+    The epoch counts only once it goes past its first element, since a single rank often peeks at that element.
+    """
 
     def __init__(self, root: Stage, draws: Draws, counted: bool, run: Run) -> None:
         self._root, self._draws, self._counted, self._lengths = root, draws, counted, run.dealt
@@ -52,14 +56,14 @@ class Lockstep:
 
     @property
     def is_a_look(self) -> bool:
-        """Whether it ends in `take(1)`, even if that is read to its end."""
+        """Whether the pipeline ends in `take(1)`, which is only a peek even if it is read to its end."""
         stage = self._root
         while isinstance(stage, (Transparent, Transform)):
             stage = stage.input
         return stage.takes == 1
 
     def advance(self, final: bool = False) -> None:
-        """For each step after the first."""
+        """Counts the epoch and checks that the ranks agree. It is called for each step after the first."""
         if not self.confirmed:
             self.confirmed, self._looks.only = True, False
             self._count()

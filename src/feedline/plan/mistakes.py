@@ -44,7 +44,11 @@ def require_fixed_order(input: Stage) -> None:
 
 
 def _reshuffling(stage: Stage, scale: int = 1, cache: int | None = None) -> Iterator[tuple[Stage, int, int | None]]:
-    """Each such stage, with how many of its elements make one here, and the cache that keeps its order."""
+    """Yields each stage that reshuffles in every epoch.
+
+    With it come the number of its elements that make one output element, and the token of any cache that freezes its
+    order.
+    """
     if orders(stage) and any(source.fresh and not source.incidental for source in stage.randomness):
         yield stage, scale, cache
     scale *= stage.inputs_per_output
@@ -60,7 +64,7 @@ def _leaks(one: Cut, later: Cut) -> bool:
 
 
 def _refuse_leak(origin: Origin, input: Stage) -> None:
-    """A `take` and a `skip` of one reshuffling dataset, where neither is of the other, are meant as a split."""
+    """Raises if a `take` and a `skip` are separate branches of one reshuffling dataset, since that split would leak."""
     count, earlier = origin.arguments["count"], [stage.origin.token for stage in input.walk() if stage.reorders]
     for stage, scale, cache in _reshuffling(input) if count > 0 else ():
         cut = Cut(origin.kind, count * scale, (origin.token, *earlier), str(origin), cache, count == 1)
@@ -82,7 +86,7 @@ def warn_if_endless(origin: Origin, input: Stage) -> None:
 
 
 def warn_about(origin: Origin, input: Stage) -> None:
-    """Looks at a call that is being added to `input`."""
+    """Warns or raises if the call that is being added to `input` is a likely mistake."""
     kind = origin.kind
     if kind in ("take", "skip"):
         _refuse_leak(origin, input)
@@ -100,7 +104,7 @@ def warn_about(origin: Origin, input: Stage) -> None:
 
 
 def warn_if_dealt_whole(origin: Origin, input: Stage) -> None:
-    """For a call that makes many elements of each one, such as the records of a file name."""
+    """Warns if a call after `distribute` expands each element into many, such as a file name into its records."""
     if _dealt_evenly(input):
         origin.warn(
             "uneven",
@@ -111,7 +115,7 @@ def warn_if_dealt_whole(origin: Origin, input: Stage) -> None:
 
 
 def refuse_dropping_files(root: Stage) -> None:
-    """For a recipe whose ranks are settled."""
+    """Raises if `distribute` would drop whole files. The recipe's ranks must already be `settled`."""
     for reader in (stage for stage in root.walk() if stage.flattens):
         for deal in (
             stage for stage, dealing in reader.dealings() if dealing.remainder == "drop" and not dealing.of_partitions

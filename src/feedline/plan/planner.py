@@ -13,7 +13,7 @@ from feedline.plan.screening import screening
 
 
 def plan(stage: Stage, ctx: Context, rewrite: bool = True) -> Stage:
-    """With `rewrite` off, it does only what a stage needs in order to run as documented."""
+    """Returns the recipe ready to run. With `rewrite` off, it makes only the changes needed to run as documented."""
     lenient = ctx.tolerance is not None
     stage = settled(stage, ctx.draws.rank)
     refuse_dropping_files(stage)

@@ -10,7 +10,11 @@ from feedline.functions import turns
 
 
 def with_rank(draws: Draws, root: Stage) -> Draws:
-    """Also keeps the global draws of ranks apart, and those of a pipeline that a seeded function runs."""
+    """Returns `draws` with this process's rank.
+
+    It also sets `shard`, so that the global generators get different seeds on each rank. For a pipeline that runs
+    inside a seeded function, they also differ for each outer element.
+    """
     turns.thread.nested_passes += 1
     rank = job_rank(root)
     shares = settled(root, rank).shares() or ([rank[0]] if rank and rank[0] else [])

@@ -1,4 +1,4 @@
-"""Other libraries that deal a dataset to the ranks. After feedline's own dealing, that would lose most of the data."""
+"""Detects another library that splits a dataset among ranks. After feedline's own split, most data would be lost."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ _ACCELERATE = "IterableDatasetShard", "BatchSamplerShard", "DataLoaderDispatcher
 
 
 def _ranks_of(frame: FrameType) -> int:
-    """Among how many ranks this call deals what it reads. These libraries tell a dataset nothing."""
+    """The number of ranks among which this frame's code splits its data.
+
+    The stack is inspected because these libraries tell a dataset nothing.
+    """
     module, owner = frame.f_globals.get("__name__"), frame.f_code.co_qualname.partition(".")[0]
     if module == "accelerate.data_loader" and owner in _ACCELERATE:
         dealer = frame.f_locals.get("self")
@@ -23,7 +26,7 @@ def _ranks_of(frame: FrameType) -> int:
 
 
 def outer_dealer() -> str | None:
-    """The class that is reading this dataset to deal it among several ranks, if one is."""
+    """The name of the class that is reading this dataset to split it among several ranks, or `None`."""
     frames = walk_stack(sys._getframe()) if "torch" in sys.modules else ()
     return next((frame.f_code.co_qualname.partition(".")[0] for frame, _ in frames if _ranks_of(frame) > 1), None)
 

@@ -1,4 +1,4 @@
-"""Has a rank or a shard read only its own elements of files, by passing references up to the stage that picks them."""
+"""Lets a rank or a shard read only its own records, by passing references to them up to the stage that picks them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,10 @@ from feedline.stages.transform import Transform
 
 
 def by_reference(stage: Stage) -> Stage:
-    """For a lowered plan. Under `ignore_errors`, a rank must read everything to know which elements are dealt."""
+    """Rewrites a plan that `Lowering` has produced to read by reference where that is cheaper.
+
+    Stages before an `ignore_errors` are left alone, since a rank must then read everything to find its own elements.
+    """
     if stage.plans_input or stage.absorbs_errors:
         return stage
     if stage.keeps_one_in > 1 and (rewritten := _referring(stage)):
@@ -17,7 +20,8 @@ def by_reference(stage: Stage) -> Stage:
 
 def _referring(top: Stage) -> Stage | None:
     picking, later, stride, source = list[Stage](), list[Stage](), 1, top
-    # A user's function stays where it is: its draws go by the element's number, which must not depend on an index.
+    # A user's function is not moved. Its random draws follow the element's number, which must be the same whether or
+    # not the files have an index.
     while source.reorders or (source.ignores_order and not source.calls_user):
         (picking if source.reorders else later).append(source)
         stride *= source.keeps_one_in

@@ -1,4 +1,4 @@
-"""Under `ignore_errors`, has each stage take the form in which a bad element costs only itself."""
+"""Under `ignore_errors`, switches each stage to a form that drops only the bad element and keeps its neighbours."""
 
 from __future__ import annotations
 
