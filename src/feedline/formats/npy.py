@@ -38,7 +38,7 @@ _ENCRYPTED = 1  # A flag of a member of a zip archive.
 
 @tagged("npy_column")
 class ArrayColumn(NamedTuple):
-    """What an array must keep from file to file."""
+    """The properties of an array that must be the same in every file."""
 
     name: str
     kind: str  # As `dtype.kind`, but "i" for any integer.
@@ -154,7 +154,7 @@ class _Stored:
             self._offset = offset
         while self._offset < offset:
             self._take(offset - self._offset)
-        # It grows with what is really there, since a damaged header can claim any size.
+        # The buffer grows only as data arrives, since a damaged header can claim any size.
         data, size = bytearray(), self.dtype.itemsize * math.prod(shape)
         while len(data) < size:
             data += self._take(size - len(data))
@@ -223,7 +223,7 @@ def _parse_header(source: IO[bytes], magic: bytes) -> tuple[tuple[int, ...], boo
 
 
 def _stem(path: str) -> str:
-    """What follows ".npy" is the ending of a compression, or a URL's query."""
+    """The file's name without ".npy" and any compression suffix or URL query after it."""
     return os.path.basename(re.sub(r"\.npy(\.\w+)?(\?.*)?$", "", path))
 
 

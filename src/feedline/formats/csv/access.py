@@ -25,7 +25,7 @@ from feedline.storage.lines import line_at
 
 
 class _Source(NamedTuple):
-    """A file as it is now."""
+    """A file's current version and layout."""
 
     path: str
     version: FileVersion
@@ -33,13 +33,13 @@ class _Source(NamedTuple):
 
 
 def row_bounds(options: CsvOptions, path: str) -> Indices:
-    """Where each row begins and the last one ends. Empty rows go with the row before them."""
+    """The offset of each row, followed by the end of the last row. Empty rows belong to the row before them."""
     with open_text(path, options.encoding) as text:
         layout, head = read_layout(text.read, options.for_layout, path)
     if layout is None:
         return np.zeros(1, np.int64)
     first = layout.offset
-    if options.encoding != "utf-8":  # A character is a byte of the file.
+    if options.encoding != "utf-8":  # Each character is one byte in the file, so count characters.
         first = len(head[:first].decode(errors="surrogatepass"))
     starts = [run.records.offset + run.records.starts for run in runs_of(options, path, [first, None, 0])]
     bounds: Indices = np.concatenate([*starts, [version_of(path).size]])
@@ -51,7 +51,7 @@ def count_rows(options: CsvOptions, path: str) -> int:
 
 
 def decode_rows(options: CsvOptions, schema: Schema | None, records: Records) -> Chunk:
-    """Parses at once all the records of files that write their rows alike."""
+    """Parses records into a chunk. Records from files with the same `Table` are parsed together."""
     numbers, files = np.unique(records.files, return_inverse=True)
     paths, layout_options = [records.paths[number] for number in numbers.tolist()], options.for_layout
 
@@ -71,7 +71,7 @@ def decode_rows(options: CsvOptions, schema: Schema | None, records: Records) ->
 
 @lru_cache(maxsize=1 << 15)
 def _layout_of(options: LayoutOptions, path: str, version: FileVersion) -> Layout | None:
-    """`version` is part of the key, so that a file that has changed is looked at again."""
+    """Reads a file's layout. `version` is part of the cache key, so a file that has changed is read again."""
     with open_text(path, options.encoding) as text:
         return read_layout(text.read, options, path)[0]
 
@@ -82,7 +82,7 @@ def _begins_all_bad(options: CsvOptions, schema: Schema, path: str, version: Fil
 
 
 class _Decoder:
-    """Record i comes from `sources[files[i]]`."""
+    """Parses records that were read by index. Record i comes from `sources[files[i]]`."""
 
     def __init__(
         self, options: CsvOptions, schema: Schema | None, records: Records, sources: list[_Source], files: Indices
@@ -93,12 +93,12 @@ class _Decoder:
         self._lengths = np.fromiter(map(len, self._texts), np.int64, len(self._texts))
         sizes = np.array([source.version.size for source in sources])
         self._ends_file = records.starts + self._lengths == sizes[files]
-        for at in np.flatnonzero(self._ends_file).tolist():  # The last line need not have an end.
+        for at in np.flatnonzero(self._ends_file).tolist():  # A file's last line may lack a line break.
             self._texts[at] += b"\n"
             self._lengths[at] += 1
 
     def decode(self, places: Indices) -> Chunk:
-        """The rows at these places, which are all of one kind of table."""
+        """Parses the records at these indices, which must all come from files with the same `Table`."""
         source, options = self._sources[self._files[places[0]]], self._options
         if source.layout is None or self._schema is None:
             raise self._records.misfit(places[0])

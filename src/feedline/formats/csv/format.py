@@ -22,7 +22,7 @@ from feedline.storage.file import File
 @tagged("csv")
 @dataclass(frozen=True)
 class CsvFormat(CsvOptions, StreamedFormat):
-    """A dict a row."""
+    """Reads CSV files, and gives a dict for each row."""
 
     kind: ClassVar[str] = "CsvDataset"
     has_schema = True
@@ -31,7 +31,7 @@ class CsvFormat(CsvOptions, StreamedFormat):
     schema: Schema | None = None  # Set by `resolved`.
 
     def described_arguments(self) -> dict[str, Any]:
-        """`multiline` is left out unless it is set, so that the keys of caches and checkpoints without it hold."""
+        """The options to hash. `multiline` is left out unless it is set, so older cache keys and checkpoints match."""
         return {name: value for name, value in fields_of(self).items() if name != "multiline" or value}
 
     def resolved(self, files: Sequence[File]) -> CsvFormat:
@@ -44,7 +44,7 @@ class CsvFormat(CsvOptions, StreamedFormat):
         return extends_ascii(self.encoding) and not file.is_pipe and not file.is_compressed and file.size >= 0
 
     def resume_cost(self, file: File, done: int) -> float:
-        """Rows are parsed a block at a time."""
+        """Adds a fixed cost, since rows are parsed a whole block at a time."""
         return BULK + super().resume_cost(file, done)
 
     def scan(self, path: str, place: Json, end: int | None) -> Generator[PlacedChunk | Exception, None, None]:

@@ -20,7 +20,7 @@ class UnclearMarkError(ValueError):
 
 
 def are_mistakes(words: int, numbers: int) -> bool:
-    """Whether so few words among the numbers of a column are bad cells, and do not make it a column of text."""
+    """Whether a column has so few words among its numbers that they are bad cells, and the column is not text."""
     return 2 * words <= numbers and words <= max(1, (words + numbers) // 10)
 
 
@@ -74,14 +74,14 @@ class Sample:
         self.digits_only = bool(matches(self.present, "^-?[0-9]+$").all())
 
     def numbers(self, style: Style) -> int:
-        """How many cells are numbers, or 0 if too few are for a column of numbers with mistakes in it."""
+        """Counts the cells that are numbers in `style`. Returns 0 if there are too few for a numeric column."""
         if self.digits_only:
             return len(self.rows)
         count = int(matches(self.present, style.number()).sum())
         return count if are_mistakes(len(self.rows) - count, count) else 0
 
     def styles(self, candidates: list[Style], usual: Style | None) -> list[Style]:
-        """Those under which the most cells are numbers, or just the `usual` one if it is among them."""
+        """The styles in which the most cells are numbers, or just the `usual` style if it is one of them."""
         if usual and self.numbers(usual) == len(self.rows):
             return [usual]
         counts = [self.numbers(style) for style in candidates]
@@ -96,7 +96,8 @@ class Sample:
 
     def dtype(self, style: Style, fill: Any) -> str:
         gaps = self.gaps and fill is None
-        if not len(self.rows):  # Should text come later, a number column says so; the reverse would pass unseen.
+        # An empty column is assumed numeric. Text in it later raises an error, while numbers read as text would not.
+        if not len(self.rows):
             return "str" if isinstance(fill, str) else "float64"
         if matches(self.present, BOOLEAN).all():
             return "str" if gaps else "bool"
@@ -121,14 +122,14 @@ def choose_style(
     delimiter: bytes,
     where: Callable[[int, str], str],
 ) -> Style:
-    """The way in which a table writes its numbers. Raises where the values leave that open."""
+    """Chooses a table's decimal mark and thousands separator. Raises `UnclearMarkError` if the values are ambiguous."""
     candidates = [
         Style(point, group)
         for point, other in (".,", ",.")
         if decimal in (None, point) and thousands != point
         for group in ([thousands] if thousands else [None, other, NO_BREAK])
     ]
-    # Only where semicolons hint at decimal commas can 1.234 be a thousand.
+    # By default an ambiguous 1.234 has a decimal point. Only the delimiter ";" hints that it may mean 1234.
     usual = None if delimiter == b";" or candidates[0].decimal == "," else candidates[0]
     marked = {name: cell for name, sample in samples.items() if (cell := sample.first_with_mark())}
     fitting = {name: styles for name in marked if (styles := samples[name].styles(candidates, usual))}
@@ -139,7 +140,7 @@ def choose_style(
         if not points:
             fitting = {name: styles}
             break
-    # Between commas, "1,5" may as well be a list.
+    # In a comma-separated file, "1,5" could also be a list.
     doubtful = [name for name in fitting if len(points) < 2 or re.search("[.,]", marked[name][1])]
     if doubtful and left_open and (len(points) != 1 or (points == {","} and delimiter == b",")):
         name = doubtful[0]
@@ -148,6 +149,6 @@ def choose_style(
             f"{where(row, name)}: the file does not show what the mark in {text[:60]!r} means. "
             f"Pass decimal=',' or decimal='.', or dtypes={{{name!r}: str}} to read the column as text."
         )
-    # The first of equals wins, so thousands are grouped only where a column shows it.
+    # `max` returns the first of a tie, so a thousands separator is chosen only if some column uses it.
     left = [style for style in candidates if style.decimal == max(points)]
     return max(left, key=lambda style: sum(style in styles or usual in styles for styles in fitting.values()))

@@ -16,7 +16,7 @@ _NO_VALUE = re.compile(r"(?i)\W*(n/?a|nan|null|none|n|inf)?\W*")
 
 
 class Head:
-    """The first rows as one delimiter cuts them. A row whose quotes are broken has no cells."""
+    """The first rows of a file, split with one candidate delimiter. A row whose quotes are broken has no cells."""
 
     def __init__(self, records: Records, dialect: Dialect) -> None:
         self.records, self.dialect = records, dialect
@@ -33,7 +33,7 @@ class Head:
         self.table_line = float("inf") if start is None else records.line_of(start)
 
     def column(self, index: int, first: int) -> list[str]:
-        """Its values from row `first` on."""
+        """The values of column `index` from row `first` on, without the missing ones."""
         return [row[index] for row in self.rows[first:] if index < len(row) and not _NO_VALUE.fullmatch(row[index])]
 
     def numeric_columns(self, first: int) -> frozenset[int]:
@@ -41,19 +41,19 @@ class Head:
         return frozenset(index for index, cells in enumerate(columns) if 2 * len(_numeric(cells)) > len(cells))
 
     def names_numbers(self, first: int) -> bool:
-        """Whether this row has no numbers, and a word above a column of them. That is a header for certain."""
+        """Whether row `first` has no numbers, and has a word above a numeric column. Such a row is surely a header."""
         row = self.rows[first]
         named = (index for index in self.numeric_columns(first + 1) if index < len(row))
         return not _numeric(row) and any(not _NO_VALUE.fullmatch(row[index]) for index in named)
 
     def is_spaced(self, first: int) -> bool:
-        """Whether a space follows the delimiters, in the first row and wherever else a cell is not a quoted one."""
+        """Whether a space follows every delimiter in the first row, and most later ones (quoted cells lose theirs)."""
         top, *rows = self.padded[first:]
         later = [cell.startswith(" ") for row in rows for cell in row[1:] if cell]
         return len(top) > 1 and all(cell.startswith(" ") for cell in top[1:] if cell) and 2 * sum(later) > len(later)
 
     def lacks_name_for_labels(self, first: int) -> bool:
-        """Whether this is R's layout: quoted names, and before each row below a quoted label that has no name."""
+        """Whether this is R's layout, in which each row starts with a quoted label that the quoted header omits."""
         rows, quote = self.rows[first:], self.dialect.quote
         quoted = quote and all(self.records[first + index].startswith(quote) for index in range(len(rows)))
         if not quoted or len(rows) < 3 or len(rows[0]) < 2 or any(len(row) != len(rows[0]) + 1 for row in rows[1:]):
@@ -106,7 +106,7 @@ def past_titles(head: Head, path: str) -> int:
 
 
 def check_not_one_column(head: Head, first: int, path: str) -> None:
-    """Values such as `a;b` below a name look the same as a table of text straight below a title."""
+    """Raises if the file could be either one column of values such as `a;b`, or a table of text right below a title."""
     delimiter = head.dialect.delimiter.decode()
     if delimiter not in ";|" or not first or head.names_numbers(first) or _has_numbers_as_names(head, first):
         return
@@ -122,7 +122,7 @@ def check_not_one_column(head: Head, first: int, path: str) -> None:
 
 
 def _padded_header(head: Head, first: int) -> int | None:
-    """A row such as `who,tools,,,` that leads straight to row `first`, the first to fill the table."""
+    """Finds a header with empty cells, such as `who,tools,,,`, right above `first`, the first row that is full."""
     if _has_numbers_as_names(head, first):
         return None
     lines = [head.records.line_of(index) for index in range(min(first + 2, len(head.rows)))]

@@ -1,4 +1,4 @@
-"""Settles a schema: the first rows suggest types, and the other rows widen those that would refuse them."""
+"""Infers a schema. The first rows suggest the types, and later rows widen any type that cannot hold them."""
 
 from __future__ import annotations
 
@@ -30,12 +30,12 @@ from feedline.formats.csv.values import (
     without_markers,
 )
 
-# A number in some style, with a mark in it.
+# Matches a number that has a decimal mark or a thousands separator, in any style.
 _MARKED = "^[-+]?[0-9]*([.,\xa0\u202f][0-9]+)+$"
 
 
 def infer_schema(options: CsvOptions, paths: Sequence[str], plan: Plan) -> Schema | None:
-    """`None` if no file has a row."""
+    """Infers the schema from the rows that `plan` samples. Returns `None` if no file has a row."""
     first = next(filter(None, (_first_run(options, path) for path in paths)), None)
     if first is None:
         return None
@@ -51,7 +51,7 @@ def infer_schema(options: CsvOptions, paths: Sequence[str], plan: Plan) -> Schem
         survey = _Survey(first, schema)
         survey.read(plan)
         widened = survey.schema()
-        # Rows that were bad for a word are good once its column is text, so their other cells count after all.
+        # A row that was skipped for a word is valid once that column is text. Its other cells then need a new survey.
         if not survey.passed_over or _text_columns(widened) == _text_columns(schema):
             return widened
         schema = widened
@@ -87,7 +87,7 @@ def _decimal_shown_later(first: Run, plan: Plan) -> str | None:
             cells = {name: later[name].chunk(0) for name in marked}
             if any(matches(tidied(column), _MARKED).any() for column in cells.values()):
                 with suppress(UnclearMarkError):
-                    _style_of(run, cells, None, options.thousands)  # Most runs are as unclear, and this is cheaper.
+                    _style_of(run, cells, None, options.thousands)  # A cheap check first: most runs are unclear too.
                     both = {name: pa.concat_arrays([marked[name], cells[name]]) for name in marked}
                     return _style_of(first, both, None, options.thousands).decimal
     return None
@@ -95,14 +95,15 @@ def _decimal_shown_later(first: Run, plan: Plan) -> str | None:
 
 @dataclass
 class _Tally:
-    """What the rows so far hold in a column of numbers or booleans. `column` has a type that takes those numbers."""
+    """Counts of the cells seen so far in a numeric or boolean column. `column` has a type that holds their values."""
 
     column: ColumnType
     values: int = 0  # Cells that are numbers, or in a column of booleans, booleans.
     words: int = 0
     boolean_words: int = 0
     has_large: bool = False  # A whole number that float64 would round.
-    declared_as: str | None = None  # The type to give it in the end, if it is surveyed only to see that it has values.
+    # The type that the user declared, for an unnamed column that is surveyed only to see whether it has values.
+    declared_as: str | None = None
 
     def widen(self, dtype: str) -> None:
         if not self.column.declared and self.column.dtype != "str":
@@ -113,7 +114,7 @@ class _Tally:
         if self.column.dtype == "bool":
             return False
         cells = without_markers(cells)
-        # A gap must be seen even where `fill` would not fit, which the reader reports.
+        # Missing values must be noticed even if `fill` does not fit the type. The reader reports such a `fill` later.
         gaps = cells.null_count and self.column.fill is None
         dtype = "float64" if self.column.declared else self.column.dtype
         values = None if gaps and dtype == "int64" else cast_plain(cells, ColumnType("", dtype, False, 0), style)
@@ -155,7 +156,7 @@ class _Tally:
 
 
 class _Survey:
-    """Goes through the rows once. A type changes only for a cell that it would refuse."""
+    """Reads the sampled rows once, and widens a column's type only for a cell that the type cannot hold."""
 
     def __init__(self, first: Run, schema: Schema) -> None:
         self._first, self._schema, self._style = first, schema, schema.style
@@ -169,7 +170,7 @@ class _Survey:
         for name in self._unread:
             declared = dtypes if isinstance(dtypes, str) else dtypes.get(name)
             self._tallies[name] = _Tally(ColumnType(name, "float64", False, fill.get(name)), declared_as=declared)
-        self.passed_over = False  # Whether some row counted for nothing because of a word in it.
+        self.passed_over = False  # Whether some row was skipped because it has a word among its numbers.
 
     def read(self, plan: Plan) -> None:
         for runs in sampled_runs(self._first.options, plan):
@@ -179,7 +180,7 @@ class _Survey:
                 for run in runs:
                     try:
                         run.unread_columns(self._schema)
-                    except ValueError:  # The reader says so when it comes to this file.
+                    except ValueError:  # The reader raises this error when it reaches the file.
                         break
                     self._unread = [name for name in self._unread if name in run.layout.names]
                     if not self._open_columns() or not self._add(run):
@@ -194,7 +195,7 @@ class _Survey:
         return Schema(tuple(columns[name] for name in names), self._style)
 
     def _open_columns(self) -> list[str]:
-        """Those that may yet change their type or show the style of numbers."""
+        """The columns whose type may still change, or which may still reveal the style of numbers."""
         known = self._decimal and self._style.thousands
         read = {*self._unread, *(column.name for column in self._schema.columns)}
         return [
@@ -204,7 +205,7 @@ class _Survey:
         ]
 
     def _add(self, run: Run) -> bool:
-        """Tells whether the rest of this run's file counts."""
+        """Adds a run's cells to the tallies. Returns `False` if the rest of its file should be skipped."""
         table, faults = run.cells(self._open_columns())
         if faults:
             table = table.take(pa.array(np.delete(np.arange(len(table)), list(faults))))
@@ -229,7 +230,8 @@ class _Survey:
             before = self._style
             try:
                 self._style = _style_of(run, {name: texts[name] for name in marked}, self._decimal, None)
-            except UnclearMarkError:  # These are numbers of a kind, so their rows are refused and the column stays.
+            # Ambiguous numbers are not counted as words. Their rows are rejected, and the column keeps its type.
+            except UnclearMarkError:
                 words |= {name: words[name] & ~cells for name, cells in marked.items()}
             if self._style != before and (self._style.thousands or self._style.decimal == ","):
                 self._decimal = self._style.decimal
@@ -257,6 +259,9 @@ class _Survey:
         )
 
     def _is_other_column(self, name: str, words: Array) -> bool:
-        """Whether a file begins with only words where the others have numbers. It is refused, and changes no type."""
+        """Whether a file starts with only words in a column that is numeric in the other files.
+
+        The reader rejects such a file, so it must not change any type.
+        """
         tally = self._tallies[name]
         return tally.column.is_number and tally.values > 0 and len(words) >= TOO_MANY_BAD_ROWS and bool(words.all())

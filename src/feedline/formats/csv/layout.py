@@ -34,14 +34,14 @@ class Table:
     dialect: Dialect
     names: tuple[str, ...]  # One for each cell of a row.
     unnamed: frozenset[str]  # Names made up for columns that have none.
-    required: int  # Cells up to the last that has a name.
+    required: int  # The number of cells that a row must have: those up to the last named column.
     spaced: bool  # A space follows each delimiter.
     shape: RowShape | None  # None if any quoted line break is to be trusted.
 
 
 @dataclass(frozen=True)
 class Layout(Table):
-    offset: int  # Of the first row, in the text as UTF-8.
+    offset: int  # The offset of the first row in the text, once that is encoded as UTF-8.
     line: int
 
     @property
@@ -74,7 +74,7 @@ def _earlier_answer(*question: object) -> list[Layout | None]:
 
 
 def _find_layout(data: bytes, last: bool, enough: bool, options: LayoutOptions, path: str) -> Layout | None:
-    """Every pass asks again, and working it out costs as much as parsing a few megabytes."""
+    """Caches `_work_out_layout`, since every epoch needs the layout and it costs as much as parsing a few megabytes."""
     answer = _earlier_answer(hashlib.blake2b(data).digest(), last, enough, options, path)
     if not answer:
         answer.append(_work_out_layout(data, last, enough, options, path))
@@ -82,7 +82,10 @@ def _find_layout(data: bytes, last: bool, enough: bool, options: LayoutOptions, 
 
 
 def _work_out_layout(data: bytes, last: bool, enough: bool, options: LayoutOptions, path: str) -> Layout | None:
-    """The layout of the file that begins with `data`. `None` if that has no row, or few and is not `enough`."""
+    """The layout of the file that begins with `data`.
+
+    Returns `None` if `data` has no rows, or has only a few and is neither the `last` of the file nor `enough`.
+    """
     start = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
     for _ in range(options.skip_rows or 0):
         line_end = _LINE_END.search(data, start)
@@ -105,17 +108,19 @@ def _work_out_layout(data: bytes, last: bool, enough: bool, options: LayoutOptio
     if head is None:
         return None
     layout = _layout_of(head, options, path)
-    return replace(layout, offset=min(layout.offset, len(data)))  # A last line with no end was given one.
+    return replace(layout, offset=min(layout.offset, len(data)))  # `cut` may have appended a line break.
 
 
 def _past_comments(data: bytes, start: int, head_at: Callable[[int], Head | None], options: LayoutOptions) -> int:
-    """The offset after the lines that begin with #. The last of them stay if they are a header or rows."""
+    """The offset after the leading lines that begin with #. The last of them are kept if they are a header or rows."""
     comments, end = [], start
     while comment := _COMMENT.match(data, end):
         comments.append(comment)
         end = comment.end()
     below = head_at(end) if comments else None
-    if below is None:  # Rows may begin with # too. With none that does not, it is all rows or the table is to come.
+    # Rows may begin with # too, and too few other lines follow to compare with. So these lines count as rows if they
+    # have equal numbers of commas. Otherwise they are comments, and the table is still to come.
+    if below is None:
         return start if len({comment[1].count(b",") for comment in comments[:_FEWEST_ROWS]}) < 2 else end
     if below.width < 2 and any(delimiter.encode() in comments[-1][1] for delimiter in options.delimiter or "\t"):
         return start
@@ -151,7 +156,8 @@ def _layout_of(head: Head, options: LayoutOptions, path: str) -> Layout:
     spaced, widths, shape = head.is_spaced(first), frozenset({head.width, len(names)} - {0, 1}), None
     if widths and not options.multiline:
         shape = RowShape(dialect, widths, head.numeric_columns(first + headed), spaced or dialect.delimiter == b"\t")
-        # Where rows have numbers, the header's own line is unlike them. The lines below it decide, even just one.
+        # If rows have numbers, the header's first line cannot look like a row. So only the later lines are checked, and
+        # they are doubled so that a single line is enough.
         lines = records[first].splitlines()
         if headed and shape.swallows_rows(b"\n".join(lines[1:] * 2 if shape.numeric else lines)):
             raise ValueError(
@@ -171,7 +177,7 @@ def _distinct(cells: Sequence[str]) -> tuple[str, ...]:
         while name in names or (name != base and name in reserved):
             repeats[base] += 1
             name = f"{base}.{repeats[base]}"
-        names[sys.intern(name)] = None  # The layouts of many files are kept.
+        names[sys.intern(name)] = None  # Interning saves memory, since the layouts of many files are cached.
     return tuple(names)
 
 

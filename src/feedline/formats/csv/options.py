@@ -76,7 +76,7 @@ class CsvOptions:
 
 
 def _dtype_names(dtypes: Any) -> Any:
-    """The same dict, sequence or single dtype, by names."""
+    """Replaces each dtype with its name, in a dict, a sequence or alone."""
     if isinstance(dtypes, Mapping):
         return {name: _dtype_name(dtype) for name, dtype in dtypes.items()}
     if isinstance(dtypes, list | tuple):

@@ -38,7 +38,7 @@ class Dialect:
         self._loose_cell = re.compile(rb"(%b%b%b%b%b(?=[%b\n])|[^%b\n]*+)[%b\n]" % (pad, q, inside, q, pad, d, d, d))
         self.record = re.compile(rb"(?>(?:%b%b)*)%b(?:\r\n?|\n)" % (cell, d, cell))
         self.unclosed = re.compile(rb"(?>(?:%b%b)*)%b%b%b\Z" % (cell, d, pad, q, inside))
-        # A lone pair of quotes is how a table of one column writes a missing value, so that is no empty row.
+        # A table of one column writes a missing value as a lone pair of quotes, so that does not count as an empty row.
         self.empty_row = re.compile(rb"[ \t%b]*+[\r\n]|(?:(?:%b%b)?%b)+(?:%b%b)?[\r\n]" % (d, q, q, d, q, q))
 
     def cells(self, record: bytes) -> list[bytes]:
@@ -48,11 +48,11 @@ class Dialect:
         return [plain or quoted.replace(self.quote * 2, self.quote) for quoted, plain in self._cell.findall(record)]
 
     def loose_cells(self, line: bytes) -> list[bytes]:
-        """The cells of a line without its end, as they are written. A quote that does not close is text."""
+        """Splits a line that has no line break into cells, and keeps their quotes. An unclosed quote counts as text."""
         return self._loose_cell.findall(line + b"\n")
 
     def join(self, cells: list[bytes]) -> bytes:
-        """A record of these values that every parser reads alike."""
+        """Joins cells into a record. Every cell is quoted, so that all parsers read it the same way."""
         if self.quote:
             cells = [self.quote + cell.replace(self.quote, self.quote * 2) + self.quote for cell in cells]
         return self.delimiter.join(cells) + b"\n"
@@ -66,14 +66,14 @@ class RowShape:
     """What a table's rows look like. It tells a cell with line breaks from rows that lie between two stray quotes."""
 
     dialect: Dialect
-    widths: frozenset[int]  # Each above 1.
+    widths: frozenset[int]  # The numbers of cells that a row may have. Each is above 1.
     numeric: frozenset[int]  # The columns that hold numbers.
-    spaced: bool  # Whether a space may follow a delimiter. If not, that is the punctuation of a sentence.
+    spaced: bool  # Whether a space may follow a delimiter. If not, a line with such a space is prose.
 
     def swallows_rows(self, record: bytes) -> bool:
         """Whether the lines of this record would be rows if its quotes were text."""
         lines = [line for line in record.splitlines() if line.strip()]
-        # Two lines of two words each prove too little, unless a tab parts them.
+        # Two lines of two text cells each are too little evidence, unless the delimiter is a tab.
         weak = not self.numeric and max(self.widths) == 2 and self.dialect.delimiter != b"\t"
         if len(lines) < 2 + weak:
             return False
@@ -90,7 +90,7 @@ class RowShape:
         return sum(bool(_WORD.search(cell)) or text == self.dialect.quote for cell, text in zip(bare, cells)) > 1
 
     def any_swallows_rows(self, data: bytes, ends: Indices, line_ends: Indices) -> bool:
-        """`ends` are those of the records in `data`."""
+        """Whether `swallows_rows` is true of any record in `data`. `ends` has the offset at which each record ends."""
         bounds = np.r_[0, ends]
         several_lines = np.diff(line_ends.searchsorted(bounds, "right")) > 1
         if not several_lines.any():
@@ -109,8 +109,8 @@ class Records:
     """Whole records, without the empty rows: record `i` is `data[starts[i]:ends[i]]`."""
 
     data: bytes
-    offset: int  # Of `data` in the text.
-    line: int  # On which `data` begins.
+    offset: int  # The offset of `data` in the text.
+    line: int  # The number of the line on which `data` begins.
     starts: Indices
     ends: Indices
     line_ends: Indices
@@ -137,9 +137,9 @@ class Records:
 def read_records(
     read: Callable[[int], bytes], dialect: Dialect, shape: RowShape | None, path: str, offset: int, line: int
 ) -> Iterator[Records]:
-    """Cuts what `read` gives, which begins at `offset`, into runs. Records depend only on the text from there on.
+    """Splits the text from `read`, which begins at `offset`, into runs of records. Earlier text has no effect on them.
 
-    A fault in `read` is raised after the records before it.
+    An error in `read` is raised after the records before it have been yielded.
     """
     pending, ended, window = b"", False, buffering.within(BLOCK_BYTES)
     fault: Exception | None = None
@@ -172,8 +172,8 @@ def cut(
 ) -> Records:
     """The whole records that `data` begins with. A line whose quotes are broken is a record by itself.
 
-    An open quote is broken if `data` is the `last` of the text, or is as `full` as it may get and holds nothing else.
-    So is one that would swallow rows of this `shape`.
+    An unclosed quote counts as broken if `data` is the `last` of the text, or if `data` is `full` (at the size limit)
+    and holds no other record. A quote that would swallow rows of this `shape` is broken too.
     """
     if not last:  # A final carriage return may be half of a line end.
         data = data[: max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1]

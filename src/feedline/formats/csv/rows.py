@@ -1,4 +1,4 @@
-"""Turns records into columns, and says what is wrong with those that are no row."""
+"""Turns records into columns, and says what is wrong with any record that is not a valid row."""
 
 from __future__ import annotations
 
@@ -45,15 +45,16 @@ def _where(path: str, line: int, column: str | None) -> str:
 
 @dataclass
 class Run:
-    """Some records of a file, on their way to columns."""
+    """Consecutive records of one file, with the methods that parse them into columns."""
 
     options: CsvOptions
     path: str
     layout: Layout
     records: Records
-    encoding: str = "utf-8"  # That of the records, which are the file's own bytes or its text as UTF-8.
-    ends_in_totals: bool = False  # The last record ends the file, and looks like totals or is said to be.
-    lines_before: Callable[[], int] = int  # Those that the records do not count. Asking may read the file.
+    encoding: str = "utf-8"  # The records' encoding. They are the file's own bytes, or its text as UTF-8.
+    ends_in_totals: bool = False  # The file's last record is here, and looks like totals or is declared to be.
+    # Returns the number to add to the records' line numbers. Calling it may read the file.
+    lines_before: Callable[[], int] = int
 
     def line_of(self, row: int) -> int:
         return self.lines_before() + self.records.line_of(row)
@@ -78,7 +79,7 @@ class Run:
         return others
 
     def rows(self, schema: Schema) -> tuple[Columns, Faults]:
-        """A row for each record but one of totals that is left out, and the faults of those that must not be used."""
+        """Returns a row for each record, except a dropped row of totals, and the faults of the invalid rows."""
         others = self.unread_columns(schema)
         if plain := self._convert_while_parsing(schema):
             table, tree = plain
@@ -94,7 +95,7 @@ class Run:
         return rows, {row: fault for row, fault in faults.items() if row < len(rows)}
 
     def _convert_while_parsing(self, schema: Schema) -> tuple[Any, dict[str, Any]] | None:
-        """The table and its columns in a third less time, if nothing in these records is unusual."""
+        """A fast path that has Arrow parse the numbers, in a third less time. Returns `None` if anything is unusual."""
         if has_leading_zero(self.records.data, self.layout.dialect.delimiter + self.layout.dialect.quote):
             return None
         table = self._parse_as_it_is(schema)
@@ -114,7 +115,8 @@ class Run:
     def convert(self, table: Any, schema: Schema, faults: Faults) -> tuple[dict[str, Any], Faults]:
         """The columns, and `faults` with those of the cells added."""
         tree, faults = {}, dict(faults)
-        # A bad row's gaps and leading zeros did not count when the types were chosen, so they are not its cause.
+        # A bad row's missing values and leading zeros were ignored when the types were chosen. So any other fault in
+        # the row is the real cause, and is reported instead.
         lesser: Faults = {}
         for column in schema.columns:
             tree[column.name], reasons = convert(table[column.name].chunk(0), column, schema.style)
@@ -124,7 +126,7 @@ class Run:
         return tree, lesser | faults
 
     def cells(self, wanted: Sequence[str] = ()) -> tuple[Any, Faults]:
-        """A table of text, in the `wanted` columns or all, and the faults of the records that are no row."""
+        """Returns the `wanted` columns, or all of them, as a table of text, and the faults of malformed records."""
         faults: Faults = {}
         table = self._parse_as_it_is(wanted=wanted)
         if table is None:
@@ -177,7 +179,7 @@ class Run:
         return dialect.join([cell.strip() for cell in cells] if self._strip else cells)
 
     def _parse(self, data: bytes, schema: Schema | None = None, wanted: Sequence[str] = ()) -> Any:
-        """A table of text, or with the numbers of a `schema` as numbers."""
+        """Parses `data` into an Arrow table of text. With a `schema`, its numeric columns are parsed as numbers."""
         import pyarrow.csv
 
         dialect, names = self.layout.dialect, self.layout.names

@@ -18,17 +18,17 @@ from feedline.storage.file import File
 from feedline.storage.files import is_remote, read_range, stat
 
 MAX_TYPED_BYTES = 256 << 20
-MAX_TYPED_TEXT = 2 << 30  # What compressed files may grow to.
+MAX_TYPED_TEXT = 2 << 30  # The limit on the text that is read, after decompression.
 PIECE_BYTES = 128 << 10
-# The files and the pieces in a sample. Remote ones are paid for by the request and by the byte.
+# The numbers of files and of pieces to sample. Remote storage charges by the request and by the byte, so it gets fewer.
 _LOCAL_SAMPLE, _REMOTE_SAMPLE = (32, 256), (8, 16)
-# The reader raises these when it comes to them, after the rows that lie before.
+# Sampling ignores these errors. The reader raises them later, after yielding the rows that come before.
 _RAISED_LATER = (ValueError, DataLossError, FileNotFoundError, IsADirectoryError, PermissionError)
 
 
 class Plan(NamedTuple):
     paths: Sequence[str]
-    pieces: int | None  # Of each file, beyond its first MiB. None for all of it.
+    pieces: int | None  # How many pieces to sample from each file after its first MiB. None reads whole files.
 
 
 def plan_for(paths: Sequence[str]) -> Plan:

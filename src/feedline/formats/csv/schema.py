@@ -32,7 +32,7 @@ class Style(NamedTuple):
 class ColumnType(NamedTuple):
     name: str
     dtype: str  # A NumPy name, "str" or "bytes".
-    declared: bool  # A declared type takes what would have made a guess go another way, such as leading zeros.
+    declared: bool  # A declared type accepts cells that would change an inferred one, such as leading zeros.
     fill: Any
 
     @property

@@ -19,16 +19,16 @@ from feedline.storage.files import is_remote
 
 # Raise this whenever the same files would get another schema.
 _VERSION = 1
-# Less than this is typed about as fast as a schema is stored.
+# For fewer bytes than this, inferring the schema is about as fast as storing it.
 _WORTH_STORING = 64 << 10
 _MOST_REMEMBERED = 20_000
 
 _remembered: dict[str, Schema] = {}
 
 
-@buffering.allowing(buffering.AMPLE_BYTES)  # The rows that are sampled must not depend on the allowance.
+@buffering.allowing(buffering.AMPLE_BYTES)  # The sampled rows must not depend on the buffering limit.
 def schema_of(options: CsvOptions, paths: Sequence[str]) -> Schema | None:
-    """`None` if no file has a row."""
+    """Returns the files' schema, from the cache if possible, or `None` if no file has a row."""
     if pipe := next((path for path in paths if File(path).is_pipe and not Path(path).is_dir()), None):
         raise ValueError(f"{pipe} can be read only once, but a CSV file is read twice. Save it to a file first.")
     plan = plan_for(paths)
@@ -50,7 +50,10 @@ def schema_of(options: CsvOptions, paths: Sequence[str]) -> Schema | None:
 
 
 def _key(options: CsvOptions, paths: Sequence[str], plan: Plan) -> tuple[str | None, int]:
-    """A digest of all that the schema depends on, unless a change to some file could not be seen, and their size."""
+    """Returns a digest of everything that the schema depends on, and the total size of the sampled files.
+
+    The digest is `None` if a change to some file could not be detected.
+    """
 
     def state(path: str) -> tuple[bytes | None, int, int]:
         version = version_of(path)

@@ -1,7 +1,7 @@
 """Streams the rows of a CSV file.
 
-A place is `[offset, line, rows to pass over]`, with the offset in the text as UTF-8. Where a file was entered through
-its index, the line is `None` and the offset is the file's own.
+A place is `[offset, line, rows to skip]`, where the offset counts bytes of the text as UTF-8. If reading began from the
+file's index, the line is `None` and the offset counts bytes of the file itself.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from feedline.storage.failures import unreadable
 from feedline.storage.file import File
 from feedline.storage.lines import line_at
 
-# With this many bad rows and no good one, a file has other columns, types or encoding than it is read with.
+# This many bad rows and no good one mean that the file is being read with the wrong columns, types or encoding.
 TOO_MANY_BAD_ROWS = 8
 
 
@@ -42,7 +42,7 @@ def read_table(
             rows, faults = run.rows(schema)
             errors: dict[int, Exception] = {row: fault.error(path, run.line_of(row)) for row, fault in faults.items()}
             if not entered and run.records.offset == run.layout.offset and 0 < len(rows) == len(faults):
-                # The verdict must not depend on the length of this run.
+                # A low buffering limit shortens runs, which must not change whether the file counts as unreadable.
                 is_short = buffering.is_reduced() and not File(path).is_pipe
                 if begins_all_bad(options, schema, path) if is_short else is_all_bad(rows, faults):
                     unreadable(errors[0])
@@ -67,12 +67,12 @@ def _place(offset: int, line: int | None, row: int) -> Json:
 
 
 def runs_of(options: CsvOptions, path: str, place: Json = None, end: int | None = None) -> Generator[Run, None, None]:
-    """The records of a file, about a MiB or the allowance at a time."""
+    """Yields a file's records in runs of about a MiB, or less if the buffering limit is lower."""
     with open_text(path, options.encoding) as text:
         layout, head = read_layout(text.read, options.for_layout, path)
         if layout is None:
             return
-        # Opening the file again costs less than holding a head that is over the allowance.
+        # Reuse the text that was read for the layout, unless it exceeds the buffering limit. Then reopening is cheaper.
         if (
             not place
             and end is None
@@ -98,7 +98,7 @@ def _cut_into_runs(
     ahead: Records | None = None
     while records := ahead or next(pending, None):
         totals = not text.is_part and may_be_totals(options, records[len(records) - 1])
-        # Empty rows may follow the last row, so only the next run tells whether this is it.
+        # Empty rows may follow the last row, so only reading the next run shows whether this run is the last.
         try:
             ahead = next(pending, None) if totals else None
         except (OSError, ValueError):

@@ -25,7 +25,7 @@ def wrong_encoding(encoding: str) -> str:
 
 @cache
 def extends_ascii(encoding: str) -> bool:
-    """Whether rows can be found without decoding: in UTF-8, and in ASCII with a character for each other byte."""
+    """Whether rows can be found without decoding, as in UTF-8 and in single-byte encodings that extend ASCII."""
     decoder = codecs.getincrementaldecoder(encoding)
     alone = [decoder("replace").decode(bytes([code])) for code in range(256)]
     same_below = alone[:128] == list(map(chr, range(128)))
@@ -33,7 +33,7 @@ def extends_ascii(encoding: str) -> bool:
 
 
 class Text(NamedTuple):
-    read: Callable[[int], bytes]  # Gives about so many bytes, and none at the end.
+    read: Callable[[int], bytes]  # Returns roughly the requested number of bytes, or none at the end.
     is_part: bool  # The file goes on where this ends.
 
 
@@ -53,7 +53,10 @@ class _Content(io.RawIOBase):
 
 @contextmanager
 def open_text(path: str, encoding: str, offset: int = 0, end: int | None = None) -> Iterator[Text]:
-    """The file as UTF-8, from `offset` in that and up to the file's own offset `end`. UTF-8 is passed on unchecked."""
+    """Opens the file's text as UTF-8. A file that is UTF-8 already is not validated.
+
+    `offset` counts bytes of the UTF-8 text, and `end` counts bytes of the file itself.
+    """
     with open_stream(path, None) as stream:
         stream.end_at(end)
         if encoding == "utf-8":

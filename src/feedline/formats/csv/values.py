@@ -14,7 +14,7 @@ from feedline.formats.csv.schema import ColumnType, Style
 MISSING, HAS_LEADING_ZERO = "the value is missing", "has a leading zero"
 # Where numbers or booleans are expected these mean "missing". In text they are words: NA is Namibia.
 NO_NUMBER = r"(?i)^(|na|n/a|#n/a|<na>|nan|null|none|\\n)$"
-# So do C's and R's rarer spellings of NaN, though only where other cells show that the column is not text.
+# The rarer spellings of NaN from C and R also mean "missing", but only once other cells show that a column is not text.
 NO_VALUE = NO_NUMBER + r"|^(-nan|#na|-?1\.#(ind|qnan))$"
 _USUAL_MARKERS = ["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N"]
 BOOLEAN = r"(?i)^(true|false)$"
@@ -24,7 +24,7 @@ _ZERO, _LOWER_CASE = ord("0"), 0x20
 
 
 def convert(cells: Any, column: ColumnType, style: Style) -> tuple[Array, dict[int, str]]:
-    """The values, and for each cell that has none, what is wrong and what would settle it."""
+    """Returns a column's values, and an error message with advice for each cell that cannot be converted."""
     if column.dtype in ("str", "bytes"):
         cells = cells.cast(pa.binary()) if column.dtype == "bytes" else cells
         return to_numpy(_filled(cells, column)), {}
@@ -39,7 +39,7 @@ def _filled(values: Any, column: ColumnType) -> Any:
 
 
 def without_markers(cells: Any) -> Any:
-    """With nulls for the usual ways to write a missing number, so that a column that has them takes the quick way."""
+    """Replaces the usual markers of a missing number with nulls, so that the column can take the fast path."""
     text = cells.buffers()[2]
     if not text or not (np.frombuffer(text, np.uint8) | _LOWER_CASE == ord("n")).any():  # Each of them has an N.
         return cells
@@ -47,7 +47,7 @@ def without_markers(cells: Any) -> Any:
 
 
 def cast_plain(cells: Any, column: ColumnType, style: Style) -> Array | None:
-    """The numbers, if no cell is in any way unusual. Where this answers, it agrees with `_cast_carefully`."""
+    """Casts cells to numbers quickly, or returns `None` if any is unusual. The results agree with `_cast_carefully`."""
     validity, offsets, text = cells.buffers()
     if not text:
         return None
@@ -65,7 +65,7 @@ def cast_plain(cells: Any, column: ColumnType, style: Style) -> Array | None:
 
 
 def plain_numbers(numbers: Any, column: ColumnType) -> Array | None:
-    """What Arrow made of cells with no leading zero, unless some value calls for a closer look."""
+    """Converts numbers that Arrow parsed from cells with no leading zero, or returns `None` if any is unusual."""
     empty = numbers.null_count if column.fill is None else 0
     if not pa.types.is_floating(numbers.type):
         return None if empty else to_numpy(_filled(numbers, column))
@@ -74,14 +74,14 @@ def plain_numbers(numbers: Any, column: ColumnType) -> Array | None:
 
 
 def _zero_led(codes: Array) -> Array:
-    """Where text begins as 007 and 0x7 do, both of which Arrow would read as 7."""
+    """Marks each zero that could begin text such as 007 or 0x7, both of which Arrow would read as 7."""
     found: Array = codes == _ZERO
     found[:-1] &= codes[1:] >= _ZERO
     return found
 
 
 def has_leading_zero(text: bytes, separators: bytes) -> bool:
-    """Whether any word of `text` has one."""
+    """Whether any word of `text` begins with a leading zero."""
     codes = np.frombuffer(text, np.uint8)
     found = _zero_led(codes)
     before_word = codes[:-1] <= ord(" ")

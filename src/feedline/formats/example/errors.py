@@ -45,7 +45,7 @@ def unreadable(record: Any, section: int = FEATURES) -> str:
 
 
 def misfit(record: bytes, section: int, name: str, feature: Feature) -> str:
-    """Why `feature` cannot be parsed from a record whose keys are sound."""
+    """Explains why `feature` cannot be parsed from a record whose keys are well formed."""
     key = record_key(name, feature)
     subject = f"Feature {key!r}" if section == FEATURES else f"Feature list {key!r}"
     entries = kernels.read_entries(record, section)

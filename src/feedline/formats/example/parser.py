@@ -32,7 +32,7 @@ _FIXED, _RAGGED, _STEPPED = range(3)  # The kernel's layouts.
 
 
 class _Compiled:
-    """A spec for one of a record's two maps."""
+    """A compiled spec for either the features or the feature lists of a record."""
 
     def __init__(self, spec: Spec, section: int) -> None:
         self._spec = spec

@@ -31,7 +31,7 @@ _SPECS_KEPT = 64
 
 
 class _Parsers(Generic[_Parser]):
-    """Compiles each spec once. A dict is recognised by the very objects in it, and failing that by their values."""
+    """Compiles each spec once. A dict is recognised by the identity of its items, or failing that by their values."""
 
     def __init__(self, build: Callable[[Features], _Parser]) -> None:
         self._by_value = lru_cache(_SPECS_KEPT)(lambda items: build(dict(items)))
@@ -183,7 +183,7 @@ def parse_single_sequence_example(
 
 
 def _unwrapped(serialized: Any) -> Any:
-    """A tensor as an array, and an array with no axes as its record."""
+    """Converts a tensor to an array, and unwraps an array with no axes to the record in it."""
     serialized = to_numpy(serialized)
     return (
         np.asarray(serialized)[()]

@@ -15,9 +15,10 @@ from feedline.formats.example.wire import FEATURE_LISTS, FEATURES, KINDS, messag
 
 
 class ListedFeature(NamedTuple):
-    """One key of a record. What is neither key nor payload in `total_bytes` is protobuf's tags and lengths."""
+    """One key of a record. `total_bytes` counts the key, the payload, and protobuf's tags and lengths."""
 
-    steps: list[Array | None]  # The values of a feature, or of each step of a feature list. None has no kind.
+    # The values of a feature, or of each step of a feature list. None stands for a feature that has no kind.
+    steps: list[Array | None]
     key_bytes: int
     payload_bytes: int
     total_bytes: int
@@ -65,7 +66,7 @@ def list_record(record: bytes) -> Listing | None:
         features, feature_lists = list_section(record, FEATURES), list_section(record, FEATURE_LISTS)
     except ValueError:
         return None
-    # The Features of an Example, read as feature lists, have no steps: that tells a look-alike from the real thing.
+    # A real feature list has only field 1, its steps. Other fields mean that this only resembles a SequenceExample.
     if FEATURE_LISTS in fields and any(
         _has_unknown_fields(entry[1]) for entry in kernels.read_entries(record, FEATURE_LISTS)
     ):

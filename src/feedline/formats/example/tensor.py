@@ -36,7 +36,7 @@ _TYPES = {
     "uint32": (22, 16),
     "uint64": (23, 17),
 }
-# A few bytes can ask for one value repeated over any shape. This is the most that a protocol buffer could spell out.
+# A few bytes can ask for one value repeated over any shape, so the result is limited to a protocol buffer's 2 GiB.
 _LARGEST_FILL = 2**31
 
 
@@ -199,7 +199,7 @@ def _listed_values(message: bytes, field: int, dtype: np.dtype[Any]) -> Array:
 
 
 def _filled(values: Array, count: int) -> Array:
-    """A list may stop early: its last value, or zero, stands for the rest."""
+    """Pads `values` to `count` with its last value, or with zeros if it is empty, since a TensorProto may omit them."""
     if len(values) == count:
         return values
     if len(values) > count:

@@ -66,7 +66,7 @@ def _from_array(array: Array, name: str) -> Values:
 
 
 def _flat(array: Array, dtype: type[np.generic]) -> Array:
-    # The view drops a byte order that is spelled out, which the kernel does not read.
+    # The view removes an explicit byte order from the dtype, which the kernel would reject.
     return array.astype(dtype, order="C", copy=not array.flags.aligned).ravel().view(dtype)
 
 

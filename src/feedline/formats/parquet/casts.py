@@ -17,7 +17,7 @@ _MOST = 2**63 - 1
 
 
 def family(dtype: str) -> str:
-    """Types of one family may have a common one."""
+    """The family of a dtype, such as "number". Only types of the same family can have a common type."""
     return "number" if dtype.startswith(("int", "uint", "float")) else dtype.partition("[")[0]
 
 
@@ -36,9 +36,9 @@ def can_cast(source: str, target: str, declared: bool) -> bool:
 
 
 def readable(array: Any) -> Any:
-    """Decimals and times of day in a type that NumPy has."""
+    """Casts decimals and times of day to types that NumPy has."""
     kind = array.type
-    if pa.types.is_decimal(kind):  # Arrow's own cast to float64 can miss the nearest one.
+    if pa.types.is_decimal(kind):  # Go through text, since Arrow's direct cast can miss the nearest float64.
         array = array.cast(pa.string())
         return array.cast(pa.float64()) if kind.precision <= FLOAT_DIGITS else array
     if pa.types.is_time(kind):
@@ -142,7 +142,10 @@ def _parsed(text: str, target: np.dtype[Any]) -> Any:
 
 
 def join_int96(micros: Any, nanos: Any, dtype: str) -> tuple[Any, Array]:
-    """INT96 timestamps as `dtype`. Read as `micros` they lose digits, and read as `nanos` far ones wrap round."""
+    """Converts INT96 timestamps to `dtype`, and returns a mask of the values that it cannot hold.
+
+    It needs both readings: `micros` loses digits, and `nanos` overflows for distant dates.
+    """
     result, lost = cast(micros, dtype)
     if dtype == "datetime64[ns]":
         return nanos, lost

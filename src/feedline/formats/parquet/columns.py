@@ -21,7 +21,7 @@ _Outer = tuple[Indices, ...]
 
 @dataclass
 class Converter:
-    """Converts the columns of one batch, and notes the rows that it cannot. All its options go by a leaf's name."""
+    """Converts the columns of one batch, and records the rows that fail. All its options are keyed by leaf name."""
 
     as_floats: Collection[str]
     fill: Mapping[str, Any]
@@ -31,9 +31,9 @@ class Converter:
     faults: dict[int, str] = field(default_factory=dict)
 
     def tree(self, array: Any, name: str, kind: Any = None, outer: _Outer = ()) -> Any:
-        """Arrays and `Ragged`, nested as `kind` is, which is by default the array's own type."""
+        """Converts an array to NumPy arrays and `Ragged`, nested like `kind`, which defaults to the array's type."""
         kind = array.type if kind is None else kind
-        if pa.types.is_primitive(kind) and array.type == kind:  # Most columns; the rest is slow to ask.
+        if pa.types.is_primitive(kind) and array.type == kind:  # A fast path, since the checks below are slow.
             return self._leaf(array, name, outer)
         if isinstance(kind, pa.FixedShapeTensorType):
             values = self.tree(array, name, kind.storage_type, outer).reshape(len(array), *kind.shape)
@@ -46,7 +46,7 @@ class Converter:
         return self._list(array, name, kind, outer) if is_list(kind) else self._leaf(array, name, outer)
 
     def with_gaps(self, array: Any, name: str, kind: Any) -> Any:
-        """As `tree`, but each value outside a list lies in a list of its own, which is empty for a null."""
+        """Like `tree`, but wraps each value that is not in a list in a list of one item, or of none for a null."""
         if pa.types.is_struct(stored(kind)):
             fields = _fields(plain(array), stored(kind))
             return {key: self.with_gaps(values, f"{name}.{key}", inner) for key, inner, values in fields}
@@ -91,7 +91,7 @@ class Converter:
         return to_numpy(array)
 
     def values(self, array: Any, name: str, kind: Any, outer: _Outer = ()) -> list[Any]:
-        """Lists, dicts and Python's own scalars, with `None` for a null at any level."""
+        """Converts an array to Python lists, dicts and scalars, with `None` for a null at any level."""
         if isinstance(kind, pa.FixedShapeTensorType):
             return list(self.tree(array, name, kind, outer))
         array, kind = plain(array), stored(kind)

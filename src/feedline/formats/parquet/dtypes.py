@@ -15,7 +15,7 @@ from feedline.storage.progress import for_each_file
 
 _Result = TypeVar("_Result")
 
-# INT96 has no statistics. Up to this many bytes of a column are read to learn whether its dates are near.
+# INT96 has no statistics. Up to this many bytes of a column are read to learn whether its dates fit in nanoseconds.
 _INT96_BYTES = 256 << 20
 _NANOS, _MICROS = "datetime64[ns]", "datetime64[us]"
 
@@ -40,7 +40,7 @@ class Part(NamedTuple):
 
 
 def _each(function: Callable[[Part], _Result], parts: Sequence[Part]) -> list[_Result]:
-    """For work that reads the files."""
+    """Calls a function that reads files on each part, in threads if there are several parts."""
     by_path = {part.footer.path: part for part in parts}
     return for_each_file(lambda path: function(by_path[path]), [part.footer.path for part in parts], len(parts) > 1)
 
@@ -50,13 +50,13 @@ def _measure(parts: Sequence[Part]) -> None:
 
 
 def common_dtype(parts: Sequence[Part]) -> str:
-    """Raises if there is none."""
+    """Returns a dtype that holds the values of all the parts. Raises if there is none."""
     parts = [part for part in parts if part.dtype != "null"]
     kinds = {part.dtype: part for part in reversed(parts)}
     if len(kinds) < 2 and not any(part.is_int96 for part in parts):
         return next(iter(kinds), "null")
     if "str" in kinds and all(part.leaf.is_decimal or part.dtype == "str" for part in parts):
-        return "str"  # Short decimals join the long ones.
+        return "str"  # Long decimals are read as text, so the short ones must be too.
     for part in kinds.values():
         if family(part.dtype) != family(parts[0].dtype):
             raise _conflict(parts[0], part)
@@ -79,7 +79,7 @@ def _conflict(first: Part, second: Part) -> ValueError:
 
 
 def _candidates(kinds: list[str], parts: Sequence[Part]) -> list[str]:
-    """From the best to the worst."""
+    """The dtypes to try as the common one, best first."""
     if family(kinds[0]) != "number":
         coarser = [_MICROS] if any(part.is_int96 for part in parts) else []
         return sorted({*kinds, *coarser}, key=tick)
@@ -118,7 +118,10 @@ def _fits(part: Part, dtype: str) -> bool | None:
 
 
 def needs_nan(parts: Sequence[Part], has_gaps: bool) -> bool:
-    """Whether integers or booleans have a null, and no number too large for a float. `has_gaps` tells of others."""
+    """Whether an integer or boolean leaf has a null, and no value that is too large for a float.
+
+    `has_gaps` means that some files lack the leaf, which counts as having nulls.
+    """
     whole = [part for part in parts if lacks_null(part.dtype)]
     has_gaps = has_gaps or any(part.dtype == "null" for part in parts)
     if not (has_gaps or any(part.statistics.has_null for part in whole)):

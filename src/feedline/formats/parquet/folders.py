@@ -19,10 +19,10 @@ from feedline.storage.files import WILDCARD, files_below, is_folder, is_remote
 from feedline.storage.patterns import as_patterns, expand
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-# Writers leave these beside the data. They are no data even in a list, which a shell may have made from a glob.
+# Writers leave these files beside the data. They are skipped even in an explicit list, which may be a shell's glob.
 _MARKER = re.compile(r"_SUCCESS|_(common_)?metadata|_(started|committed)_\w+|.*\.crc|.*_\$folder\$|\.DS_Store|")
 _NOTES = re.compile(r"README|LICENSE|Thumbs\.db|desktop\.ini|.*\.(md|txt|json|ya?ml)", re.IGNORECASE)
-# A log that says which files are live, and what keeps it.
+# The folders that hold a table's transaction log, and the system that writes each.
 _LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Apache Hudi", "_spark_metadata": "Spark Structured Streaming"}
 _MOST_FOLDERS_CHECKED = 32
 
@@ -54,7 +54,7 @@ def _find(pattern: str) -> list[File]:
 
 
 def _in_matching_folders(pattern: str) -> list[str]:
-    """A glob such as `set/year=202*` names partitions."""
+    """Lists the files below the folders that match a glob, since a glob such as `set/year=202*` names partitions."""
     try:
         return expand(pattern.rstrip("/") + "/**/*")
     except FileNotFoundError:
@@ -63,7 +63,7 @@ def _in_matching_folders(pattern: str) -> list[str]:
 
 def _data_among(paths: Sequence[str], pattern: str) -> list[File]:
     named = set(_parts(pattern))
-    # A name that the pattern itself begins with a dot or an underscore is wanted.
+    # Hidden names are kept if the pattern itself spells out their leading dot or underscore.
     asked = [part for part in named if part.startswith(("_", "."))]
     found: list[File] = []
     for path in paths:
@@ -91,7 +91,7 @@ def _shared_depth(paths: Sequence[list[str]]) -> int:
 
 
 def leftovers(files: Sequence[File]) -> frozenset[str]:
-    """Those among files that were listed one by one which are markers, or lie in a writer's own folder."""
+    """The paths among explicitly listed files that are a writer's markers, or lie in its `_temporary` folder."""
     paths = [_parts(file.path) for file in files]
     shared = _shared_depth(paths)
     found = frozenset(
@@ -146,9 +146,10 @@ def partition_values(path: str) -> dict[str, str | None]:
 
 
 def partition_keys(files: Sequence[File]) -> list[str]:
-    """The keys of folders that were found and not spelled out, and of those in which all the paths part ways.
+    """The keys of the `key=value` folders that count as partition columns.
 
-    A folder above the table, such as `/runs/lr=0.1`, is neither.
+    A folder counts if it was found below a given folder or glob, or if every path has its key below their common
+    prefix. A folder above the table, such as `/runs/lr=0.1`, does not count.
     """
     paths = [_parts(file.path) for file in files]
     shared = _shared_depth(paths)

@@ -26,16 +26,16 @@ _TIMES = {"datetime64[D]"} | {
 @tagged("parquet")
 @dataclass(frozen=True)
 class ParquetFormat(ChunkedFormat):
-    """A dict a row. `fill` and `dtypes` go by column; a field of a struct is called `"column.field"`."""
+    """Gives a dict for each row. `fill` and `dtypes` are keyed by column, or `"column.field"` for a struct's field."""
 
     kind: ClassVar[str] = "ParquetDataset"
     has_schema = has_row_groups = True
-    # Each value is a list of one item, or of none for a null. `feedline convert` must tell nulls from all values.
+    # If set, each value is a list of one item, or of none for a null, so that `feedline convert` can recognize nulls.
     keeps_gaps: ClassVar[bool] = False
 
     columns: Sequence[str] | None = None
     fill: Mapping[str, Any] | None = field(default=None, hash=False)
-    schema: Schema | None = None  # Set by `resolved`, as the last two are.
+    schema: Schema | None = None  # Set by `resolved`, as are `adjustments` and `layout`.
     dtypes: Mapping[str, Any] | None = field(default=None, hash=False)
     nested: str = "columns"
     adjustments: tuple[str, ...] = ()  # How the output differs from what each file holds by itself.

@@ -12,7 +12,7 @@ import numpy as np
 from feedline.elements.ragged import splits_of
 from feedline.storage.files import is_remote, stat_all
 
-# A size, a time or tag, and for a local file the time of its last change, which cannot be set back.
+# A file's size, its modification time or ETag, and for a local file its ctime, which cannot be set back.
 State = tuple[int, int | str | None, int]
 
 
@@ -33,7 +33,7 @@ def _key(path: str, state: State | None) -> int:
 
 
 class RowGroups:
-    """It is pickled to workers, so it holds a digest of each path, and arrays of the smallest types."""
+    """The row group sizes of each file. This is pickled to workers, so it holds path digests and compact arrays."""
 
     def __init__(self, sizes: Mapping[str, Sequence[int]], states: Mapping[str, State]) -> None:
         by_key = sorted((_key(path, None if is_remote(path) else states.get(path)), own) for path, own in sizes.items())
@@ -43,7 +43,10 @@ class RowGroups:
         self._sizes = flat.astype(np.min_scalar_type(flat.max(initial=0))) if flat.min(initial=0) >= 0 else flat
 
     def bounds(self, path: str) -> list[int] | None:
-        """`None` for another file, or a local one that has changed. A server is not asked: reading checks its file."""
+        """The first row of each row group and the total, or `None` for an unknown file or a local one that has changed.
+
+        A remote file is not checked here, since reading it checks it.
+        """
         try:
             key = _key(path, None if is_remote(path) else _local_state(path))
         except OSError:

@@ -19,13 +19,13 @@ _COARSE_UNITS = ("Y", "M", "W", "D", "h", "m", "generic")
 
 
 def fill_advice(name: str, dtype: str) -> str:
-    """For integers or booleans. It never offers NaN, which large integers and declared types cannot take."""
+    """Advice on `fill=` for integers or booleans. It omits NaN, which large integers and declared types cannot take."""
     value = "True or False" if dtype == "bool" else "a whole number"
     return f"Pass fill={{{name!r}: ...}} with {value}."
 
 
 def fill_scalar(value: Any, dtype: str, name: str) -> Any:
-    """What `fill=` gives for a leaf. It goes by the dtype alone, so that it suits every file."""
+    """Converts a `fill=` value to an Arrow scalar. It depends only on the dtype, so it suits every file."""
     kind = arrow_type(dtype)
     # Text with an offset parses only as a time with a zone, and text without one only as a time without.
     for step in [kind, pa.timestamp(kind.unit, "UTC")] if pa.types.is_timestamp(kind) else [kind]:
@@ -55,7 +55,7 @@ def check_fill(options: ParquetFormat, dtypes: Mapping[str, str]) -> None:
 def needing_values(
     options: ParquetFormat, kinds: Mapping[str, Any], dtypes: Mapping[str, str], as_floats: Collection[str]
 ) -> list[tuple[str, str]]:
-    """The column and name of each leaf without which every row of a file would be a bad row."""
+    """The column and name of each leaf that cannot be null, so that every row of a file that lacks it would be bad."""
     if options.keeps_gaps:
         return []
     return [
@@ -68,7 +68,7 @@ def needing_values(
 
 
 def _in_every_row(kind: Any, name: str) -> Iterator[str]:
-    """The leaves outside lists that may be empty."""
+    """Yields the leaves that occur in every row, which excludes those inside a list that may be empty."""
     kind = stored(kind)
     if pa.types.is_struct(kind):
         for child in kind:

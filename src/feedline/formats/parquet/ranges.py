@@ -18,7 +18,7 @@ from feedline.storage.ranges import LEAST_REQUEST
 # About this many bytes are fetched at a time, however large a row group is.
 WINDOW_BYTES = 16 << 20
 _LEAST_PIECE_BYTES = 1 << 20  # Arrow asks for this much of a column chunk at a time.
-_GAP_BYTES = 4096  # Costs less than another request.
+_GAP_BYTES = 4096  # Fetching a gap of this size costs less than making another request.
 _TAIL_BYTES = 16 << 10
 _REMEMBERED_BYTES = 128 << 20
 
@@ -28,7 +28,7 @@ def window_bytes() -> int:
 
 
 class _Tails:
-    """The ends of the files that were opened last, so that one download serves the schema, the length and the rows."""
+    """Caches the ends of recently opened files, so that one download serves the schema, the length and the rows."""
 
     def __init__(self) -> None:
         self.clear()
@@ -80,7 +80,7 @@ class RangedFile(io.RawIOBase):
         self.tail = _tails.get(path, self._version) or self._fetch_tail()
 
     def _fetch_tail(self) -> bytes:
-        """The footer, and perhaps some bytes before it. It ends in its own length and a mark, of four bytes each."""
+        """Fetches the footer, and perhaps some bytes before it. The last 8 bytes are its length and a magic number."""
         size = self._version.size
         tail = read_range(self._path, max(0, size - _TAIL_BYTES), size) if size else b""
         length = int.from_bytes(tail[-8:-4], "little") + 8
@@ -107,12 +107,12 @@ class RangedFile(io.RawIOBase):
 
         try:
             return remote.map_requests(fetch, ranges)
-        finally:  # A change explains a failed request too.
+        finally:  # Check after a failure too, since a changed file may be the cause.
             if any(start < tail_start for start, _ in ranges):
                 self._check_version()
 
     def expect(self, chunks: Sequence[range], stops_early: bool = False) -> None:
-        """Starts on these column chunks, and forgets the earlier ones. If reading `stops_early`, steps are small."""
+        """Starts fetching these column chunks, and drops the earlier ones. With `stops_early`, requests are small."""
         least = max(buffering.within(_LEAST_PIECE_BYTES), LEAST_REQUEST)
         window = least if stops_early else window_bytes()
         total = sum(map(len, chunks))

@@ -29,7 +29,7 @@ class Batch(NamedTuple):
 
 
 def is_damage(error: Exception, path: str) -> bool:
-    # Arrow reports a page that it cannot decode as a bare OSError. Those of the file have a number, or name it.
+    # Arrow reports a page that it cannot decode as a bare OSError. A real I/O error has an errno, or names the file.
     bare = type(error) is OSError and error.errno is None and path not in str(error)
     return (bare or isinstance(error, pa.ArrowInvalid)) and is_skippable(error)
 
@@ -57,7 +57,7 @@ def open_parquet(path: str) -> Iterator[Reader]:
 
 @lru_cache(64)
 def _layout(serialized: bytes) -> tuple[Any, tuple[Leaf, ...]]:
-    """Thousands of files share one schema, and so one copy of it."""
+    """Returns a schema and its leaves. It is cached, so that thousands of files with one schema share a single copy."""
     schema = pa.ipc.read_schema(pa.py_buffer(serialized))
     return schema, tuple(leaf for field in schema for leaf in leaves_of(field.type, field.name))
 
@@ -102,7 +102,7 @@ class Reader:
         )
 
     def trust_nanoseconds(self) -> None:
-        """Has INT96 leaves read once, as nanoseconds."""
+        """Reads INT96 leaves only once, as nanoseconds, for a file whose dates are known to fit."""
         self._file, self._fine = self._fine or self._file, None
 
     def select(self, columns: Collection[str], groups: Sequence[int]) -> None:
@@ -111,15 +111,16 @@ class Reader:
         self._groups, self._expected = groups, ()
 
     def batches(self, index: int, start: int = 0, stop: int | None = None) -> Iterator[Batch]:
-        """The rows of a group up to `stop`. Those before `start` cannot be left out, but will not be held.
+        """Yields a row group's rows up to `stop`. Arrow cannot skip the rows before `start`, so those are yielded too.
 
-        Batches grow from a few rows, since sizes in the footer are of encoded data, which can be far smaller.
+        The caller drops them at once, so the buffering limit does not apply to them. Batches start small and grow,
+        since the sizes in the footer are of encoded data, which can be far smaller.
         """
         group = self.metadata.row_group(index)
         row, stop = 0, group.num_rows if stop is None else stop
 
         def size(count: int, nbytes: int, most: int) -> int:
-            """For the next batch, if so many rows take so many bytes."""
+            """The number of rows for the next batch, given that `count` rows take `nbytes`."""
             room, end = (_BATCH_BYTES, start) if row < start else (buffering.within(_BATCH_BYTES), stop)
             return max(1, min(room * count // max(1, nbytes), most, _MAX_BATCH_ROWS, end - row))
 
@@ -134,7 +135,7 @@ class Reader:
         rows = size(group.num_rows, group.total_byte_size, few)
         int96 = [number for number in self.int96 if number in self._numbers]
         names = {self.leaves[number].name for number in int96}
-        # Arrow reads a map only with both its halves, so the second reading is of whole columns.
+        # Arrow cannot read a map's keys or values alone, so the second reading is of whole columns.
         columns = {self.leaves[number].column for number in int96}
         twice = [number for number in self._numbers if self.leaves[number].column in columns]
         fine = self._fine.reader.iter_batches(rows, [index], twice, use_threads=False) if self._fine and twice else None
@@ -151,7 +152,7 @@ class Reader:
                 return
 
     def _next_window(self, first: int) -> list[range]:
-        """The column chunks of some row groups. Windows grow, so that a look at the first rows costs little."""
+        """The byte ranges to fetch for the next row groups. The window starts small, so the first rows come cheaply."""
         chunks: list[range] = []
         total, expected = 0, set[int]()
         for index in self._groups[self._groups.index(first) :]:

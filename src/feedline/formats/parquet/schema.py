@@ -34,10 +34,10 @@ class Schema(NamedTuple):
 class Layout(NamedTuple):
     """The rest of what reading needs. It follows from the files, so caches and checkpoints leave it out."""
 
-    first: str  # The file that messages compare others with.
+    first: str  # The file that error messages compare other files with.
     first_schema: Any
     kinds: dict[str, Any]  # By column, an Arrow type that is nested as the output is.
-    dtypes: dict[str, str]  # By leaf. With "null", a file's own type stays.
+    dtypes: dict[str, str]  # By leaf. "null" means that each file keeps its own type.
     partitions: tuple[str, ...]
     passed_over: frozenset[str]
     near: dict[str, FileStat]  # Files whose INT96 dates were all seen to fit nanoseconds, so that one reading will do.
@@ -92,7 +92,7 @@ def settled_by(
         for footer, own in zip(footers, own_leaves):
             if (column, name) not in own and not (name in keys and partition_values(footer.path).get(name) is not None):
                 raise no_values(name, dtypes[name], footer.path)
-    # Version 1 listed them in the order of the file.
+    # `as_floats` keeps the file's column order, which is how version 1 listed them.
     order = {leaf.name: number for number, leaf in enumerate(first.leaves)}
     schema = Schema(names, tuple(sorted(as_floats, key=lambda name: order.get(name, len(order)))))
     seen = {name for name, dtype in dtypes.items() if dtype == "datetime64[ns]"} - set(options.dtypes or ())
@@ -101,7 +101,7 @@ def settled_by(
     return replace(options, schema=schema, adjustments=tuple(adjustments), layout=layout)
 
 
-# Both give the same array of `None`.
+# These casts do not change the output, since both types give an array of `None`.
 _ALIKE = {("null", "str"), ("null", "bytes")}
 
 
@@ -114,7 +114,7 @@ def _distinct(footers: Sequence[Footer]) -> list[Footer]:
 
 
 def check_related(own: Collection[str], expected: Collection[str], path: str, first: str) -> None:
-    """A stray file of another table must not pass for rows of nulls."""
+    """Raises if a file has none of the expected columns, so that a file of another table is not read as all nulls."""
     if expected and set(own).isdisjoint(expected):
         raise ValueError(
             f"{path} has no column in common with {first}, so it seems to belong to another table. Leave the file "
@@ -177,7 +177,7 @@ def check_cast(leaf: Leaf, dtype: Any, declared: bool, path: str, first: str) ->
 def _partition_parts(
     options: ParquetFormat, key: str, footers: Sequence[Footer], stored: Collection[Part]
 ) -> list[Part]:
-    """The column in the files that do not hold it themselves."""
+    """Describes partition column `key` for the files that have it only in their folder names."""
     lacking = [footer for footer in footers if key not in footer.schema.names]
     stored_as = {part.dtype for part in stored} - {"null"}
     is_filled = options.keeps_gaps or isinstance((options.fill or {}).get(key), Integral)
@@ -189,6 +189,6 @@ def _partition_parts(
 
 
 def _digest(key: str, footers: Sequence[Footer]) -> str:
-    """A checkpoint leaves out the folder that all files share, yet its name may be data."""
+    """Hashes a partition column's values. Checkpoints omit the folder that all files share, whose name may be data."""
     values = [partition_values(footer.path).get(key) for footer in footers]
     return hashlib.sha256(ascii(values).encode()).hexdigest()[:16]

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 # Raise this whenever the same files would get another schema.
 _VERSION = 2
-# Fewer footers are read about as fast as their files are checked for changes.
+# With fewer files than this, reading their footers is about as fast as checking them for changes.
 _WORTH_STORING = 16
 
 
@@ -40,7 +40,7 @@ def settled(options: ParquetFormat, files: Sequence[File]) -> ParquetFormat:
     states = _states(paths if is_large else [path for path in paths if not is_remote(path)])
     key = _key(options, files, states) if is_large and states else None
     if key and (kept := schema_store.load(key)):
-        if recorded := reads.thread.reads:  # A cache must know that the result depends on them.
+        if recorded := reads.thread.reads:  # A cache must know that the result depends on these files.
             for path in paths:
                 recorded.note_path(path)
         return _decoded(kept, options, states, passed_over)
@@ -58,12 +58,12 @@ def settled(options: ParquetFormat, files: Sequence[File]) -> ParquetFormat:
 def _states(paths: Sequence[str]) -> dict[str, State]:
     try:
         return states_of(paths)
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):  # Opening it explains that.
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):  # Opening it reports this.
         return {}
 
 
 def _key(options: ParquetFormat, files: Sequence[File], states: Mapping[str, State]) -> str | None:
-    """A digest of all that the schema depends on, unless a change to some file could not be seen."""
+    """A digest of everything that the schema depends on, or `None` if a change to some file could not be detected."""
     if any(modified is None for _, modified, _ in states.values()):
         return None
     names = [remote.lasting_name(file.path) if is_remote(file.path) else file.path for file in files]
@@ -84,7 +84,7 @@ def _from_text(text: str) -> Any:
 
 
 def _encoded(options: ParquetFormat, paths: Sequence[str], sizes: Mapping[str, Sequence[int]]) -> Json:
-    """Files go by their numbers, since a URL may hold a secret."""
+    """Encodes the schema and layout as JSON. Files are stored by index, since a URL may contain a secret."""
     layout = options.layout
     assert layout
     return {

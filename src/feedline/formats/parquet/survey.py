@@ -20,19 +20,19 @@ from feedline.storage.files import is_remote
 from feedline.storage.progress import for_each_file
 
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,18}")
-_FEW_FILES = 16  # Threads cost more than this many local footers.
+_FEW_FILES = 16  # For up to this many local footers, threads cost more than they save.
 
 
 class Statistics(NamedTuple):
-    """Of a leaf of integers, booleans or times. `None` is what the footer does not tell."""
+    """Statistics of an integer, boolean or time leaf. A field is `None` if the footer does not have it."""
 
     has_null: bool | None
-    bounds: tuple[int, int] | None  # They lie round 0 too.
+    bounds: tuple[int, int] | None  # The minimum and maximum, widened to include 0.
 
 
 @dataclass
 class Footer:
-    """Little of the real one is kept, since there may be many thousands."""
+    """A summary of a file's footer. It is kept small, since there may be many thousands of files."""
 
     path: str
     sizes: list[int]  # The rows in each row group.
@@ -43,7 +43,11 @@ class Footer:
 
 
 def read_footers(paths: Sequence[str], columns: Collection[str] | None) -> list[Footer]:
-    """Of the files that have rows. Reading reports those that cannot be opened, unless there is no other to go by."""
+    """Reads the footers of the files that have rows.
+
+    A damaged file is left for the reader to report. Its error is raised here only if no file has rows, or if it cannot
+    be skipped and comes before the first file that has rows.
+    """
 
     def read(path: str) -> Footer | DataLossError:
         try:
@@ -89,7 +93,7 @@ def _statistics(chunks: Sequence[Any], dtype: str) -> Statistics:
     if not all(chunk is not None and chunk.has_min_max for chunk in filled):
         return Statistics(has_null, None)
     ends = [0, *(chunk.min_raw for chunk in filled), *(chunk.max_raw for chunk in filled)]
-    if dtype.startswith("uint"):  # They are stored as signed ones.
+    if dtype.startswith("uint"):  # Parquet stores unsigned integers as signed ones.
         ends = [end % 2 ** (64 if dtype == "uint64" else 32) for end in ends]
     return Statistics(has_null, (min(ends), max(ends)))
 
@@ -103,12 +107,12 @@ def _values(path: str, leaf: Leaf) -> Iterator[Any]:
                     flat = flat_leaves(batch.columns[leaf.column], leaf.column)
                     yield from (values for name, values in flat if name == leaf.name)
             except (pa.ArrowException, OSError) as error:
-                if not is_damage(error, path):  # Reading reports damage, in its place.
+                if not is_damage(error, path):  # The reader reports damage when it gets there.
                     raise
 
 
 def measured(footer: Footer, leaf: Leaf) -> Statistics:
-    """For a leaf of integers or booleans whose footer does not tell enough."""
+    """Computes and records an integer or boolean leaf's statistics from its rows, when the footer lacks them."""
     has_null, ends = False, [0]
     for values in _values(footer.path, leaf):
         has_null = has_null or bool(values.null_count)
@@ -118,14 +122,15 @@ def measured(footer: Footer, leaf: Leaf) -> Statistics:
 
 
 def survives(path: str, leaf: Leaf, dtype: str) -> bool:
-    """Whether each value of the leaf is the same as `dtype`."""
+    """Whether every value of the leaf can be cast to `dtype` without loss."""
     return not any(cast(values, dtype)[1].any() for values in _values(path, leaf))
 
 
 def partition_dtype(key: str, paths: Sequence[str], stored_as: Collection[str], is_filled: bool) -> str:
-    """The type that gives back each folder's text. `stored_as` has the column's types in the files that hold it.
+    """Chooses a dtype for a partition column that loses nothing of the folder names.
 
-    Large integers with a null are text, which shows both, unless `is_filled` says that the null needs no showing.
+    `stored_as` has the column's types in the files that contain it. Large integers with a null become text, since no
+    numeric type holds both, unless `is_filled` says that the null is handled another way.
     """
     values = {partition_values(path).get(key) for path in paths}
     texts = {value for value in values if value is not None}
@@ -157,7 +162,7 @@ def partition_statistics(value: str | None, dtype: str) -> Statistics:
 
 
 def leaves_by_name(footers: Sequence[Footer]) -> list[Mapping[tuple[str, str], Leaf]]:
-    """By column and name. Files with one schema share one mapping."""
+    """Each file's leaves, keyed by column and name. Files with the same schema share one mapping."""
     shared = {id(footer.leaves): footer.leaves for footer in footers}
     named = {key: {leaf[:2]: leaf for leaf in leaves} for key, leaves in shared.items()}
     return [named[id(footer.leaves)] for footer in footers]

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 def group_bounds(path: str) -> list[int]:
-    """The row at which each row group begins, and the last one ends. The footer's own total can be wrong."""
+    """The first row of each row group, followed by their total. The footer's own total can be wrong."""
     with open_parquet(path) as reader:
         return [0, *accumulate(reader.sizes)]
 
@@ -78,7 +78,7 @@ def read_table(options: ParquetFormat, path: str, block: Block) -> Generator[Pla
 
 
 def _check_unchanged(options: ParquetFormat, path: str, bounds: list[int]) -> None:
-    """Ranges of rows are cut by what the dataset saw of a file."""
+    """Raises if the file's row count has changed, since its blocks were computed from the earlier count."""
     known = options.layout.groups.bounds(path) if options.layout and options.layout.groups else None
     if known and known[-1] != bounds[-1]:
         error = OSError(f"{path} has changed from {known[-1]:,} rows to {bounds[-1]:,}. Make the dataset again.")
@@ -86,7 +86,7 @@ def _check_unchanged(options: ParquetFormat, path: str, bounds: list[int]) -> No
 
 
 def _check_columns(options: ParquetFormat, present: list[str], path: str) -> None:
-    """Only a file that was not known when the dataset was made can fail here."""
+    """Raises if a file's columns do not fit the schema. Only a file unknown when the dataset was made can fail."""
     schema, layout = options.schema, options.layout
     assert schema and layout
     check_related(present, [*layout.first_schema.names, *schema.names], path, layout.first)
@@ -108,7 +108,7 @@ class _RowMaker:
         schema, layout = options.schema, options.layout
         assert schema and layout
         present, folders = reader.schema.names, partition_values(path) if layout.partitions else {}
-        # A dataset of paths may bring a file that had no say in the schema.
+        # A dataset of paths may yield a file that was not seen when the schema was chosen.
         self.kinds, declared = layout.kinds, options.dtypes or {}
         if not reader.schema.equals(layout.first_schema):
             _check_columns(options, present, path)
@@ -140,7 +140,7 @@ class _RowMaker:
                 tree[name] = converter.tree(arrays[name], name, kind)
         if not self._python:
             return Columns(tree, batch.rows), converter.faults
-        # Lists and dicts are no column: whoever gets one may change it, so it must not be shared.
+        # Python lists and dicts are returned as rows, not as a column. The consumer may modify one, so none is shared.
         nested = {name: converter.values(arrays[name], name, self.kinds[name]) for name in self._python}
         columns = [nested[name] if name in nested else Columns(tree[name], batch.rows).rows() for name in self.kinds]
         return Rows([dict(zip(self.kinds, row)) for row in zip(*columns)]), converter.faults

@@ -1,4 +1,4 @@
-"""Arrow's types as trees of leaves, and the tree that holds two of them.
+"""Views Arrow's nested types as trees of leaves, and merges two such trees.
 
 A leaf's type goes by the name of the dtype that it is read as, or else is "str", "bytes" or "null".
 """
@@ -34,7 +34,7 @@ def is_list(kind: Any) -> bool:
 
 
 def stored(kind: Any) -> Any:
-    """The type without what says only how it is stored or labelled."""
+    """Unwraps extension and dictionary types, and turns a map into a list of key-value structs."""
     if isinstance(kind, pa.BaseExtensionType):
         return stored(kind.storage_type)
     if pa.types.is_map(kind):
@@ -56,7 +56,7 @@ def is_nested(kind: Any) -> bool:
 
 
 def lacks_null(dtype: str) -> bool:
-    """Whether it has no value that means missing."""
+    """Whether the dtype has no value, such as NaN, that means missing."""
     return dtype.startswith(("int", "uint", "bool"))
 
 
@@ -80,7 +80,7 @@ def arrow_type(dtype: str) -> Any:
 
 
 def leaves_of(kind: Any, column: str, name: str | None = None, listed: bool = False) -> Iterator[Leaf]:
-    """In the order of Parquet's own columns."""
+    """Yields the leaves of a type, in the order of Parquet's physical columns."""
     kind, name = stored(kind), column if name is None else name
     if pa.types.is_struct(kind):
         for child in kind:
@@ -104,7 +104,7 @@ def flat_leaves(array: Any, name: str) -> Iterator[tuple[str, Any]]:
 
 
 def merged(first: Any, second: Any) -> Any:
-    """A type whose nesting holds that of both, with fields in the order of the first. Its leaves mean nothing."""
+    """Merges the nesting of two types, keeping the first's field order. The result's leaf types have no meaning."""
     if pa.types.is_null(first):
         return second
     if first == second or pa.types.is_null(second):

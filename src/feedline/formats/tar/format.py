@@ -37,7 +37,8 @@ class TarFormat(StreamedFormat):
     """Samples as `{"__key__": str, extension: bytes}`. A place is a sample's offset and number."""
 
     kind: ClassVar[str] = "TarDataset"
-    divides_into_blocks = False  # Entering a shard takes its index, which costs a remote one a download.
+    # Starting in the middle of a shard needs its index, and building that downloads a remote shard.
+    divides_into_blocks = False
     read_cost: ClassVar[int] = 4
 
     def scan(self, path: str, place: Json, end: int | None) -> Generator[PlacedChunk | Exception, None, None]:
@@ -49,7 +50,7 @@ class TarFormat(StreamedFormat):
             members, links = Members(stream), Links(path, bool(stream.compression))
             order = _OrderCheck(self, stream)
             held: list[Sample] = []
-            offsets, held_bytes = [offset], 0  # Of the samples held, and of the one after them.
+            offsets, held_bytes = [offset], 0  # `offsets` has the start of each held sample and of the next.
 
             most_bytes = buffering.within(BLOCK_BYTES)
 
@@ -114,9 +115,10 @@ class TarFormat(StreamedFormat):
 
 
 class _OrderCheck:
-    """Keeps the first half of a sample from being delivered, by walking all the headers ahead. That is done once.
+    """Scans all the headers ahead, once, so that a sample whose files lie apart is never delivered in parts.
 
-    The walk is cheap for a plain, local file. Any other is read twice for it, so only if its samples look like halves.
+    The scan is cheap for an uncompressed local file. Any other file would be read twice, so it is scanned only if its
+    samples look incomplete.
     """
 
     def __init__(self, format: TarFormat, stream: Stream) -> None:
@@ -133,7 +135,7 @@ class _OrderCheck:
             self._can_walk = False
             try:
                 indexing.count(self._format, [self._stream.path])
-            except DataLossError:  # It is reported in its turn, after the samples before it.
+            except DataLossError:  # The reader reports the damage later, after the samples before it.
                 return
             self.keys = None
 
@@ -170,7 +172,7 @@ def _damage(error: Exception, stream: Stream, members: Members, number: int, is_
 
 
 def _has_magic(stream: Stream) -> bool:
-    """Whether any header near the start has tar's mark. The first may be the damaged one."""
+    """Whether any header near the start has tar's magic string. The first header alone may be the damaged one."""
     if stream.fill_block(512) and bytes(stream.data[257:262]) != b"ustar":
         stream.fill(_SEARCHED_BYTES)
     return any(bytes(stream.data[at : at + 5]) == b"ustar" for at in range(257, len(stream.data), 512))

@@ -20,7 +20,7 @@ from feedline.storage.failures import unreadable
 from feedline.storage.file import File
 from feedline.storage.files import FileStat, read_range, stat
 
-# A compressed archive is read again for each so many bytes of linked files.
+# At most this many bytes of linked files are held. A compressed archive is read again for each such batch.
 MOST_HELD_BYTES = 64 << 20
 _MOST_HOPS = 40
 _ADVICE = "Pack the shard again with `tar --dereference --hard-dereference`."
@@ -32,7 +32,7 @@ def open_archive(path: str) -> AbstractContextManager[Stream]:
 
 @contextmanager
 def headers_of(path: str) -> Iterator[tuple[Stream, Members]]:
-    """For a walk that skips the files' content."""
+    """Opens an archive to read only its headers, seeking past the files' content where that is cheap."""
     with open_archive(path) as stream:
         yield stream, Members(stream, seeking=stream.seeks_cheaply)
 
@@ -83,7 +83,7 @@ class Links:
 
 @lru_cache(64)
 def _table_of(path: str, version: FileStat) -> Indices:
-    """Three rows: where each link begins, and the offset and size of its content. It is kept as an index is."""
+    """Returns three rows: each link's offset, and the offset and size of its content. It is stored like an index."""
 
     def build() -> stored.Index:
         numbers = np.append(np.array(_find_targets(path), np.int64).T, 0).astype(np.int64)
@@ -95,7 +95,7 @@ def _table_of(path: str, version: FileStat) -> Indices:
 def _find_targets(path: str) -> list[tuple[int, int, int]]:
     links: dict[int, Link] = {}
     found = array("q")  # For each member: a hash of its name, its start, and the offset and size of its content.
-    with headers_of(path) as (_, members), suppress(TarError, DataLossError):  # The reader reports damage in its turn.
+    with headers_of(path) as (_, members), suppress(TarError, DataLossError):  # The reader reports any damage later.
         while (name := members.next_name()) is not None:
             found.extend((hash(plain_name(name)), members.start, members.offset, min(members.size, 2**62)))
             if members.link:
@@ -110,7 +110,7 @@ def _find_targets(path: str) -> list[tuple[int, int, int]]:
     for first, link in links.items():
         for _hop in range(_MOST_HOPS):
             places = by_name.get(hash(plain_name(link.target)), [])
-            # As on unpacking: a hard link has the latest file of that name before it, and a symbolic link the last.
+            # As in extraction, a hard link means the latest earlier file of that name, and a symbolic link the last.
             earlier = bisect_left(places, [link.start]) if link.is_hard else 0
             if not places:
                 break

@@ -1,4 +1,7 @@
-"""Walks the files in a tar stream (ustar, GNU and PAX), several times faster than `tarfile` and stricter about cuts."""
+"""Reads the members of a tar stream (ustar, GNU and PAX).
+
+It is several times faster than `tarfile`, and stricter about truncated archives.
+"""
 
 from __future__ import annotations
 
@@ -37,10 +40,10 @@ class Link(NamedTuple):
 
 
 class Members:
-    """Call `next_name`, then `data` or `skip`, in turn. `start` is the offset of the current member's first header.
+    """Iterates over an archive's members. Call `next_name`, and then `data` or `skip`, for each member.
 
-    The source is a stream, or the bytes of whole members that lie at `offset` in their archive. With `seeking`, little
-    but headers is read.
+    `start` is the offset of the current member's first header. The source is a stream, or the bytes of whole members
+    that lie at `offset` in their archive. With `seeking`, it reads the headers and seeks past most of the content.
     """
 
     def __init__(self, source: Stream | bytes, offset: int = 0, seeking: bool = False) -> None:
@@ -50,7 +53,7 @@ class Members:
         self._at = self.size = 0
         self.link: Link | None = None
         self._seeking = seeking
-        # The stretch between two large files is likely to be as long as the last such stretch.
+        # Used to size reads: the distance between two large files is likely to be the same as the last such distance.
         self._run_start, self._last_run = self.start, 0
 
     @property
@@ -58,7 +61,7 @@ class Members:
         return self._base + self._at
 
     def next_name(self) -> str | None:
-        """The name of the next regular file or link, or `None` at the sound end of the archive."""
+        """The name of the next regular file or link, or `None` at the end of an intact archive."""
         self.start = self._base + self._at
         extended: dict[bytes, bytes] = {}
         while True:
@@ -79,7 +82,7 @@ class Members:
                 elif _MATTERS(data):
                     extended |= _pax_fields(data)
                 continue
-            if not extended and kind == _FILE and not header[345]:  # Nearly every member, so it takes no calls.
+            if not extended and kind == _FILE and not header[345]:  # The fast path, for nearly every member.
                 name = header[:100].partition(b"\0")[0]
                 if name[-1:] != b"/":
                     self.link = None
@@ -114,7 +117,7 @@ class Members:
         return bytes(self._data[at : at + size])
 
     def skip(self) -> None:
-        """A cut within this file shows at the next header."""
+        """Skips the current member's content. If it is truncated, reading the next header raises the error."""
         size = self.size
         padded = size + -size % _BLOCK
         if size >= _WORTH_SEEKING:
@@ -144,7 +147,8 @@ class Members:
         raise TarError(stream.ended_early(f"the archive ends where {due}, or this is no tar file").reason)
 
     def _check_end(self) -> None:
-        # A header that was wiped looks like the end. Reading on also makes a compressed stream check its sum.
+        # A zeroed header looks like the end of the archive, so check that only zeros follow. Reading to the end also
+        # makes a compressed stream verify its checksum.
         stream = self._stream
         if stream is None or stream.is_part:
             raise TarError("a header was wiped")
@@ -165,7 +169,7 @@ def starts_with_header(head: bytes) -> bool:
 
 
 def plain_name(name: str) -> str:
-    """One spelling for a member and for the links to it."""
+    """Normalizes a name, so that a member and the links to it spell it the same way."""
     return posixpath.normpath(name).lstrip("/")
 
 
@@ -175,12 +179,13 @@ def _link(start: int, name: bytes, target: bytes, is_hard: bool) -> Link:
 
 
 def _checked_size(header: bytes) -> int:
-    """Verifies the checksum too."""
+    """Verifies a header's checksum, and returns the size of its member."""
     field = header[148:156]
     stored, field_sum = _checksum(field)
     # The low half of Adler-32 is a fast sum of the bytes. The field itself counts as eight spaces.
     if ((adler32(header, 256) & 0xFFFF) - field_sum - stored) % _ADLER_BASE:
-        signed = sum(code - 256 * (code > 127) for code in header[:148] + header[156:])  # As some old programs summed.
+        # Some old programs summed the bytes as signed numbers.
+        signed = sum(code - 256 * (code > 127) for code in header[:148] + header[156:])
         if stored != signed + 256:
             raise TarError("a header does not match its checksum, so it is damaged or this is no tar file")
     digits = header[124:135]
@@ -218,7 +223,7 @@ def _name(header: bytes) -> bytes:
 
 
 def _pax_fields(data: bytes) -> dict[bytes, bytes]:
-    """Each field is `LENGTH KEY=VALUE` and a line feed, where the length counts all of that."""
+    """Parses a PAX header. Each field is `LENGTH KEY=VALUE` and a line feed, and the length covers all of that."""
     fields, start = {}, 0
     while start < len(data) and data[start]:
         length = data[start : start + 21].partition(b" ")[0]

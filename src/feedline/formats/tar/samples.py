@@ -12,7 +12,7 @@ from feedline.formats.tar.members import Members
 from feedline.storage import buffering
 from feedline.storage.failures import unreadable
 
-# WebDataset's rule.
+# WebDataset's rule for splitting a file name into a sample's key and an extension.
 _KEY_AND_EXTENSION = re.compile(r"(?!__[^/]*__(?:/|$))((?:.*/)?[^.]+)\.([^/]*)$")
 _OF_MACOS = re.compile(r"(?:^|/)(?:\._[^/]*$|\.DS_Store$|__MACOSX/)")
 _MOST_RECENT_KEYS = 1 << 15
@@ -21,7 +21,7 @@ Sample = dict[str, Any]
 
 
 class Repeated(NamedTuple):
-    """Stands in a sample for a file that it has twice."""
+    """A placeholder for a file that occurs twice in one sample."""
 
     name: str
 
@@ -29,7 +29,7 @@ class Repeated(NamedTuple):
 def samples(members: Members, with_data: bool = True) -> Iterator[tuple[Sample, int, bool]]:
     """Each sample, its offset, and whether it is free of `Link` and `Repeated`.
 
-    Only the next name or the end shows that one is whole, so `members.start` is then where it ends.
+    A sample is complete only once the next name or the archive's end has been read, so `members.start` is then its end.
     """
     sample: Sample = {}
     key, start, is_ready = None, 0, True
@@ -59,7 +59,7 @@ def samples(members: Members, with_data: bool = True) -> Iterator[tuple[Sample, 
 
 
 class Keys:
-    """Refuses a key that comes back with other files. With the same files, it is another whole sample.
+    """Raises if a key reappears with different extensions. With the same extensions, it is just another whole sample.
 
     It holds a hash of each key and of its extensions, which takes 16 bytes a sample.
     """
@@ -68,7 +68,7 @@ class Keys:
         self._path = path
         self._recent: dict[int, int] = {}
         self._older = np.empty((2, 0), np.int64)  # Sorted by key.
-        # A key takes about 100 bytes there. Moving fewer at a time would be slow.
+        # A key takes about 100 bytes in `_recent`. Moving fewer than 512 at a time to `_older` would be slow.
         self._most_recent = min(_MOST_RECENT_KEYS, max(buffering.allowance() // 128, 512))
         self._first_kind: int | None = None
         self.differ = False  # Not all samples have the same extensions.

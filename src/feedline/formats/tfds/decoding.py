@@ -66,7 +66,7 @@ def _known(shape: Shape) -> tuple[int, ...]:
 
 
 def _in_rows(values: Any, splits: Indices, length: int | None) -> Any:
-    """Rows of a fixed length are an axis, unless they hold rows that vary."""
+    """Splits values into rows. Rows of a fixed length become an axis, unless the values are themselves ragged."""
     if length is not None and (np.diff(splits) != length).any():
         raise ValueError(f"a sequence does not have {length} items")
     if length is None or isinstance(values, Ragged):
@@ -155,7 +155,7 @@ class _Encoded:
         return list(map(self._arrays, strings, shapes))
 
     def _arrays(self, strings: Any, shapes: Any) -> Any:
-        """Each string's array in its place. They are stacked if they have one shape, and otherwise held as objects."""
+        """Decodes each string to an array. The arrays are stacked if they have one shape, or else held as objects."""
         if isinstance(strings, Ragged):
             values = self._arrays(strings.values, None if shapes is None else shapes.values)
             return Ragged.unchecked(values, strings.row_splits)

@@ -47,12 +47,12 @@ class Feature:
     lengths: Shape
     dtype: str
     shape: Shape = ()
-    encoding: str = "none"  # Or each array is one string: its "bytes", or those packed by "zlib".
+    encoding: str = "none"  # With "bytes" or "zlib", each array is stored as one raw or compressed string.
     optional: bool = False
 
 
 def read_features(described: Any, columns: Sequence[str] | None) -> Any:
-    """`columns` are the top-level features to keep."""
+    """Parses the content of features.json into a tree of `Feature`. `columns` are the top-level features to keep."""
     try:
         tree = _tree(described, "", ())
     except MISSTATEMENTS as error:
@@ -72,7 +72,7 @@ def read_features(described: Any, columns: Sequence[str] | None) -> Any:
 
 
 def _tree(node: Any, key: str, lengths: Shape) -> Any:
-    """A feature that cannot be read has an error in its place, since `columns` may yet leave it out."""
+    """Builds the tree below `node`. An unreadable feature becomes an error value, since `columns` may leave it out."""
     class_name, kind, content = _content(node)
 
     def inner(name: str) -> str:

@@ -32,7 +32,7 @@ class Folder(NamedTuple):
 
 
 def open_folder(path: str) -> Folder:
-    """`path` is the folder of one version, or one above it that holds no other."""
+    """Reads a dataset's metadata. `path` is the folder of one version, or a parent that contains only one version."""
     folder = path.rstrip("/") if path else "."
     try:
         info = _json(f"{folder}/{_INFO}")
@@ -73,7 +73,7 @@ def _json(path: str) -> dict[str, Any]:
 
 
 def _only_version(folder: str) -> str:
-    """Versions lie at name/version or name/config/version."""
+    """Finds the only prepared version below `folder`. Versions lie at name/version or name/config/version."""
     found = []
     for depth in 1, 2, 3:
         with suppress(FileNotFoundError, ValueError):

@@ -58,7 +58,7 @@ def _malformed(term: str) -> ValueError:
 def _bounds(term: str, text: str, lengths: list[int]) -> tuple[int, int]:
     parts = text.split(":")
     bounds = [bound for part in parts if (bound := _BOUND.fullmatch(part))]
-    unit = next((bound[2] for bound in bounds if bound[2]), None)  # One that is given holds for both bounds.
+    unit = next((bound[2] for bound in bounds if bound[2]), None)  # A unit on either bound applies to both.
     if len(bounds) != len(parts) or not (len(parts) == 2 or (len(parts) == 1 and unit == "shard")):
         raise _malformed(term)
     try:

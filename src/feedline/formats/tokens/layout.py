@@ -1,4 +1,4 @@
-"""Where a file's tokens lie, and their dtype. It goes by content, since some tools name raw files `.npy`."""
+"""Finds the offset and dtype of a file's tokens. It checks the content, since some tools name raw files `.npy`."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from feedline.storage.files import is_remote, read_range, stat, stat_all
 from feedline.storage.patterns import as_patterns, expand
 
 _HEAD_BYTES = 4096
-# Any bytes may be tokens, so only the name can tell that a file is wrapped.
+# Any bytes may be tokens, so only the name can show that a file is compressed or is a container.
 _WRAPPED = (".gz", ".zst", ".zstd", ".bz2", ".xz", ".lz4", ".zip", ".npz", ".tar", ".pt", ".parquet", ".arrow")
 
 # llm.c: 256 int32, of which the first three are a date, a version and the number of tokens.
@@ -45,7 +45,7 @@ class TokenFile(NamedTuple):
 
 
 def token_files(patterns: Any, dtype: np.dtype[Any] | None) -> list[TokenFile]:
-    """Checks each file's size against all that is said of it, and that they have one dtype."""
+    """Lists the token files. Checks that each one's size agrees with its metadata, and that all have the same dtype."""
     names = expand([_with_suffix(pattern) for pattern in as_patterns(patterns)])
     listed = set(names)
     paths = [_data_of(name) for name in names if _data_of(name) == name or _data_of(name) not in listed]
@@ -63,7 +63,7 @@ def token_files(patterns: Any, dtype: np.dtype[Any] | None) -> list[TokenFile]:
 
 
 def _with_suffix(pattern: str) -> str:
-    """Megatron names a pair of files by their prefix."""
+    """Adds `.bin` to a bare prefix, which is how Megatron names a pair of `.bin` and `.idx` files."""
     return f"{pattern}.bin" if not os.path.isfile(pattern) and os.path.isfile(f"{pattern}.bin") else pattern
 
 
@@ -132,7 +132,7 @@ def _in_megatron(path: str, _: bytes, dtype: np.dtype[Any] | None) -> TokenFile 
         return None
     header = read_range(index, 0, min(size, _INDEX_HEADER.size))
     if not _INDEX_MAGIC.startswith(header[: len(_INDEX_MAGIC)]):
-        return None  # It is some other tool's.
+        return None  # The .idx file belongs to some other tool.
     _, version, code, sequences, documents = _INDEX_HEADER.unpack(header.ljust(_INDEX_HEADER.size, b"\0"))
     if size < _INDEX_HEADER.size + 12 * sequences + 8 * documents:
         raise DataLossError("the index is truncated. Copy or write it again.", index, size, -1)

@@ -17,7 +17,8 @@ from feedline.storage.files import FileStat, is_remote, read_range, stat
 from feedline.storage.mapping import map_file
 
 _MOST_MAPPED = 4096  # A process may have only so many mappings.
-_WORTH_MAPPING = 4  # With fewer windows from each file, a system call for each costs less than a visit to its mapping.
+# With fewer windows per file than this, a system call for each window is cheaper than using the file's memory map.
+_WORTH_MAPPING = 4
 
 
 class WindowTable:
@@ -59,7 +60,7 @@ class WindowTable:
         return windows
 
     def _mapping(self, number: int) -> Array:
-        """The file is checked each time, since touching a mapping past its end would kill the process."""
+        """Returns a file's memory map. The file is checked each time, since reading past its end kills the process."""
         file = self.files[number]
         status = stat(file.path)
         if status.size == file.size and number not in self._mapped:
@@ -80,7 +81,7 @@ class WindowTable:
         return block.reshape(-1, width)
 
     def _fetch(self, files: Indices, starts: Indices, rows: Array, slots: Indices, gaps: Array) -> None:
-        """Windows that touch or overlap share a request."""
+        """Downloads windows into `rows`. Windows that touch or overlap share a request."""
 
         def fetch(run: slice) -> None:
             file = self.files[files[run.start]]
