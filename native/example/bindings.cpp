@@ -42,7 +42,7 @@ nb::object array_of(const std::vector<int64_t>& numbers) {
   return array;
 }
 
-// Numbers are handed over, not copied.
+// Returns a column's values as an array. For numbers, the array takes over the column's buffer without copying.
 nb::object take_values(Column& column, Kind kind) {
   const size_t count = column.splits.back();
   if (kind == kBytes || !count) {
@@ -56,7 +56,8 @@ nb::object take_values(Column& column, Kind kind) {
   return array.attr("view")(python.dtypes[kind]);  // Otherwise the integers are np.longlong, which is not np.int64.
 }
 
-// Other buffers are copied, since they could change while the GIL is released. Null if the record is no buffer.
+// Returns a record as bytes, or null if it is not a buffer. A bytearray or memoryview is copied, since it could change
+// while the GIL is released.
 nb::object as_bytes(PyObject* record) {
   if (PyBytes_Check(record)) return nb::borrow(record);
   return PyByteArray_Check(record) || PyMemoryView_Check(record) ? owned(PyBytes_FromObject(record)) : nb::object();

@@ -34,7 +34,7 @@ class RowWriter {
     for (size_t i = 0; kind_ == kBytes && i < source.count; ++i) room_ += static_cast<const Bytes*>(values_)[i].size();
   }
 
-  // The most that all the rows can take, whatever the numbers are.
+  // An upper bound on the encoded size of all the rows, whatever their values.
   size_t room() const { return room_; }
 
   // Moves to a row, and returns the size of its map entry.

@@ -17,7 +17,7 @@ struct Source {
   std::vector<int64_t> splits;  // Each row's offsets in the values. With none, the rows are equally long.
 };
 
-// Messages end to end.
+// Encoded messages, stored one after another in one buffer.
 struct Messages {
   std::unique_ptr<char[]> buffer;
   std::vector<Bytes> items;

@@ -26,7 +26,7 @@ class Numbers : Pinned {
   }
 };
 
-// Keeps what sources point into alive while the GIL is released.
+// Keeps alive the Python objects that each Source points into, while the GIL is released.
 class Lender {
  public:
   // A column is (key, values, splits).

@@ -16,7 +16,7 @@ class KeyTable {
   explicit KeyTable(size_t capacity)
       : keys_(1), buckets_(std::bit_ceil(16 * capacity + 1), kUnknown), last_bucket_(buckets_.size() - 1) {}
 
-  // Keys are numbered from 1, so there are this many numbers with `kUnknown`.
+  // The number of keys plus one, since keys are numbered from 1 and `kUnknown` is 0.
   size_t size() const { return keys_.size(); }
 
   uint32_t add(wire::Bytes key) {
@@ -29,11 +29,11 @@ class KeyTable {
     return number;
   }
 
-  // Memory may be read from the key up to `limit`.
+  // Returns the key's number, or `kUnknown`. It may read past the end of the key, up to `limit`.
   uint32_t find(wire::Bytes key, const char* limit) const { return buckets_[bucket_of(key, Words(key, limit))]; }
 
  private:
-  // The first and last 8 bytes, which with its length are the whole of a key of up to 16.
+  // A key's first and last 8 bytes. With its length, they identify a key of up to 16 bytes.
   struct Words {
     uint64_t head = 0, tail = 0;
 

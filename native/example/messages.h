@@ -9,7 +9,8 @@ namespace feedline::example {
 
 using wire::Bytes;
 
-// Each is its field number: in a Feature, and in a SequenceExample, whose first field is that of an Example.
+// The values are protobuf field numbers: Kind in a Feature, and Section in a SequenceExample. An Example has only the
+// first section.
 enum Kind : unsigned { kNoKind = 0, kBytes = 1, kFloat = 2, kInt64 = 3 };
 enum Section : unsigned { kFeatures = 1, kFeatureLists = 2 };
 
@@ -17,8 +18,8 @@ struct Entry {
   Bytes key, value;
 };
 
-// Nothing for a field that is not an entry. As in TensorFlow, an entry needs both its parts, which turns away most
-// messages that only look like Examples.
+// Consumes one field, and returns it if it is a map entry. As in TensorFlow, an entry needs both a key and a value,
+// which rejects most messages that only look like Examples.
 [[gnu::noinline]] inline std::optional<Entry> take_entry(Bytes& rest) {
   const wire::Field outer = wire::take_field(rest);
   if (!outer.is_message(1)) return std::nullopt;
@@ -32,7 +33,7 @@ struct Entry {
   return entry;
 }
 
-// An entry of under 128 bytes with its key first: the usual kind, which needs no varint decoded.
+// Whether the next entry is under 128 bytes and has its key first. This usual kind needs no varint decoding.
 inline bool starts_with_short_entry(Bytes rest) {
   const auto* at = reinterpret_cast<const uint8_t*>(rest.data());
   if (rest.size() < 6 || (wire::load<uint32_t>(rest.data()) & 0xff80ff) != wire::tag(1) * 0x010001u) return false;

@@ -30,7 +30,7 @@ inline void* data_of(nb::handle array) {
   return data;
 }
 
-// NumPy's functions, in the places that its ABI fixes.
+// Returns NumPy's C API table, whose indices are fixed by its ABI.
 inline void** numpy_table() {
   const nb::object arrays = nb::module_::import_("numpy").attr("empty").attr("__self__");
   void* table = PyCapsule_GetPointer(arrays.attr("_ARRAY_API").ptr(), nullptr);
@@ -53,7 +53,8 @@ struct ArrayFields {
 inline const ArrayFields& fields_of(nb::handle array) { return *reinterpret_cast<const ArrayFields*>(array.ptr()); }
 
 inline bool is_exact_array(nb::handle object) {
-  static void* array_type = nullptr;  // Not initialised in place, since importing under that lock could deadlock.
+  // This is set lazily. A static initializer holds a lock, and importing under that lock could deadlock.
+  static void* array_type = nullptr;
   if (!array_type) array_type = numpy_table()[2];
   return Py_TYPE(object.ptr()) == array_type;
 }

@@ -8,7 +8,7 @@ namespace feedline::example {
 
 class KeyOrder {
  public:
-  // After `follow`: the rules that it left to the caller, and what the record holds for them.
+  // After `follow`, these are the rules that the caller must still decode, and the record's entries for them.
   std::vector<size_t> remaining;
   std::vector<Slot> slots;
 
@@ -37,7 +37,8 @@ class KeyOrder {
     }
   }
 
-  // Returns false for a record that differs, which may have been decoded in part. Throws wire::Malformed.
+  // Decodes a record's scalars into `row`. Returns false if the record does not match the learned order, in which case
+  // it may have been decoded in part. Throws wire::Malformed.
   [[gnu::flatten]] bool follow(Bytes record, size_t row) {
     if (record.empty()) return false;
     const wire::Field features = wire::take_field(record);
@@ -70,7 +71,7 @@ class KeyOrder {
   struct Place {
     Bytes key;
     uint32_t slot;
-    Kind kind;  // Of the scalar that goes straight to `column`, or none.
+    Kind kind;  // The kind of the scalar that is written straight to `column`, or kNoKind.
     char* column;
     ScalarPattern pattern;
   };

@@ -8,7 +8,7 @@
 namespace feedline::example {
 namespace {
 
-// Learning an order costs as much as a few records, so it is done at most once in this many.
+// Learning a key order costs as much as parsing a few records, so it is done at most once in this many records.
 constexpr size_t kRowsPerOrder = 256;
 
 void decode_all(const std::vector<Feature>& features, Kind kind, Column& column) {

@@ -28,7 +28,7 @@ struct Mismatch {
 };
 
 struct Column {
-  void* fixed = nullptr;  // The caller's room for `width` values a record, for a fixed rule.
+  void* fixed = nullptr;  // For a fixed rule: the caller's buffer, with `width` values for each record.
   // For any other rule: the values, the offsets of each feature in them, and the offsets of each feature list in those.
   std::unique_ptr<char, recycler::Releaser> values;
   std::vector<int64_t> splits, list_splits;
@@ -39,7 +39,7 @@ struct Slot {
   Bytes last, last_filled;
 };
 
-// It does not change once it is built, so threads may share it.
+// A parser does not change once it is built, so threads may share it.
 class Parser {
  public:
   Parser(std::vector<Rule> rules, Section section);
@@ -53,7 +53,7 @@ class Parser {
   // Fills a column for each rule, or throws Mismatch. Strings point into the records and the rules.
   void parse(std::span<const Bytes> records, std::span<Column> columns) const;
 
-  // The steps of `parse`, for a caller that makes its own room for each feature. They throw wire::Malformed.
+  // The steps of `parse`, for a caller that allocates each feature's output itself. They throw wire::Malformed.
   void locate(Bytes record, std::vector<Slot>& slots) const;
   Bytes message_of(size_t rule, const std::vector<Slot>& slots) const;
   Feature checked(size_t rule, Bytes message) const;

@@ -52,7 +52,8 @@ class ScalarPattern {
 
  private:
   static constexpr size_t kLongestKey = 60;
-  static constexpr uint64_t kSizeBytes = 1ull << 8 | 1ull << 24 | 1ull << 40;  // Of the six bytes before the value.
+  // Has a 1 in each of the three size bytes among the six bytes before the value.
+  static constexpr uint64_t kSizeBytes = 1ull << 8 | 1ull << 24 | 1ull << 40;
 
   size_t value_length(Bytes rest) const { return static_cast<uint8_t>(rest[1]) + 2 - header_; }
 

@@ -13,7 +13,8 @@ namespace feedline::wire {
 
 // Counts packed varints, and checks that each is whole and no longer than a varint can be.
 inline size_t count_varints(Bytes packed) {
-  // This loop has no branch, so it becomes vector code. A varint that is too long fills one of its groups.
+  // This loop has no branch, so it is vectorized. A varint that is too long sets the continuation bit in all four bytes
+  // of some group, and only then is the exact check below needed.
   uint32_t full_groups = 0;
   size_t continued = 0, i = 0;
   for (; i + 4 <= packed.size(); i += 4) {
@@ -62,7 +63,8 @@ inline int64_t* decode_varints_portable(Bytes packed, int64_t* out) {
 
 #if defined(__x86_64__)
 
-// For each set of ends in the second 8 of 16 bytes, the shuffle that gives each end a lane, with the 3 bytes before it.
+// A table of byte shuffles, indexed by the mask of the bytes that end a varint in the upper 8 of 16 bytes. Each shuffle
+// puts each such byte in a 32-bit lane of its own, with the 3 bytes before it.
 alignas(32) inline constexpr auto kLanesOfEnds = [] {
   std::array<std::array<uint8_t, 32>, 256> shuffles{};
   for (unsigned ends = 0; ends < 256; ++ends) {
@@ -86,7 +88,7 @@ __attribute__((target("avx2,popcnt"))) inline int64_t* decode_short_varints(Byte
     const unsigned ends = ~continued >> 8 & 0xff;
     const auto* shuffle = reinterpret_cast<const __m256i*>(kLanesOfEnds[ends].data());
     __m256i lanes = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(bytes), _mm256_load_si256(shuffle));
-    // Each lane is shifted past the last end before its own.
+    // Shift out of each lane the bytes that belong to earlier varints.
     const __m256i earlier_ends = _mm256_andnot_si256(lanes, _mm256_set1_epi32(0x808080));
     __m256i shift = _mm256_setzero_si256();
     for (const int byte : {0, 0xff, 0xffff}) {

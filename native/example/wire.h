@@ -39,7 +39,7 @@ inline uint64_t low_bytes(uint64_t word, size_t count) {
   return word & masks[count];
 }
 
-// The value of the varint that `word` holds, with zeros after it.
+// Decodes the varint in `word`. The bytes after the varint must be zero.
 inline uint64_t squeeze(uint64_t word) {
   word = (word & 0x007f007f007f007f) | (word & 0x7f007f007f007f00) >> 1;
   word = (word & 0x00003fff00003fff) | (word & 0x3fff00003fff0000) >> 2;
@@ -103,7 +103,8 @@ inline char* put_varint(char* out, uint64_t value) {
   return out;
 }
 
-// For values whose lengths cannot be predicted. It needs room for the longest varint, whatever the value.
+// Writes a varint with almost no branching, for values whose lengths cannot be predicted. `out` needs room for the
+// longest varint, whatever the value.
 inline char* put_varint_with_slack(char* out, uint64_t value) {
   if (value >> 56) return put_varint(out, value);
   const size_t size = varint_size(value);

@@ -29,7 +29,7 @@ using Source = Array<const std::uint8_t>;
 using Target = Array<std::uint8_t>;
 using Corners = std::array<int, 4>;
 
-// Winning the GIL back can take milliseconds, so a copy of some microseconds keeps it.
+// Reacquiring the GIL can take milliseconds, so it is released only for a copy of more than this many bytes.
 constexpr std::size_t kLargeCopy = 1 << 20;
 
 template <class Byte>

@@ -144,7 +144,8 @@ constexpr auto kShuffles = [] {
   return all;
 }();
 
-// Outputs go four at a time, each in a register with a channel to each 32 bits. One load holds the pixels of four taps.
+// Computes four output pixels at a time. Each has a register, with 32 bits for each channel. One load holds the pixels
+// of four taps.
 template <int kCount>
 void filter_neon(const Taps& taps, const uint8_t* row, uint8_t* __restrict out, int width, int channels) {
   const int count = kCount ? kCount : taps.count;
@@ -232,8 +233,8 @@ void RowFilter::prepare_avx2() {
 template <int kCount>
 [[gnu::target("avx2")]] void RowFilter::apply_avx2(uint8_t* out) const {
   const int channels = channels_, pairs = (kCount ? kCount : taps_.count) / 2;
-  // Byte shuffles: the first two pixels, or the two further on, to a pair of 16-bit values a channel, and four padded
-  // pixels to packed ones.
+  // Byte shuffles, by the number of channels. `spread` turns the first two pixels into a pair of 16-bit values for each
+  // channel, and `further` does so for the next two. `pack` drops the padding from four pixels.
   static constexpr auto kShuffles = [] {
     struct {
       std::int8_t spread[5][32], further[5][32], pack[5][32];

@@ -13,7 +13,7 @@ inline constexpr int kSlack = 64;
 class RowFilter {
  public:
   RowFilter(Span span, int width, int channels, Filter filter, bool mirror, Instructions instructions);
-  // `out` needs kSlack; `row` needs none.
+  // `out` needs kSlack spare bytes at its end, and `row` does not.
   void apply(const std::uint8_t* row, std::uint8_t* out);
 
  private:
@@ -34,7 +34,7 @@ class RowFilter {
   std::vector<std::int16_t> lanes_;
 };
 
-// Writes the weighted sum of an even `count` of rows. Each of `rows` needs kSlack; `out` needs none.
+// Writes the weighted sum of an even `count` of rows. Each of `rows` needs kSlack spare bytes, and `out` does not.
 void blend_rows(const std::uint8_t* const* rows, const std::int16_t* weights, int count, std::uint8_t* out, int bytes,
                 Instructions instructions);
 

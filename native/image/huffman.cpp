@@ -15,7 +15,8 @@ bool leaves_room(Word word, int width) { return word.size() && word.size() <= Ac
 
 }  // namespace
 
-// Words are numbered in order of length, so each takes the next entries, and the long ones are left with the end.
+// Code words are sorted by length, so each fills the next entries of the table. The entries that remain belong to words
+// longer than `width`, and get `too_long`.
 template <class Entry, class Write>
 void Code::fill(Entry* table, int width, Entry too_long, Write write) const {
   Entry* next = table;
@@ -49,7 +50,7 @@ void AcCode::fill_pairs() {
   static constexpr Pair kNone{kNoWord << 8, 0, 0, 0};
   const auto mask = [](Word word) { return static_cast<uint16_t>((1 << word.size()) - 1); };
   fill(pairs, kPairBits, kNone, [&](Word first, Pair* entries, int count) {
-    // The first value is stored before the last, so a word that is alone can be both.
+    // The decoder stores the first value and then the last, so an entry of a single word can treat it as both.
     const Pair alone =
         allows(first) ? Pair{step(first), static_cast<uint16_t>(first.run() + 1), 0, mask(first)} : kNone;
     if (!leaves_room(first, kPairBits)) return void(std::fill_n(entries, count, alone));

@@ -11,7 +11,7 @@ struct StoredCode {
   const std::uint8_t *counts, *symbols;
 };
 
-// A word, and the `size` bits of a value that follow it. In an AC code, `run` zeros come before that value.
+// A Huffman code word, which is followed by a value of `size` bits. In an AC code, `run` zeros come before that value.
 struct Word {
   std::uint8_t length, symbol;
 
@@ -21,13 +21,13 @@ struct Word {
   bool ends_block() const { return symbol == 0; }
 };
 
-// The value whose bits are those of `raw` under `mask`. The lower half of them stands for the negative values.
+// Decodes the signed value in the bits of `raw` under `mask`. The lower half of the range stands for negative values.
 constexpr int signed_value(unsigned raw, unsigned mask) {
   const int positive = raw & mask, negative = positive - mask;
   return positive + negative > 0 ? positive : negative;
 }
 
-// Finds one word at a time.
+// A Huffman table that decodes one code word at a time.
 class Code {
  public:
   explicit Code(StoredCode stored);
@@ -55,7 +55,8 @@ class Code {
 
   Word short_[1 << kShort], words_[256];
   int count_ = 0;
-  // By length: the first 16 bits that start with a longer word, and what turns a word into its place in `words_`.
+  // Both are indexed by word length. `limits_` has the lowest 16-bit value that starts with a longer word, and
+  // `offsets_` has what to add to a word to get its index in `words_`.
   unsigned limits_[17];
   int offsets_[17];
 };
@@ -63,8 +64,8 @@ class Code {
 // Each lookup must wait for the one before it, so these tables take as many words at once as their index holds.
 class AcCode : public Code {
  public:
-  // The low byte is the bits of some words and their values. The high byte is their advance: how many coefficients
-  // they cover, plus kEndOfBlock if the last word ends the block.
+  // A step describes one or more words. Its low byte is the number of bits that they and their values take. Its high
+  // byte is their advance: how many coefficients they cover, plus kEndOfBlock if the last word ends the block.
   using Step = std::uint16_t;
   static constexpr int kEndOfBlock = 128;
   static constexpr int kNoWord = 127;  // The advance of an entry whose first word is left to `find`.
@@ -81,15 +82,15 @@ class AcCode : public Code {
 
   explicit AcCode(StoredCode stored);
 
-  // Without a value there is only the end of a block, and a run of 16 zeros.
+  // Whether the word is valid. The only valid words without a value are the end of a block and a run of 16 zeros.
   static bool allows(Word word) {
     return word.size() ? word.size() <= kMaxSize : word.length && (word.run() == 0 || word.run() == 15);
   }
 
   Pair pairs[1 << kPairBits];
-  // The same steps again. The next lookup waits for nothing else, and so few bytes stay in the nearest cache.
+  // A copy of each pair's step. The next lookup depends only on the step, and this small table stays in the L1 cache.
   Step pair_steps[1 << kPairBits];
-  // Any number of words, for stepping over a block.
+  // Steps that cover any number of words, for skipping a block without storing its values.
   Step strides[1 << kStrideBits];
 
  private:

@@ -9,7 +9,8 @@
 namespace feedline::image {
 namespace {
 
-// libjpeg-turbo writes an aligned row with stores that bypass the cache, which makes it slow to read back.
+// Rows are misaligned by this many bytes. libjpeg-turbo writes an aligned row with stores that bypass the cache, which
+// makes it slow to read back.
 constexpr int kSkew = 4;
 // Below this many coded bytes, making the tables takes longer than they save.
 constexpr double kWorthTables = 4096;
@@ -38,7 +39,8 @@ class Region {
       throw std::invalid_argument("a JPEG is reduced by 1, 2, 4 or 8");
     }
     read_header(library_, data);
-    // Decoding may stop before it meets a cut. The end marker cannot occur inside a scan, and usually comes last.
+    // Decoding a window may stop before it reaches a truncation, so look for the end marker first. It cannot occur
+    // inside a scan, and usually comes last.
     if (data.substr(data.size() - info_.src->bytes_in_buffer).rfind("\xFF\xD9") == std::string_view::npos) {
       throw JpegError("it is cut short");
     }
@@ -87,8 +89,8 @@ class Region {
   int top_, offset_ = 0;
 };
 
-// If anything goes wrong after a takeover, libjpeg reads the file alone, so that its pixels or its error are the
-// result.
+// Calls `use` with the region, and returns whether our Huffman decoder was used. If decoding fails with our decoder,
+// the file is decoded again with libjpeg's, whose pixels or error are then the result.
 template <class Use>
 bool with_region(std::string_view data, Box window, int reduction, int channels, Huffman huffman, Use use) {
   bool taken_over = false;
@@ -108,7 +110,7 @@ bool copy_region(std::string_view data, int y, int x, Output out, Huffman huffma
   });
 }
 
-// The library that is loaded may not be the one whose headers were seen, so a sample must first decode alike both ways.
+// Whether both Huffman decoders agree on a sample. The library that is loaded may differ from the one built against.
 bool sample_agrees() {
   constexpr int kSide = 8, kCorner = 36;
   std::uint8_t own[kSide * kSide * 3], theirs[sizeof own];
@@ -122,7 +124,7 @@ bool sample_agrees() {
   }
 }
 
-// Settled as the module loads, since a lock around it could be held by a thread that a fork leaves behind.
+// This is computed as the module loads. Computing it lazily would need a lock, which a fork could leave held.
 const bool kVerified = Takeover::kKnownVersion && sample_agrees();
 
 }  // namespace

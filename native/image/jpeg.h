@@ -15,8 +15,9 @@ struct JpegShape {
   int height, width, channels;
 };
 
-// Who decodes the Huffman codes. The pixels and the errors are the same, and only tests need any but `fastest`, which
-// leaves small jobs to libjpeg. `own` and `portable` take those too. An unusual or damaged scan always goes to libjpeg.
+// Chooses the Huffman decoder. The pixels and the errors are the same with each. `fastest` uses our decoder except for
+// small jobs, and the other values are for tests: `library` always uses libjpeg's, and `own` and `portable` use ours
+// for small jobs too. An unusual or damaged scan always goes to libjpeg.
 enum class Huffman { fastest, library, own, portable };
 
 // Whether this libjpeg lets its Huffman decoder be replaced.
@@ -29,7 +30,7 @@ JpegShape jpeg_shape(std::string_view data);
 // Like resize_jpeg, it returns whether our own decoder read the codes.
 bool decode_jpeg(std::string_view data, int y, int x, Output out, Huffman huffman);
 
-// The job's reduction is 1, 2, 4 or 8, and is done by the inverse DCT.
+// Decodes the job's region and resizes it into `out`. The reduction is 1, 2, 4 or 8, and is done by the inverse DCT.
 bool resize_jpeg(std::string_view data, const Resize& job, Output out, Huffman huffman);
 
 }  // namespace feedline::image

@@ -42,7 +42,7 @@ class Library {
   }
 
   jpeg_decompress_struct info{};
-  Takeover* takeover = nullptr;  // Where a callback finds it.
+  Takeover* takeover = nullptr;  // Lets libjpeg's callback find our decoder.
 
  private:
   // Every scan is a pass over the whole image, so a small file of many scans could take minutes. Encoders write

@@ -43,7 +43,7 @@ Scan open_scan(const jpeg_decompress_struct& info, Instructions instructions) {
 
 std::string Takeover::sample() {
   using namespace std::string_literals;
-  std::string file = "\xFF\xD8\xFF\xDB\0\x43\0"s + std::string(64, 4);    // One table of steps.
+  std::string file = "\xFF\xD8\xFF\xDB\0\x43\0"s + std::string(64, 4);    // One quantization table.
   file += "\xFF\xC0\0\x11\x08\0\x40\0\x40\x03\1\x22\0\2\x11\0\3\x11\0"s;  // 64 x 64, sampled 4:2:0.
   // One DC word, 0, for a value of 3 bits. Two AC words: 0 for a value of 5 bits after one zero, and 10 for the end.
   file += "\xFF\xC4\0\x14\0\1"s + std::string(15, 0) + "\3";
@@ -81,8 +81,8 @@ boolean Takeover::decode_unit(j_decompress_ptr info, JBLOCKROW* blocks) {
   if (++self.column_ < static_cast<int>(info->MCUs_per_row)) return TRUE;
   self.column_ = 0;
   if (--self.rows_left_ == 0) {
-    // libjpeg judges what follows the scan. Alone it would have read further ahead, so it now forgives no more than
-    // then.
+    // Hand the rest of the data back, so that libjpeg checks what follows the scan. Its own decoder would have read
+    // further ahead, so it accepts no trailing bytes now that it would have rejected then.
     const std::string_view rest = self.scan_.unread();
     info->src->next_input_byte = reinterpret_cast<const JOCTET*>(rest.data());
     info->src->bytes_in_buffer = rest.size();

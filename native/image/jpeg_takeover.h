@@ -22,7 +22,7 @@ class Takeover {
   // Whether the file is a single scan of 8-bit, sequential, Huffman-coded blocks.
   static bool suits(jpeg_decompress_struct& info);
 
-  // Comes after jpeg_crop_scanline, with the columns that it gave, and before any row is read or skipped.
+  // Construct this after jpeg_crop_scanline, with the columns that it gave, and before any row is read or skipped.
   // From then on, anything unusual in the scan is an error.
   Takeover(Library& library, int left, int width, Instructions instructions);
   Takeover(const Takeover&) = delete;

@@ -6,7 +6,8 @@
 
 namespace feedline::image {
 
-// Widths change first, so that a source row is needed only once. Row y then waits in slot y modulo the ring's size.
+// Rows are resized horizontally first, so that each source row is needed only once. The resized row y is then kept in a
+// ring buffer, in slot y modulo the ring's size.
 void resize_rows(const std::function<const std::uint8_t*(int)>& row, const Resize& job, Output out) {
   const Box box = job.box, window = job.window();
   const double reduction = job.reduction;

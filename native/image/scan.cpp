@@ -42,7 +42,7 @@ class Bits {
     refill();
   }
 
-  // The next 12 bits or more, which do not wait for the last refill. That keeps it out of the chain of lookups.
+  // Returns at least the next 12 bits, as they were before the last refill, so that lookups need not wait for a refill.
   uint64_t peek() const { return ahead_; }
   Word next_word(const Code& code) const { return code.find(ahead_, held_); }
 
@@ -54,7 +54,7 @@ class Bits {
     return dropped;
   }
 
-  // Holds 56 bits or more.
+  // Tops up the buffer to at least 56 bits.
   void refill() {
     uint64_t fresh;
     std::memcpy(&fresh, next_, sizeof fresh);

@@ -1,4 +1,4 @@
-// Decodes the coefficients of a sound, sequential JPEG scan. It says when it meets anything else, and never guesses.
+// Decodes the coefficients of a valid, sequential JPEG scan. It reports failure on anything else, and never guesses.
 #pragma once
 
 #include <memory>
@@ -26,7 +26,7 @@ class Unstuffed {
   bool overrun() const { return position > size_ * 8; }
   // Moves past the restart marker `number`, unless something else comes next.
   bool restart(int number);
-  // The end of the data, from the first byte of which no bit was read.
+  // The rest of the data, from the first byte of which no bit has been read.
   std::string_view unread() const;
 
   int position = 0;  // In bits.
@@ -57,7 +57,8 @@ class Scan {
   // `data` starts at the scan's first coded byte. A `restart_interval` of 0 means that there are no restart markers.
   Scan(std::string_view data, std::span<const Block> blocks, int restart_interval, Instructions instructions);
 
-  // Decodes the next unit into blocks of zeros, or steps over it if `out` is null. After false, do not call it again.
+  // Decodes the next unit into zeroed blocks, or skips it if `out` is null. Returns false if the data is invalid, and
+  // must not be called again after that.
   bool next(Coefficients* const* out);
   std::string_view unread() const { return input_.unread(); }
 
