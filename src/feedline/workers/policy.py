@@ -14,6 +14,7 @@ from feedline.workers.trials import FIRST_NOISE, Trial, log_rate, noise_after
 _DEEP = 32  # Chunks. More would hide from the tuner, for seconds, which stage is the slow one.
 # The speed that more workers must bring, that processes must bring for their memory, and that less must keep.
 _MORE, _PROCESSES, _LESS = 1.04, 1.15, 0.97
+_MANY_THREADS = 100
 _CLEAR_CPU = 0.05  # Seconds of computing that are more than a stray slow element.
 _CHEAP = 20e-6  # Seconds an element, below which a hand-over costs more than it saves.
 _FIRST_RETRY, _FIRST_EXECUTOR_RETRY, _LAST_RETRY = 0.5, 4.0, 30.0
@@ -205,7 +206,9 @@ def _moves(settings: Settings, sample: Sample, limits: Limits) -> Iterator[_Move
         if (wider := _wider(settings, sample, limits, hurried)) > workers:
             kind = "computing" if sample.cpu > 0.5 * sample.busy else "waiting"
             reason = f"its workers were all {kind} while the next stage waited"
-            yield _Move("wider", settings._replace(workers=wider), _MORE, reason)
+            # Results leave in order, so many threads stay busy only if many chunks may wait.
+            depth = max(ahead, min(wider, limits.most_ahead)) if wider >= _MANY_THREADS else ahead
+            yield _Move("wider", Settings(wider, executor, depth), _MORE, reason)
         if processes:
             yield processes
         if workers > (fewest := min(cores, math.ceil(3 * used))) and used > 0.5:
@@ -229,7 +232,8 @@ def _wider(settings: Settings, sample: Sample, limits: Limits, hurried: bool) ->
     # Starting a process costs the others a core for a while, so only work that clearly waits gets more than one a core.
     a_core = 2 if sample.cpu < 0.25 * sample.busy else 1
     most = limits.most_threads if settings.executor == "thread" else a_core * math.ceil(limits.cores)
-    wider = int(min(fit, 4 * max(workers, 1), most))
+    # Hundreds of threads queue for the GIL, so a large step could pass over the best number.
+    wider = int(min(fit, (4 if workers < _MANY_THREADS else 2) * max(workers, 1), most))
     return 0 if wider == 1 and hurried else wider
 
 
