@@ -11,6 +11,7 @@ import numpy as np
 
 import feedline as fl
 from feedline import Dataset
+from tests.formats import test_tfds as tfds
 from tests.formats.custom_formats import Fasta
 
 COUNT = 13
@@ -217,6 +218,15 @@ def _loaded(n, k):
     return Dataset.load(k.folder / f"saved-{n}")
 
 
+def _tfds(n, k):
+    folder = k.folder / f"tfds-{n}"
+    if not folder.exists():
+        folder.mkdir()
+        examples = [{"id": number} for number in range(n + 2)]
+        tfds.write(folder, [examples[: n // 3 + 1], examples[n // 3 + 1 :]], {"id": tfds.ID})
+    return fl.from_tfds(folder, split="train[1:-1]")
+
+
 # A source gets its number of elements.
 SOURCES = {
     "range": lambda n, k: Dataset.range(3, 3 + 2 * n, 2),
@@ -252,6 +262,7 @@ SOURCES = {
     "TokenDataset shuffled": lambda n, k: fl.TokenDataset(_files(k, n, _lines), 3, dtype="u1", stride=2).shuffle(
         seed=0
     ),
+    "from_tfds": _tfds,
     "TarDataset": lambda n, k: fl.TarDataset(_files(k, n, _tar)),
 }
 

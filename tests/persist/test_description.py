@@ -19,7 +19,7 @@ import feedline.formats
 import feedline.stages
 from feedline import Dataset
 from feedline.description import describe, tag_of, tagged
-from feedline.engine.stage import Frozen
+from feedline.engine.frozen import Frozen
 from feedline.formats.protocol import Format
 from feedline.persist.cache_key import key_of
 from feedline.persist.fingerprint import fingerprint

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import operator
-import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from enum import Enum
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-from feedline.description import Description, describe
 from feedline.elements.chunk import Chunk
 from feedline.elements.ragged import Indices
 from feedline.elements.spec import spec_of
+from feedline.engine.frozen import Frozen
 from feedline.engine.origin import Origin
 from feedline.engine.position import Detail, Position
 from feedline.engine.randomness import Draws, Randomness, distinct
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     from feedline.engine.cursor import Context
     from feedline.engine.options import Options
     from feedline.engine.ranks import Ranks
-    from feedline.functions.user import UserFunction
     from feedline.stages.partitioning.share import Share
     from feedline.workers.task import Step
 
@@ -32,55 +30,6 @@ UNKNOWN = -2
 
 Output = Generator[tuple[Chunk, Detail | None], None, None]
 Probe = Callable[["Stage"], Any]  # Computes a stage's first element.
-
-_completed: set[type] = set()
-_completing = threading.Lock()
-
-
-class Argument:
-    """The base of `UserFunction`, which stands in a field for what the user gave."""
-
-    random: Randomness | None
-
-    def identity(self) -> Any:
-        raise NotImplementedError
-
-
-@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
-class Frozen:
-    """Every subclass is a frozen dataclass, and is `tagged` if a recipe can hold it.
-
-    Fields that change only the speed have `compare=False`.
-    """
-
-    __dataclass_fields__: ClassVar[dict[str, Any]]
-
-    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
-        """A class is completed on first use, because doing so for all would double the time of importing feedline."""
-        if cls not in _completed:
-            with _completing:
-                for base in reversed(cls.__mro__):
-                    if issubclass(base, Frozen) and base is not Frozen and base not in _completed:
-                        _completed.add(dataclass(frozen=True, eq=False, repr=False)(base))
-        return object.__new__(cls)
-
-    def describe(self) -> Description:
-        """All that decides the output, but for inputs and files. Caches and checkpoints both go by it."""
-        return describe(self)
-
-    @property
-    def randomness(self) -> tuple[Randomness, ...]:
-        values = (value.random if isinstance(value, Argument) else value for value in vars(self).values())
-        return tuple(value for value in values if isinstance(value, Randomness))
-
-    def with_functions(self, change: Callable[[UserFunction], UserFunction]) -> Self:
-        held = {name: value for name, value in vars(self).items() if isinstance(value, Argument)}
-        changed: dict[str, Any] = {name: change(cast("UserFunction", value)) for name, value in held.items()}
-        return replace(self, **changed) if changed else self
-
-    @property
-    def functions(self) -> tuple[UserFunction, ...]:
-        return tuple(cast("UserFunction", value) for value in vars(self).values() if isinstance(value, Argument))
 
 
 class Change(Enum):

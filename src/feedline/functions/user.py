@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from feedline.engine.frozen import Argument
 from feedline.engine.randomness import Randomness
-from feedline.engine.stage import Argument
 from feedline.functions.pinning import Pins
 from feedline.functions.tracing import Retracing, traced_once
 from feedline.functions.use import IN_ORDER, Each, Findings, Results, Seeds, Use

@@ -13,7 +13,7 @@ import numpy as np
 
 from feedline.description import describe, tag_of
 from feedline.elements.ragged import Array
-from feedline.engine.stage import Argument
+from feedline.engine.frozen import Argument
 from feedline.functions.bytecode import summarize
 from feedline.persist.anatomy import Opaque, Parts, parts_of, unnamed
 from feedline.provenance import is_installed_file, is_installed_module

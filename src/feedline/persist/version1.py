@@ -9,7 +9,8 @@ import zlib
 from typing import Any
 
 from feedline.description import tag_of
-from feedline.engine.stage import Argument, Frozen, Stage, Transparent
+from feedline.engine.frozen import Argument, Frozen
+from feedline.engine.stage import Stage, Transparent
 from feedline.persist import anatomy
 from feedline.persist.anatomy import Parts, unnamed
 from feedline.persist.cache_key import files_part

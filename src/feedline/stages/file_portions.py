@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import field
+from dataclasses import field, replace
 from typing import Any
 
 from feedline.description import tagged
@@ -12,7 +12,7 @@ from feedline.engine import keys
 from feedline.engine.cursor import Context
 from feedline.engine.position import Position
 from feedline.engine.randomness import Randomness
-from feedline.engine.stage import Output, Unary
+from feedline.engine.stage import Output, Stage, Unary
 from feedline.formats.cutting import Cut, Sizes, measure
 from feedline.formats.protocol import ChunkedFormat
 from feedline.stages.partitioning.share import Share
@@ -38,6 +38,29 @@ def sizes_of(share: Share, token: int, format: ChunkedFormat, paths: list[str]) 
         with reading():
             known = share.measured[token] = measure(format, paths)
     return known
+
+
+class DivisibleFiles(Stage):
+    """Files that a partition can take a `part` of, and whose blocks can be shuffled. Either ends random access."""
+
+    random: Randomness | None = field(default=None, kw_only=True)
+    part: Share | None = field(default=None, kw_only=True)
+    needs_index = True
+
+    def in_blocks(self, random: Randomness) -> Stage:
+        return replace(self, random=random)
+
+    @property
+    def has_access(self) -> bool:
+        return not (self.part or self.random)
+
+    @property
+    def share(self) -> int | None:
+        return self.part.index if self.part else None
+
+    @property
+    def pick(self) -> object:
+        return self.part and (self.part.index, self.part.count)
 
 
 @tagged("file_portions")

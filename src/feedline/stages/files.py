@@ -21,7 +21,7 @@ from feedline.formats import indexing
 from feedline.formats.access import RecordTable
 from feedline.formats.cutting import Portion
 from feedline.formats.protocol import ChunkedFormat
-from feedline.stages.file_portions import FilePortions, blocks_at_once, path_of, sizes_of
+from feedline.stages.file_portions import DivisibleFiles, FilePortions, blocks_at_once, path_of, sizes_of
 from feedline.stages.indexed_files import IndexedFiles, _WovenOrder
 from feedline.stages.interleave import Interleaving
 from feedline.stages.partitioning.share import Share
@@ -118,15 +118,12 @@ class _Paths(Slices):
 
 
 @tagged("files")
-class Files(Stage):
+class Files(DivisibleFiles):
     """Files that are known beforehand, read `cycle` at a time."""
 
     format: ChunkedFormat
     paths: tuple[str, ...]
     cycle: int
-    random: Randomness | None = None  # Of a shuffle of blocks.
-    part: Share | None = None
-    needs_index = True
 
     def planned(self, ctx: Context) -> tuple[Stage, Context]:
         if self.part or self.random:
@@ -143,25 +140,10 @@ class Files(Stage):
         share.note_size(self, sizes.total if sizes.in_elements else UNKNOWN)
         return replace(self, part=share)
 
-    def in_blocks(self, random: Randomness) -> Stage:
-        return replace(self, random=random)
-
     def formerly(self, arguments: dict[str, Any]) -> tuple[Stage, Change] | None:
         count = arguments.get("files", 0)
         is_prefix = 0 < count < len(self.paths) and self.random is None
         return (replace(self, paths=self.paths[:count]), Change.FILES) if is_prefix else None
-
-    @property
-    def has_access(self) -> bool:
-        return not (self.part or self.random)
-
-    @property
-    def share(self) -> int | None:
-        return self.part.index if self.part else None
-
-    @property
-    def pick(self) -> object:
-        return self.part and (self.part.index, self.part.count)
 
     def size(self, count_files: bool = False) -> int:
         return indexing.count(self.format, self.paths) if count_files and not self.part else UNKNOWN

@@ -19,10 +19,11 @@ from feedline.elements.sizes import size_of
 from feedline.elements.structure import Json
 from feedline.engine import keys
 from feedline.engine.cursor import Context
+from feedline.engine.frozen import Frozen
 from feedline.engine.origin import Origin, State
 from feedline.engine.randomness import Draws, Randomness
 from feedline.engine.scope import Scope
-from feedline.engine.stage import Frozen, Probe, Stage
+from feedline.engine.stage import Probe, Stage
 from feedline.functions.use import Findings
 from feedline.functions.user import UserFunction
 from feedline.storage import reads

@@ -14,12 +14,12 @@ from feedline.elements.chunk import Chunk
 from feedline.elements.ragged import Indices, splits_of
 from feedline.elements.spec import ArraySpec
 from feedline.engine.cursor import Context
-from feedline.engine.randomness import Draws, Randomness
+from feedline.engine.randomness import Draws
 from feedline.engine.stage import UNKNOWN, Probe, Stage
 from feedline.formats import indexing
 from feedline.formats.access import RecordTable
 from feedline.formats.tfds.splits import Excerpt
-from feedline.stages.file_portions import blocks_at_once
+from feedline.stages.file_portions import DivisibleFiles, blocks_at_once
 from feedline.stages.lookup import lookup
 from feedline.stages.partitioning.share import Share
 from feedline.stages.table import Table
@@ -82,12 +82,8 @@ class ArrayRecordShards(_Shards, Table):
 
 
 @tagged("tfrecord_shards")
-class TFRecordShards(_Shards):
+class TFRecordShards(_Shards, DivisibleFiles):
     """Streamed, unless a later stage needs random access."""
-
-    random: Randomness | None = None  # Of a shuffle of blocks.
-    part: Share | None = None
-    needs_index = True
 
     def planned(self, ctx: Context) -> tuple[Stage, Context]:
         portions = ExcerptPortions(self.origin, self.excerpts, self.part, self.random)
@@ -97,26 +93,11 @@ class TFRecordShards(_Shards):
         share.note_size(self, self.size())
         return None if self.part else replace(self, part=share)
 
-    def in_blocks(self, random: Randomness) -> Stage:
-        return replace(self, random=random)
-
     def size(self, count_files: bool = False) -> int:
         return UNKNOWN if self.part else super().size()
 
     def described_arguments(self) -> dict[str, Any]:
         return {**super().described_arguments(), "blocks": self.random, "part": self.part}
-
-    @property
-    def has_access(self) -> bool:
-        return not (self.part or self.random)
-
-    @property
-    def share(self) -> int | None:
-        return self.part.index if self.part else None
-
-    @property
-    def pick(self) -> object:
-        return self.part and (self.part.index, self.part.count)
 
     def indexed(self, ctx: Context) -> Stage:
         summaries = indexing.summaries(FORMAT, self.files(), for_access=True)
