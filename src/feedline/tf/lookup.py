@@ -36,7 +36,10 @@ class TextFileIndex:
 
 
 class TextFileInitializer(KeyValueTensorInitializer):
-    """`key_index` and `value_index` are each a column's number, or one of `TextFileIndex`."""
+    """Reads a lookup table's keys and values from the lines of a text file.
+
+    `key_index` and `value_index` are each a column's number, or one of `TextFileIndex`.
+    """
 
     def __init__(
         self,
@@ -115,7 +118,7 @@ class StaticHashTable:
 
 
 class StaticVocabularyTable(StaticHashTable):
-    """A key that is not in the vocabulary is hashed to one of `num_oov_buckets` ids after it."""
+    """A table from keys to ids. A key that is not in the vocabulary is hashed to one of `num_oov_buckets` more ids."""
 
     def __init__(
         self,

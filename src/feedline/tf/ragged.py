@@ -36,7 +36,7 @@ def map_flat_values(op: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 @op
 def boolean_mask(data: Any, mask: Any) -> Any:
-    """Keeps a row for each of the mask's, however few of its values are kept."""
+    """Keeps the values where `mask` is true. With a mask of two or more axes, every row stays, even if it is empty."""
     if len(mask.shape if isinstance(mask, RaggedTensor) else array(mask).shape) > 1:
         rows = [boolean_mask(*pair) for pair in zip(data, mask, strict=True)]
         return RaggedTensor.from_row_lengths(np.concatenate(list(map(array, rows))), list(map(len, rows)))

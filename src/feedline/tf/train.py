@@ -179,7 +179,10 @@ def _list_property(kind: str) -> property:
 
 
 class Feature(_Message):
-    """One of three lists. Any can be looked at, and adding to one makes it the feature's kind."""
+    """A feature of an `Example`, which holds a list of bytes, floats or integers.
+
+    All three lists can be read, and adding to one makes it the feature's kind.
+    """
 
     bytes_list, float_list, int64_list = map(_list_property, _KINDS)
 

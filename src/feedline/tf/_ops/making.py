@@ -151,7 +151,7 @@ def meshgrid(*args: Any, indexing: Any = "xy", name: Any = None) -> Any:
 def one_hot(
     indices: Any, depth: Any, on_value: Any = None, off_value: Any = None, axis: Any = None, dtype: Any = None
 ) -> Array:
-    """An index outside `range(depth)` gives a row that is all off."""
+    """Returns a one-hot vector of length `depth` for each index. An index outside `range(depth)` gives all off."""
     given = [array(value, dtype) for value in (on_value, off_value) if value is not None]
     target = as_dtype(dtype or (given[0].dtype if given else "float32")).dtype
     hot = indices_of(indices)[..., None] == np.arange(int(depth))

@@ -145,7 +145,10 @@ def top_k(input: Any, k: Any = 1, sorted: bool = True, index_type: Any = "int32"
 
 @op
 def unique_with_counts(x: Any, out_idx: Any = "int32") -> UniqueWithCounts:
-    """In the order in which they first appear."""
+    """Returns a vector's distinct values, the index of each item among them, and their counts.
+
+    The values are in the order in which they first appear.
+    """
     values, dtype = array(x), as_dtype(out_idx).dtype
     if values.ndim != 1:
         raise ValueError(f"tf.unique takes a vector, not a tensor of shape {values.shape}. Reshape it to [-1].")

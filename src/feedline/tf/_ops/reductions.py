@@ -82,7 +82,7 @@ reduce_std = _reduction("reduce_std", lambda values, **how: np.sqrt(_variance(va
 
 @op
 def argmax(input: Any, axis: Any = None, output_type: Any = "int64") -> Any:
-    """Along the first axis by default."""
+    """Returns the index of the largest value along `axis`, which by default is the first axis."""
     return array(input).argmax(0 if axis is None else int(axis)).astype(as_dtype(output_type).dtype)
 
 

@@ -101,7 +101,10 @@ class _Given(State):
 
 
 class Dataset(fl.Dataset):
-    """It has all of feedline's methods too. `fl.Dataset.zip(ds)` is the same pipeline with NumPy elements."""
+    """A dataset of tensors, with the methods of `tf.data.Dataset` and all of feedline's.
+
+    `fl.Dataset.zip(ds)` is the same pipeline with NumPy elements.
+    """
 
     @staticmethod
     def _wrap(stage: Stage) -> Dataset:
@@ -228,7 +231,10 @@ class Dataset(fl.Dataset):
         return super().group_by_window(key_func, reduce_func, window_size, sizing, name)
 
     def rejection_resample(self, class_func: Any, *arguments: Any, **options: Any) -> Any:
-        """The class is asked for again, as TensorFlow does, so that it keeps its dtype."""
+        """Drops elements at random to reach a target distribution of classes, and gives `(class, element)` pairs.
+
+        As in TensorFlow, `class_func` is called again on each kept element, so that the class keeps its dtype.
+        """
         resampled = super().rejection_resample(class_func, *arguments, **options)
         return resampled.map(partial(_with_class, class_func))
 

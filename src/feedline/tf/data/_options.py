@@ -69,7 +69,10 @@ class DistributeOptions(_Group):
 
 
 class Options(_Group):
-    """`deterministic`, `threading.private_threadpool_size` and `autotune`'s two budgets have an effect."""
+    """Settings for `Dataset.with_options`.
+
+    Only `deterministic`, `threading.private_threadpool_size` and `autotune`'s two budgets have an effect.
+    """
 
     _NAMES = (
         "autotune dataset_name deterministic experimental_distribute experimental_external_state_policy "

@@ -54,7 +54,7 @@ def resized(images: Array, size: Size, method: str, antialias: bool, grid: str =
 def resize(
     images: Any, size: Any, method: str = "bilinear", preserve_aspect_ratio: bool = False, antialias: bool = False
 ) -> Array:
-    """The result is float32, but "nearest" keeps the dtype."""
+    """Resizes images to `size`. The result is float32, except that the method "nearest" keeps the dtype."""
     given = images_of(images)
     return resized(given, size_for(given, size, preserve_aspect_ratio), method, antialias)
 

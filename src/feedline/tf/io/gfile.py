@@ -39,7 +39,10 @@ def _system(path: str) -> Any:
 
 
 class GFile:
-    """It reads `str`, or `bytes` if `mode` has a "b", and writes either. Lines lose any carriage return."""
+    """An open file, local or remote.
+
+    It reads `str`, or `bytes` if `mode` has a "b", and writes either. Lines lose any carriage return.
+    """
 
     def __init__(self, name: Any, mode: str = "r") -> None:
         kind = mode.replace("b", "")

@@ -95,7 +95,10 @@ def shuffle(value: Any, seed: Any = None) -> Array:
 @drawing
 @op
 def gamma(shape: Any, alpha: Any, beta: Any = None, dtype: Any = "float32", seed: Any = None) -> Any:
-    """Never 0, so that the ratio of two draws, as MixUp takes it, is a number."""
+    """Draws from a gamma distribution with shape `alpha` and rate `beta`.
+
+    A draw is never 0, so the ratio of two draws, as MixUp takes it, is always a number.
+    """
     shapes, rates = np.broadcast_arrays(array(alpha, dtype), array(1 if beta is None else beta, dtype))
     values = generator(fresh_key(seed)).standard_gamma(shapes, (*ints(shape), *shapes.shape)) / rates
     return np.maximum(values, np.finfo(rates.dtype).tiny).astype(rates.dtype)
@@ -136,7 +139,7 @@ def stateless_categorical(logits: Any, num_samples: Any, seed: Any, dtype: Any =
 
 @op
 def split(seed: Any, num: Any = 2, alg: Any = None) -> Any:
-    """`num` new seeds, each a row."""
+    """Splits a stateless seed into `num` new seeds, one in each row of the result."""
     return _uniform(mix(stateless_key(seed), 0), (num, 2), None, None, array(seed).dtype)
 
 

@@ -48,7 +48,7 @@ def length(input: Any, unit: str = "BYTE") -> Array:
 
 @elementwise
 def substr(input: Any, pos: Any, len: Any, unit: str = "BYTE") -> Array:
-    """A negative `len` reaches the end."""
+    """Returns `len` units of each string, from position `pos`. A negative `len` reaches the end."""
     parts = np.broadcast(strings_of(input), indices_of(pos), indices_of(len))
     units = _in_units(unit)
     return np.fromiter((_part(units(data), start, count) for data, start, count in parts), object).reshape(parts.shape)

@@ -45,7 +45,7 @@ string_to_hash_bucket_fast = strings.to_hash_bucket_fast
 
 
 def enable_eager_execution() -> None:
-    """Everything runs at once already."""
+    """Does nothing, since every operation already runs eagerly."""
 
 
 def py_func(func: Any, inp: Any, Tout: Any, stateful: bool = True, name: str | None = None) -> Any:
@@ -65,7 +65,7 @@ def to_int64(x: Any, name: str | None = None) -> Any:
 
 
 def where(condition: Any, x: Any = None, y: Any = None, name: str | None = None) -> Any:
-    """A vector of conditions picks whole rows."""
+    """Picks from `x` or `y` as `tf.where` does, except that a vector of conditions picks whole rows."""
     picks = array(condition)
     if x is not None and picks.ndim == 1:
         picks = picks.reshape(-1, *[1] * (array(x).ndim - 1))
@@ -76,7 +76,7 @@ def where(condition: Any, x: Any = None, y: Any = None, name: str | None = None)
 def string_split(
     source: Any, sep: Any = None, skip_empty: bool = True, delimiter: Any = None, result_type: str = "SparseTensor"
 ) -> Any:
-    """Each byte of `sep` is a separator, and an empty one splits into bytes."""
+    """Splits each string at every byte that is in `sep`. An empty `sep` splits it into single bytes."""
     marks = array(next((given for given in (sep, delimiter) if given is not None), " "), "string").item()
     pattern = re.compile(b"[" + re.escape(marks) + b"]" if marks else b"(?!^)(?!\\Z)")
     rows = [pattern.split(line) if line else [] for line in array(source, "string")]

@@ -64,7 +64,7 @@ def resize_area(images: Any, size: Any, align_corners: bool = False) -> Array:
 def resize_images(
     images: Any, size: Any, method: Any = 0, align_corners: bool = False, preserve_aspect_ratio: bool = False
 ) -> Array:
-    """An image that has the size already keeps its dtype."""
+    """Resizes images as TensorFlow 1 does. An image that already has the size keeps its dtype."""
     given, name = images_of(images), _METHODS.get(method, method)
     if name not in _METHODS.values():
         raise ValueError(f"TensorFlow 1 has no method {method!r}. Use tf.compat.v2.image.resize.")

@@ -16,7 +16,10 @@ __getattr__ = missing(__name__, "the methods of bytes and str, or np.char")
 def split(  # type: ignore[no-redef]
     input: Any = None, sep: Any = None, maxsplit: int = -1, result_type: str = "SparseTensor", source: Any = None
 ) -> Any:
-    """The result is sparse unless it is asked for as ragged, and one string counts as a vector of one."""
+    """Splits strings at `sep`, into a sparse tensor or, if `result_type` asks for it, a ragged one.
+
+    A single string counts as a vector of one.
+    """
     given = array(source if input is None else input, "string")
     rows: RaggedTensor = newer.split(given if given.ndim else given[None], sep, maxsplit)
     return rows if result_type == "RaggedTensor" else rows.to_sparse()

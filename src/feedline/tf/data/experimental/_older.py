@@ -63,7 +63,7 @@ def from_list(elements: list[Any], name: str | None = None) -> Any:
 
 
 def enable_debug_mode() -> None:
-    """Functions are always called as plain Python."""
+    """Does nothing, since functions are always called as plain Python."""
 
 
 def map_and_batch(
@@ -86,7 +86,10 @@ def parallel_interleave(
     buffer_output_elements: int | None = None,
     prefetch_input_elements: int | None = None,
 ) -> Transformation:
-    """`sloppy` allows any order, and so also the exact one, which keeps checkpoints possible."""
+    """Returns a transformation that runs `interleave` in parallel.
+
+    `sloppy` has no effect. It allows any order, and the exact order keeps checkpoints possible.
+    """
     return methodcaller("interleave", map_func, cycle_length, block_length, fl.AUTOTUNE)
 
 
