@@ -1,4 +1,4 @@
-// Splits plain delimited lines into typed columns. Anything unusual is left to Python, which has the messages.
+// Splits plain delimited lines into typed columns. Anything unusual is left to Python, which has the error messages.
 #include <charconv>
 #include <cstring>
 #include <string_view>

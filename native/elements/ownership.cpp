@@ -19,7 +19,7 @@ namespace {
 // As in feedline.elements.kinds.
 enum class Kind { kLeaf, kArray, kMemmap, kVoid, kBytearray, kTensor, kTuple, kList, kDict, kRecord, kObject };
 
-// What lies deeper passes as it is.
+// Values nested deeper than this are not copied.
 constexpr int kDeepest = 100;
 
 // The first fields of an array and of a dtype, which NumPy's ABI fixes.
@@ -51,7 +51,7 @@ Py_ssize_t item_count(const Array* array) {
   return count;
 }
 
-// Numbers and strings. This is all that most values cost.
+// Whether the value is a number, a string or the like. Most values need only this check.
 bool is_plain(PyObject* value) {
   const PyTypeObject* type = Py_TYPE(value);
   return !(type->tp_flags & (Py_TPFLAGS_HEAPTYPE | Py_TPFLAGS_HAVE_GC)) && type != array_type && type != void_type &&
@@ -63,12 +63,12 @@ struct Note {
   PyObject* object;
   Kind kind;
   bool given = false;          // It was there before the call.
-  bool foreign = false;        // It is an attribute of an object that may have come by reference.
-  PyObject* holder = nullptr;  // A container of the input that has it.
-  Py_ssize_t holders = 0;      // How many such containers have it.
+  bool foreign = false;        // It is an attribute of an object that may have been passed by reference.
+  PyObject* holder = nullptr;  // A container in the input that holds it.
+  Py_ssize_t holders = 0;      // How many such containers hold it.
   Py_ssize_t inside = 0;       // The references that they hold.
   Py_ssize_t outside = 1;      // All other references before the call.
-  Py_ssize_t base_count = 0;   // A view of a view refers to their common base, so only this count shows it.
+  Py_ssize_t base_count = 0;   // References to its base. A new view of a view shows only in this count.
   size_t slot = 0;
 };
 
@@ -78,7 +78,8 @@ struct Place {
   Py_ssize_t refs = 1;
 };
 
-// Once `failed_` is set, so is a Python exception, and every walk winds up.
+// Copies the parts of a function's result that something else can still reach. Once `failed_` is set, so is a Python
+// exception, and every walk stops.
 class Owner {
  public:
   Owner(PyObject* kind_of, PyObject* copy, PyObject* owns_storage)
@@ -95,10 +96,10 @@ class Owner {
     return !failed_;
   }
 
-  // Takes the reference to `result`, and gives one, or null.
+  // Steals the reference to `result`. Returns a new reference, or null on an error.
   PyObject* own(PyObject* result) {
     if (is_plain(result)) return result;
-    // Crops go first, since an array may be shared with nothing but its crop.
+    // Copy small views first, since such a view may be the only other reference to its array.
     for (const bool last : {false, true}) {
       last_pass_ = last;
       put_off_ = false;
@@ -220,7 +221,7 @@ class Owner {
     }
   }
 
-  // Null unless the array holds objects, and more than `index` of them.
+  // Returns the address of item `index` of an object array, or null if there is no such item.
   static PyObject** object_at(const Array* array, Py_ssize_t index) {
     if (array->dtype->kind != 'O' || !(array->flags & kAligned) || index >= item_count(array)) return nullptr;
     char* item = array->data;
@@ -271,7 +272,8 @@ class Owner {
     });
   }
 
-  // The function may have changed the input's containers, and a reference that it moved is not one that it kept.
+  // Counts the references inside the input again. The function may have changed its containers, and a reference that it
+  // only moved must not count as one that it kept.
   void recount() {
     if (std::exchange(recounted_, true)) return;
     for (Note& note : notes_) note.holder = nullptr, note.holders = note.inside = 0;
@@ -311,7 +313,7 @@ class Owner {
     return true;
   }
 
-  // Whether an array that is alone is also the only way to its memory, and uses enough of it.
+  // For an array that `is_alone`: whether nothing else can reach its memory, and it uses enough of that memory.
   bool owns_memory(PyObject* object, Kind kind) {
     PyObject* whole = object;
     bool given = false;
@@ -337,7 +339,7 @@ class Owner {
 
   Py_ssize_t bytes_in(PyObject* array) { return failed_ ? 0 : number(PyObject_GetAttrString(array, "nbytes")); }
 
-  // Fixes the node in place and returns null, or returns a new reference to its copy.
+  // Replaces the node's shared children with copies and returns null, or returns a new reference to a copy of the node.
   PyObject* fix(PyObject* node, Place place, int depth) {
     const Kind kind = kind_of(node);
     if (kind == Kind::kLeaf || depth > kDeepest) return nullptr;

@@ -59,7 +59,7 @@ class RowKind {
 
 nb::object numpy_empty() { return nb::module_::import_("numpy").attr("empty"); }
 
-// None unless all are contiguous arrays of one shape and one dtype that holds no objects.
+// Stacks arrays. Returns None unless all are contiguous, with one shape and one dtype that holds no objects.
 nb::object stack_arrays(nb::handle given) {
   const nb::tuple arrays(given);  // Another thread may change a list while the GIL is released.
   if (!arrays.size() || !RowKind::is_plain(arrays[0], 0)) return nb::none();

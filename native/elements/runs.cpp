@@ -1,4 +1,4 @@
-// Moves rows about: the runs that gather and pad ragged batches, and the swaps and sorts of shuffles.
+// Kernels that copy runs of rows to gather and pad ragged batches, and that swap and sort for shuffles.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/vector.h>

@@ -1,5 +1,5 @@
-// Tables of spans, and the store in which a shuffle keeps them. Each step is one call, since NumPy would hand over the
-// GIL several times for it.
+// Tables of spans, and the store in which a shuffle keeps them. Each operation is one call, since NumPy would release
+// and retake the GIL several times for it.
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
@@ -15,7 +15,7 @@ namespace {
 
 using Numbers = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
-constexpr size_t kLeastWeight = 64 << 10;  // A smaller block counts as this, so that there are never many.
+constexpr size_t kLeastWeight = 64 << 10;  // A smaller block counts as this size, so that there are never many blocks.
 constexpr size_t kSlack = 4 << 20;
 constexpr size_t kWorthReleasing = 256 << 10;
 
@@ -87,10 +87,10 @@ nb::tuple join_spans(const std::vector<std::pair<nb::tuple, SpanTable>>& parts) 
   return nb::make_tuple(nb::tuple(blocks), writer.table);
 }
 
-// Strings by handle. They stay in the blocks that they came in, until those are mostly gaps.
+// Stores byte strings by handle. They stay in the blocks that they came in, until those are mostly gaps.
 class SpanStore {
  public:
-  size_t weight = 0;  // Of all the blocks.
+  size_t weight = 0;  // The total weight of the blocks, in bytes.
 
   void grow(size_t capacity) { items_.resize(std::max(capacity, items_.size())); }
 
@@ -139,7 +139,7 @@ class SpanStore {
 
   struct Block {
     nb::object object;
-    size_t size = 0, count = 0, bytes = 0;  // The last two are of the strings that are still held.
+    size_t size = 0, count = 0, bytes = 0;  // `count` and `bytes` cover only the strings that are still held.
 
     size_t weight() const { return std::max(size, kLeastWeight); }
     bool is_sparse() const { return 2 * bytes <= weight(); }

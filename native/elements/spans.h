@@ -16,7 +16,7 @@
 
 namespace feedline {
 
-// Puts a `bytes` of each string in `items`, those of an object array that no other thread can see yet.
+// Puts a `bytes` of each string in `items`. Those must belong to an object array that no other thread can see yet.
 inline void store_strings(std::span<const std::string_view> strings, PyObject** items) {
   constexpr size_t kWorthReleasing = 512 << 10;
   size_t total = 0;
@@ -33,7 +33,7 @@ inline void store_strings(std::span<const std::string_view> strings, PyObject** 
 
 using SpanTable = nb::ndarray<const int64_t, nb::shape<-1, 3>, nb::c_contig, nb::device::cpu>;
 
-// Only the blocks that are referred to are pinned, since a large shuffle buffer has many.
+// Views of the strings in a table. Only the blocks that it refers to are pinned, as a large shuffle buffer has many.
 class Spans {
  public:
   Spans(const nb::tuple& blocks, const SpanTable& table) {

@@ -19,7 +19,7 @@ struct Stack {
   char* data = nullptr;
 };
 
-// The rule of core/exact.py. Beyond 2**53 a double has no exact whole part to lose.
+// The same rule as in elements/exact.py. Beyond 2**53 a double has no exact whole part to lose.
 bool keeps_whole_part(double wide, float narrow) {
   return std::fabs(wide) > 0x1p53 || static_cast<double>(narrow) == std::trunc(wide);
 }
@@ -34,7 +34,7 @@ void copy_scalar(const Stack& stack, size_t row, PyObject* scalar) {
   std::memcpy(stack.data + row * Size, value_of_scalar(scalar), Size);
 }
 
-// False if the value is of another type than the column, or the column's dtype does not hold it.
+// Stores a value in its row. Returns false if its type is not the column's, or the column's dtype does not hold it.
 bool store(const Stack& stack, size_t row, PyObject* value) {
   const PyTypeObject* type = Py_TYPE(value);
   if (reinterpret_cast<const PyObject*>(type) != stack.type.ptr()) return false;
@@ -62,7 +62,7 @@ bool store(const Stack& stack, size_t row, PyObject* value) {
   return true;
 }
 
-// Gives the stack its column.
+// Allocates the stack's column and returns it.
 nb::object allocate(Stack& stack, size_t count) {
   nb::object column = nb::module_::import_("numpy").attr("empty")(count, stack.dtype);
   stack.item_size = nb::cast<size_t>(stack.dtype.attr("itemsize"));
@@ -70,7 +70,7 @@ nb::object allocate(Stack& stack, size_t count) {
   return column;
 }
 
-// None unless all the values have one type that is in `dtypes`.
+// Stacks scalars into an array. Returns None unless all have one type that is in `dtypes`.
 nb::object stack_scalars(nb::list values, nb::dict dtypes) {
   const size_t count = values.size();
   if (!count) return nb::none();
@@ -126,7 +126,7 @@ nb::object stack_scalar_dicts(nb::list rows, nb::dict dtypes, bool rounding) {
   return columns;
 }
 
-// Copying a dict that has the keys is faster than growing one.
+// Makes a dict for each row of the columns. Copying a dict that has the keys is faster than growing one.
 nb::list unstack_dicts(nb::dict columns, size_t count) {
   nb::dict blank;
   std::vector<std::pair<nb::object, nb::object>> items;
@@ -147,7 +147,7 @@ nb::list unstack_dicts(nb::dict columns, size_t count) {
   return rows;
 }
 
-// Slicing takes several times as long, most of all for a subclass.
+// Makes a view of `values` for each row. Slicing would take several times as long, most of all for a subclass.
 nb::list unstack_views(nb::handle values, nb::list splits, nb::type_object row_type) {
   constexpr size_t kArrayType = 2, kNewFromDescr = 94, kSetBaseObject = 282;
   constexpr int kWriteable = 0x400;
@@ -160,7 +160,7 @@ nb::list unstack_views(nb::handle values, nb::list splits, nb::type_object row_t
       !PyType_IsSubtype(reinterpret_cast<PyTypeObject*>(row_type.ptr()), array_type)) {
     throw nb::type_error("Rows are views of an array.");
   }
-  // With no format asked for, every dtype gives its buffer.
+  // No format is requested, since some dtypes cannot give one.
   const Pinned pinned(values, PyBUF_STRIDES);
   const Py_buffer& whole = pinned.view();
   if (!whole.ndim) throw nb::value_error("A scalar has no rows.");

@@ -41,7 +41,7 @@ class BytesColumn : Pinned {
   nb::object array() const { return nb::borrow(view_.obj); }
 };
 
-// Memory that is given out from its start.
+// Hands out consecutive parts of a buffer.
 struct Room {
   std::span<uint8_t> rest;
 

@@ -55,7 +55,8 @@ __attribute__((target("sse4.2"))) uint32_t crc32c_hardware(ByteView data, uint32
   const uint8_t* at = data.data();
   size_t left = data.size();
   uint64_t wide = ~value;
-  // The instruction takes three cycles, but one can start in each. Lanes that start from zero overlap.
+  // The instruction takes three cycles, but one can start in each cycle. Each lane starts from zero, so it does not
+  // wait for the lane before it.
   for (; left >= kLaneBytes; at += kLaneBytes, left -= kLaneBytes) {
     uint64_t lane = 0;
     for (size_t i = 0; i < kLaneBytes; i += 8) lane = _mm_crc32_u64(lane, load_unaligned<uint64_t>(at + i));

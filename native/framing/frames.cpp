@@ -10,7 +10,7 @@ constexpr uint32_t kMaskOffset = 0xA282EAD8;
 constexpr int kMaskRotation = 15;
 constexpr size_t kLengthBytes = 8;
 
-// Requires four readable bytes behind `data`.
+// Checks `data` against the masked checksum that follows it. Four bytes after `data` must be readable.
 bool is_followed_by_checksum(ByteView data) {
   return mask(crc32c(data)) == load_unaligned<uint32_t>(data.data() + data.size());
 }

@@ -21,8 +21,9 @@ struct GatherResult {
 // Neighbouring extents share one read. Each `file` must be among `paths`, and a frame at least kOverhead long.
 GatherResult gather(std::span<const char* const> paths, std::span<const Extent> extents, bool framed);
 
-// Spares small frames a system call each. Touching a mapped file that has shrunk kills the process, so the mappings
-// are only ever read by the kernel, which copies many frames in one call and returns an error instead.
+// Memory-maps files, which saves a system call for each small frame. Touching a mapped file that has shrunk kills the
+// process. So only the operating system reads the mappings: it copies many frames in one call, and returns an error
+// instead.
 class MappedFiles {
  public:
   explicit MappedFiles(std::span<const char* const> paths);

@@ -7,7 +7,7 @@
 
 namespace feedline {
 
-// The address may be unchecked, which is harmless, since it is never read. Past the start, the processor carries on.
+// Prefetches the start of a range, and leaves the rest to the processor. A bad address is harmless: it is never read.
 inline void prefetch(const void* data, size_t size, size_t offset = 0) {
   const uintptr_t first = reinterpret_cast<uintptr_t>(data) + offset;
   for (size_t i = 0; i < std::min<size_t>(size, 1024); i += 64) {

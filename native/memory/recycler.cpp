@@ -32,7 +32,7 @@ constexpr size_t kMostMappings = 8192;       // Linux allows a process 65,530.
 
 // What precedes an array's data.
 struct alignas(std::max_align_t) Header {
-  size_t room;  // For data.
+  size_t room;  // The bytes available for data.
   bool mapped;
 };
 constexpr size_t kMappedOffset = 64;
@@ -92,14 +92,14 @@ class Shelf {
  public:
   std::mutex mutex;
 
-  // The newest block that fits, being the likeliest to be in the processor's cache, or null.
+  // Returns the newest block that fits, which is the likeliest to be in the processor's cache, or null.
   void* take(size_t size) {
     if (size < kSmallestMapped) return nullptr;
     const std::lock_guard lock(mutex);
     for (size_t i = count_; i--;) {
       if (fits(blocks_[i].room, size)) return remove(i);
     }
-    // A new block replaces old ones, or blocks of sizes that are no longer wanted would add to the peak.
+    // Free old blocks to make up for the new one. Otherwise sizes that are no longer wanted would add to peak memory.
     for (const size_t before = bytes_; bytes_ > limit_ / 2 && before - bytes_ < size;) unmap(remove(0));
     return nullptr;
   }
@@ -139,10 +139,10 @@ class Shelf {
 } shelf;
 
 [[gnu::constructor]] void prepare() {
-  // A child of fork must not inherit the lock from a thread that it lacks.
+  // A forked child must not inherit the lock while another thread holds it.
   pthread_atfork([] { shelf.mutex.lock(); }, [] { shelf.mutex.unlock(); }, [] { shelf.mutex.unlock(); });
-  // Small blocks stay with malloc. Once glibc has freed one like this, as in most programs it soon has, it keeps up to
-  // twice as much free memory in an arena, and not 128 KB.
+  // Small blocks come from malloc. Freeing one large block raises glibc's trim threshold from 128 KB to twice that
+  // block's size, so an arena keeps its free memory. Most programs soon do this anyway.
   void* volatile block = std::malloc(kWorthHugePages);
   std::free(block);
 }

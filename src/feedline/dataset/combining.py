@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def _alike(datasets: Iterable[Any], needed_by: str) -> list[Stage]:
-    """The stages of datasets whose elements are to be mixed, so far as their specs are known."""
+    """Returns the stages of datasets that are to be mixed. Raises if their declared specs do not match."""
     stages = [stage_of(dataset, f"Each input of {needed_by}") for dataset in datasets]
     if not stages:
         raise ValueError(f"{needed_by} needs at least one dataset.")
@@ -174,7 +174,7 @@ class Combining(Recipe):
             )
         shares = _shares("weights", [1] * len(stages) if weights is None else weights, len(stages))
         origin.arguments["weights"] = list(shares)
-        # One that is never drawn would never be seen to end.
+        # Leave out sources of weight 0. They are never read, so the mixture would never see them end.
         stages = [stage for stage, share in zip(stages, shares) if share]
         if len(stages) == 1:
             return cls._wrap(stages[0])

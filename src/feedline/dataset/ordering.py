@@ -52,7 +52,10 @@ def _in_blocks(origin: Origin, stage: Stage, random: Randomness) -> Stage:
 
 
 def _name_across_ranks() -> str:
-    """Ranks run one program, so they build a dataset from the same lines, and as the same one of those built there."""
+    """Returns a name for the dataset being built that is the same on every rank.
+
+    Ranks run one program, so the name is the calling lines and a count of the datasets built from them.
+    """
     frames = [
         (os.path.basename(frame.f_code.co_filename), line) for frame, line in islice(walk_stack(sys._getframe(2)), 3)
     ]
@@ -326,7 +329,7 @@ class Ordering(Recipe):
         kind: type[Distribute] = DistributePartitions if isinstance(self._stage, Partition) else Distribute
         deal = kind(origin, self._stage, ranks, remainder, _name_across_ranks(), mask_key)
         if rank is not None and world_size is not None:
-            deal.size()  # It refuses too few partitions.
+            deal.size()  # This raises if there are too few partitions.
         if remainder != "pad":
             return self._wrap(deal)
         return self._wrap(Mask(origin, deal, mask_key, kind is Distribute, gives_batches(self._stage)))

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def _shown(version: Any) -> Any:
-    """For a checkpoint, so the same in every process."""
+    """Returns a cache's version in a form for checkpoints, which is the same in every process."""
     from feedline.persist.fingerprint import fingerprint
 
     return version if isinstance(version, str | int | float | None) else fingerprint(version).digest[:12]

@@ -36,7 +36,7 @@ def _first(stage: Stage) -> Any:
 
 
 class _Text(str):
-    """Reads as itself at a prompt."""
+    """A string that an interactive prompt shows without quotes or escapes."""
 
     def __repr__(self) -> str:
         return str(self)

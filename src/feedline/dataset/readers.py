@@ -39,7 +39,7 @@ def _read(
             with reading():
                 format = format.resolved(known)
         return NamedFiles.of(origin, files._stage, format, cycle)
-    with reading():  # Inside `interleave`, this runs behind `ignore_errors`.
+    with reading():  # Inside `interleave` this runs under `ignore_errors`, which must not skip a missing file.
         found = format.find_files(files)
         format = format.resolved(found)
     paths = [file.path for file in found]
@@ -48,7 +48,7 @@ def _read(
 
 
 def _known_files(paths: Dataset) -> list[File]:
-    """All that a dataset of paths may name, where that shows without running it, or else its first."""
+    """Returns all the files that a dataset of paths may name, if known without running it, or else the first."""
     from feedline.formats.protocol import FoundFile
     from feedline.stages.slices import Slices
     from feedline.storage.file import File

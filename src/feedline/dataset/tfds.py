@@ -46,13 +46,13 @@ def from_tfds(folder: Any, split: str, *, columns: Sequence[str] | None = None, 
     from feedline.storage.failures import reading
     from feedline.storage.files import as_path, stat_all
 
-    with reading():  # Inside `interleave`, this runs behind `ignore_errors`.
+    with reading():  # Inside `interleave` this runs under `ignore_errors`, which must not skip a missing file.
         prepared = open_folder(as_path(folder))
         decoder = Decoder(read_features(prepared.features, columns))
         excerpts = tuple(select(prepared.splits, split))
         stat_all([excerpt.path for excerpt in excerpts])  # A missing shard raises now, and not hours into a job.
         if prepared.file_format != TFRECORD:
-            import_module("feedline.formats.array_record")  # So does a missing package.
+            import_module("feedline.formats.array_record")  # A missing package also raises now.
     origin = Origin("from_tfds", name, split=str(split), length=sum(excerpt.size for excerpt in excerpts))
     records = (TFRecordShards if prepared.file_format == TFRECORD else ArrayRecordShards)(origin, excerpts)
     return Dataset(Transform.of(records, Decode(origin, decoder, parallel=AUTOTUNE)))

@@ -1,4 +1,4 @@
-"""What language models need beside the methods of a dataset."""
+"""`TokenDataset` and `cu_seqlens`, for language models."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class TokenDataset(Dataset):
         dtype = None if dtype is None else np.dtype(dtype)
         if dtype is not None and dtype.kind not in "iu":
             raise TypeError(f"dtype must be an integer type, not {dtype}.")
-        with reading():  # Inside `interleave`, this runs behind `ignore_errors`.
+        with reading():  # Inside `interleave` this runs under `ignore_errors`, which must not skip a missing file.
             found = token_files(files, dtype)
         origin = Origin("TokenDataset", name, files=len(found), length=length, stride=stride != length and stride)
         super().__init__(TokenWindows(origin, WindowTable(found, length, stride)))

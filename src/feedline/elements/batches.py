@@ -1,4 +1,4 @@
-"""What a function of many elements gets, and the elements that its result stands for.
+"""Converts elements into the argument of a batched function, and its result back into elements.
 
 A row's dtype, shape and raggedness follow from that row alone, and never from the rows beside it.
 """
@@ -27,7 +27,10 @@ class RowCountError(ValueError):
 
 
 def _dtype_of(value: Any) -> DType | None:
-    """Of a number or a plain array of them. A Python float is float32, unless that could round its whole part."""
+    """Returns the dtype of a number or a plain array of numbers, or else `None`.
+
+    A Python float is float32, unless that could round its whole part.
+    """
     kind = type(value)
     if kind is float:
         return FLOAT64 if WHOLE_IN_FLOAT32 < abs(value) < math.inf else PYTHON_DTYPES[float]
@@ -50,7 +53,7 @@ def _form(node: Any) -> Any:
 
 
 def alike(chunk: Chunk) -> list[Indices]:
-    """The places of the elements that share their keys and dtypes, so that none is converted to suit another."""
+    """Groups the elements' indices by keys and dtypes, so that no element is converted to suit another."""
     if isinstance(chunk, Columns):
         return [np.arange(len(chunk))]
     places: dict[Any, list[int]] = {}
@@ -120,7 +123,7 @@ def _miscount(found: str, count: int, path: str) -> str:
 
 
 def as_rows(values: Any, spec: ArraySpec | None = None, path: str = "") -> Any:
-    """One leaf of a batch as a column or, if its rows would change by that, as a list of them."""
+    """Returns one leaf of a batch as a column, or as a list of rows if a column would change them."""
     if isinstance(values, Ragged):
         return values
     if not isinstance(values, (list, range)) and not hasattr(values, "new_empty"):
@@ -150,7 +153,10 @@ def _is_fixed(spec: ArraySpec | None) -> bool:
 
 
 def _from_flat_lists(lists: list[list[Any]], spec: ArraySpec | None, path: str) -> Any:
-    """Lists of Python integers, as a tokenizer gives them, with no array for each. `None` for any others."""
+    """Makes a column of lists of Python integers, as a tokenizer gives them, without an array for each row.
+
+    Returns `None` for any other lists.
+    """
     flat: list[Any] = []
     for row in lists:
         flat += row
@@ -179,7 +185,7 @@ def _as_row(value: Any, spec: ArraySpec | None, path: str) -> Any:
         return array if _is_fixed(spec) else array.view(VarLenArray)
     try:
         array = as_array(value) if value else np.empty(0, INT64)
-    except ValueError:  # No array holds it.
+    except ValueError:  # The list cannot be made into an array.
         return value
     is_array = array.dtype != OBJECT or set(map(type, array.flat)) <= {str, bytes}
     return array.view(VarLenArray) if is_array else value

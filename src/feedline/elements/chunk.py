@@ -26,7 +26,7 @@ STRING_TYPES = frozenset({bytes, str, type(None)})
 
 
 class Chunk(ABC):
-    """A chunk owns its arrays: whoever reads it may change them."""
+    """Consecutive elements. A chunk owns its arrays, so whoever reads it may change them."""
 
     __slots__ = ()
 
@@ -58,7 +58,7 @@ class Chunk(ABC):
 
     @classmethod
     def joined(cls, parts: Sequence[Any]) -> Chunk | None:
-        """Chunks of this type as one of this type, if it has a way of its own to join them."""
+        """Joins chunks of this type into one of the same type, or returns `None` if it has no special way to do so."""
         return None
 
 
@@ -132,7 +132,7 @@ class Columns(Chunk):
         return size_of(self.tree)
 
     def layout(self) -> Any:
-        """Equal for chunks whose columns can be joined."""
+        """Returns a value that is equal for chunks whose columns can be joined."""
         return _layout_of(self.tree)
 
 
@@ -180,7 +180,7 @@ class Spans(Columns):
         return self if stop - start == self.length else Spans(self.blocks, self.table[start:stop])
 
     def take(self, indices: Indices) -> Spans:
-        # The few that a filter keeps must not keep their blocks alive.
+        # Copy the records, so that the few that a filter keeps do not keep whole blocks alive.
         return Spans(self.blocks, self.table.take(indices, axis=0)).packed()
 
     def nbytes(self) -> int:
@@ -222,7 +222,7 @@ def concatenate(chunks: Sequence[Chunk]) -> Chunk:
 
 
 def merge(chunks: Sequence[Chunk], places: Sequence[Indices]) -> Chunk:
-    """The elements of each chunk at its `places`, which together are those of the result."""
+    """Merges chunks into one, with the elements of each at its `places`. Together the places cover the result."""
     count = sum(map(len, chunks))
     columns = _alike(chunks)
     if not columns or isinstance(columns[0], Spans) or any(type(leaf) is Ragged for leaf in leaves(columns[0].tree)):
@@ -240,7 +240,7 @@ def merge(chunks: Sequence[Chunk], places: Sequence[Indices]) -> Chunk:
 
 
 def _alike(chunks: Sequence[Chunk]) -> list[Columns]:
-    """The chunks if all are columns of one layout, or else none."""
+    """Returns the chunks if all are columns of one layout, or else an empty list."""
     columns = [chunk for chunk in chunks if isinstance(chunk, Columns)]
     if not columns or len(columns) < len(chunks):
         return []

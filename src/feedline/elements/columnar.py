@@ -38,7 +38,7 @@ def compact(chunks: Sequence[Chunk]) -> Chunk:
 
 
 def row_layout(value: Any) -> Any:
-    """Equal for arrays or `Ragged` that differ only in length. `None` if there are no rows of NumPy's to join."""
+    """Returns a value that is equal for arrays or `Ragged` that differ only in length, or `None` for other values."""
     if isinstance(value, Ragged):
         inner = row_layout(value.values)
         return inner and (Ragged, inner)

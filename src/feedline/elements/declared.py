@@ -11,7 +11,7 @@ from feedline.elements.structure import is_branch, located, rebuild
 
 
 def as_declared(value: Any, dtype: DType, source: str, path: str) -> Array:
-    """A copy of a leaf in `dtype`. `source` begins the error's message, as "The generator yielded" does."""
+    """Returns a copy of a leaf in `dtype`. `source` begins any error's message, as in "The generator yielded"."""
     try:
         return cast(value, dtype)
     except LossError as error:
@@ -43,7 +43,7 @@ def converter(signature: Any, path: str = "") -> Callable[[Any], Any] | None:
         changed = None
         for key, part in parts:
             if (not named or key in element) and (value := part(element[key])) is not element[key]:
-                if changed is None:  # The function may still hold what it returned.
+                if changed is None:  # Change a copy, since the function may still hold what it returned.
                     changed = _copy_of(element) if named else list(element)
                 changed[key] = value
         return element if changed is None else changed if named else rebuild(element, changed)

@@ -1,4 +1,4 @@
-"""Which dtype a set of numbers gets, and whether a dtype holds them. NumPy would round or wrap without a word."""
+"""Chooses a dtype for numbers, and checks that a dtype holds them. NumPy would round or wrap them silently."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ WHOLE_IN_FLOAT32, WHOLE_IN_FLOAT64 = 2**24, 2**53
 
 
 class LossError(ValueError):
-    """An array would not hold the values that it is made of."""
+    """A conversion to an array would change some of the values."""
 
 
 def is_python(value: Any) -> bool:
@@ -218,7 +218,8 @@ def cast(value: Any, dtype: DType) -> Array:
         sizes = np.abs(given)
         if np.count_nonzero(sizes >= min(limit, WHOLE_IN_FLOAT64)):
             if dtype.kind not in "fc" or leaf_types([value]) != {float}:
-                given = np.array(value, object)  # There may be integers among them, which NumPy has made floats.
+                # There may be integers among the values, which NumPy has turned into floats.
+                given = np.array(value, object)
         elif dtype.kind == given.dtype.kind:
             return given.astype(dtype)
     if given.dtype != dtype and not _needs_no_check(given.dtype, dtype, python):
@@ -231,5 +232,6 @@ def cast(value: Any, dtype: DType) -> Array:
 
 def _needs_no_check(given: DType, dtype: DType, python: bool) -> bool:
     if given.kind in "iu" and dtype.kind in "fc":
-        return 1 << 8 * given.itemsize <= _whole_limit(dtype)  # NumPy calls int64 to float64 safe.
+        # `np.can_cast` will not do, since it calls int64 to float64 safe.
+        return 1 << 8 * given.itemsize <= _whole_limit(dtype)
     return (not python and given.kind == dtype.kind in "fc") or bool(np.can_cast(given, dtype))

@@ -22,7 +22,7 @@ def spread(items: Any, most: int) -> Any:
 
 
 def _parts(value: Any, items: int, nbytes: int, depth: int = 0) -> Iterator[Any]:
-    """Strings, and buffers. Other objects may print differently in each process, so they count for nothing."""
+    """Yields the strings and buffers to checksum. Other objects are left out, as their text may differ by process."""
     if isinstance(value, (str, bytes)):
         yield value
     elif isinstance(value, os.PathLike):
@@ -59,14 +59,14 @@ def _parts(value: Any, items: int, nbytes: int, depth: int = 0) -> Iterator[Any]
 
 
 def glance(element: Any, checksum: int = 0) -> int:
-    """Of one element, continued from `checksum`."""
+    """Returns the checksum of one element, continued from `checksum`."""
     for part in _parts(element, 64, 64 << 10):
         checksum = zlib.crc32(part.encode(errors="replace") if isinstance(part, str) else part, checksum)
     return checksum
 
 
 def glance_at_data(data: Any) -> int:
-    """Of a whole source. Paths count without the folder that they share, so that the files may move."""
+    """Returns the checksum of a whole source. The folder that its paths share is left out, so that files may move."""
     parts = [
         os.fsdecode(part) if isinstance(part, bytes) else part for part in _parts(data, _SAMPLED_ITEMS, _WHOLE_BYTES)
     ]
@@ -79,7 +79,10 @@ def glance_at_data(data: Any) -> int:
 
 
 def files_named_in(data: Any, most: int) -> list[str]:
-    """The local files among a sample of a source's strings, unless so few are that they are only words."""
+    """Returns the local files that a sample of a source's strings name.
+
+    If under a quarter of them are files, they are taken for ordinary words, and none is returned.
+    """
     texts = (part for part in _parts(data, most, 1024) if isinstance(part, (str, bytes)) and len(part) < _LONGEST_PATH)
     distinct = dict.fromkeys(texts)
     files = [os.fsdecode(text) for text in distinct if os.path.isfile(text)]

@@ -18,12 +18,12 @@ from feedline.provenance import is_installed_module
 
 
 class Kind(IntEnum):
-    """As in native/ownership_bindings.cpp."""
+    """The values must match `Kind` in native/elements/ownership.cpp."""
 
     LEAF = 0
     ARRAY = 1
     MEMMAP = 2
-    VOID = 3  # Always a view.
+    VOID = 3  # A structured scalar or a memoryview, which is always a view.
     BYTEARRAY = 4
     TENSOR = 5
     TUPLE = 6
@@ -74,7 +74,7 @@ def _classify(cls: type) -> Kind:
 
 
 def is_ours(cls: type) -> bool:
-    """Datasets, cursors and the like are handles, and not data."""
+    """Whether feedline defines the class. Its datasets, cursors and the like are handles, and not data."""
     return str(cls.__module__).startswith("feedline.")
 
 

@@ -16,9 +16,9 @@ IGNORED = -100  # The default `ignore_index` of PyTorch's cross entropy.
 
 
 def label_paths(tree: Any, given: Any, path: str = "") -> set[str]:
-    """Where `tree` has labels that the `given` padding values leave open.
+    """Returns the paths of the labels in `tree` for which the `given` padding values set nothing.
 
-    One value for all keys is the padding token, so it holds for labels only if it is negative.
+    A single value for all keys is taken for the padding token, so it applies to labels only if it is negative.
     """
     found: set[str] = set()
     if not is_branch(tree):
@@ -35,7 +35,7 @@ def label_paths(tree: Any, given: Any, path: str = "") -> set[str]:
 
 
 def as_labels(leaves: Sequence[Any], otherwise: Any, batched: bool) -> tuple[Sequence[Any], Any]:
-    """The leaves and their padding value. Only sequences of integers are labels of tokens."""
+    """Returns the leaves and their padding value: `IGNORED` for sequences of integers, and else `otherwise`."""
     arrays = (leaf if isinstance(leaf, Ragged) else rough_array(leaf) for leaf in leaves)
     first = next((array for array in arrays if array.shape != (0,)), None)
     if first is not None and (first.dtype.kind not in "iu" or len(first.shape) <= batched):

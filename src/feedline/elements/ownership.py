@@ -1,6 +1,7 @@
-"""An array belongs to its receiver: the copies that make it so.
+"""The copies that ensure that whoever receives an array owns it.
 
-After a user's function, the kernel `call_rows` decides by reference counts what to copy, and comes here for the copy.
+After a user's function, the kernel `call_rows` decides by reference counts what to copy, and calls this module to copy
+it.
 """
 
 from __future__ import annotations
@@ -19,9 +20,9 @@ from feedline.elements.spec import object_array
 from feedline.elements.structure import rebuild
 
 _IMMUTABLE_TYPES = frozenset({bytes, str, type(None), bool, int, float, complex})
-# What lies deeper passes as it is, as in the kernel.
+# Values nested deeper than this are not copied, as in the kernel.
 _DEEPEST = 100
-# A container that is met again is copied again, but only so often: paths through a graph can be countless.
+# A container that is met again is copied again, up to this many times, since a graph can have countless paths.
 _MOST_REPEATS = 1000
 
 
@@ -145,7 +146,10 @@ class _Copier:
         return value if kind is Kind.RECORD and (frozen or not self._reused) else copy
 
     def _copy_attributes(self, copy: Any, value: Any, depth: int, mirrored: dict[int, Any]) -> bool:
-        """Whether any was copied. Some dicts keep their items as attributes too, and `mirrored` has those copies."""
+        """Copies the attributes of `value` to `copy`, and returns whether any of them needed a copy.
+
+        Some dicts keep their items as attributes too. `mirrored` has the copies already made of those.
+        """
         changed = False
         attributes, target = dict_of(value), dict_of(copy)
         if attributes is value:
@@ -185,13 +189,16 @@ def _clone(tensor: Any) -> Any:
 
 
 def owns_storage(tensor: Any) -> bool:
-    """Whether a tensor that no other Python object refers to may be kept. Any but a dense one on the CPU may."""
+    """Whether a tensor that no other Python object refers to can be passed on without a copy.
+
+    Only a dense tensor on the CPU is checked. Any other can always be passed on.
+    """
     torch = sys.modules["torch"]
     try:
         if not tensor.is_cpu or tensor.layout is not torch.strided or tensor.is_nested:
             return True
         storage = tensor.untyped_storage()
-        # Memory that was borrowed, as from NumPy, cannot be resized. `storage` is itself one of the two users.
+        # Memory that was borrowed, as from NumPy, cannot be resized. The use count of 2 includes our own `storage`.
         return bool(
             storage.resizable()
             and 2 * tensor.numel() * tensor.element_size() >= storage.nbytes()

@@ -1,22 +1,22 @@
-"""How many elements to take on at once."""
+"""Chooses how many elements go into a chunk."""
 
 from __future__ import annotations
 
 CHUNK_SECONDS = 0.004
 CHUNK_BYTES = 4 << 20
 LARGEST_CHUNK = 16384
-# For stages that cost little by the element and something by the chunk. Their inputs still keep to their own pace.
+# A chunk size for stages whose cost is mostly per chunk, and not per element. Their inputs still choose their own.
 BULK = 4096
 _GROWTH = 8
 
 
 class Pace:
-    """Starts at one element, so that a slow source never delays the first result, and grows to `seconds` of work."""
+    """A chunk size that grows to `seconds` of work. It starts at 1, so a slow source never delays the first result."""
 
     __slots__ = ("element_bytes", "is_steady", "least_seconds", "most_bytes", "seconds", "size", "unit")
 
     def __init__(self, most_bytes: int = CHUNK_BYTES, is_steady: bool = False) -> None:
-        """Steady work costs something for each chunk, such as for each of many columns, and little for an element."""
+        """`is_steady` says that the work has a fixed cost per chunk, as with many columns, and little per element."""
         self.is_steady, self.least_seconds = is_steady, float("inf")
         self.most_bytes = most_bytes
         self.size = 1

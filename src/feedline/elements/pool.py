@@ -1,4 +1,7 @@
-"""Where elements wait, for a shuffle, a bucket or a cache: copied in and out at most once, as columns if possible."""
+"""Storage for the elements of a shuffle, a bucket or a cache.
+
+They are copied in and out at most once, and held as columns if possible.
+"""
 
 from __future__ import annotations
 
@@ -38,11 +41,14 @@ class _Column:
         return self._rows.take(handles, axis=0)
 
     def release(self, handles: Indices) -> None:
-        """The rows are overwritten soon enough: the handles freed last are used first."""
+        """Does nothing. The handles freed last are reused first, so the rows are soon overwritten."""
 
 
 class _RaggedColumn:
-    """A row takes its handle's old place in an arena if it fits, or goes to the end. A full arena is compacted."""
+    """Rows of varying length in one array, which is compacted when it is full.
+
+    A new row takes its handle's old place if it fits there, and otherwise goes to the end.
+    """
 
     def __init__(self, like: Ragged) -> None:
         self._values = np.empty((0, *like.values.shape[1:]), like.dtype)
@@ -105,7 +111,7 @@ def _column_for(leaf: Any) -> _Column | _RaggedColumn | _SpansColumn:
 
 
 def _dissect(chunk: Chunk) -> tuple[Any, Any]:
-    """The layout and the tree of columns to hold it by, or `None` twice if its elements are to be held as objects."""
+    """Returns a chunk's layout and its tree of columns, or `(None, None)` if its elements must be held as objects."""
     if isinstance(chunk, Spans):
         return Spans, chunk
     if flat := flat_columns(chunk):
@@ -114,7 +120,7 @@ def _dissect(chunk: Chunk) -> tuple[Any, Any]:
 
 
 class Pool:
-    """Elements by handle. While none is released, the handles are 0, 1, 2 and so on."""
+    """Stores elements, and identifies each by an integer handle. Until one is released, the handles are 0, 1, 2..."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -153,12 +159,15 @@ class Pool:
         return handles
 
     def copy(self, handles: Indices) -> Chunk:
-        """The elements, which stay in the pool and share no array with it."""
+        """Returns copies of the elements. The originals stay in the pool."""
         chunk = self._get(handles)
         return chunk if self._layout is not None else chunk.copy_at(np.arange(len(chunk)))
 
     def in_place(self) -> Any:
-        """Its columns by handle, with `None` for each that is not a plain array. They last until it next grows."""
+        """Returns the pool's own columns, indexed by handle, with `None` for any that is not a plain array.
+
+        They are valid until the pool next grows.
+        """
         return map_leaves(lambda column: column._rows if type(column) is _Column else None, self._tree)
 
     def pop(self, handles: Indices) -> Chunk:

@@ -64,7 +64,7 @@ def expand_ranges(starts: Indices, splits: Indices) -> Indices:
 
 
 def copy_runs(source: Array, starts: Indices, target: Array, places: Indices, lengths: Indices) -> None:
-    """Copies runs of rows into `target`, which is contiguous and has the rows of `source`."""
+    """Copies runs of rows into `target`, which must be contiguous, with the dtype and row shape of `source`."""
     if not (source.size and target.size):
         return
     if source.dtype.hasobject or not source.flags.c_contiguous:
@@ -116,7 +116,7 @@ class Ragged:
 
     @classmethod
     def from_runs(cls, values: Any, starts: Indices, lengths: Indices) -> Ragged:
-        """A copy of these runs of `values`, a row each."""
+        """Copies runs of `values` into a new `Ragged`, with one row for each run."""
         splits = splits_of(lengths)
         if isinstance(values, Ragged):
             return cls.unchecked(values.take(expand_ranges(starts, splits)), splits)

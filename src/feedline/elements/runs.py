@@ -1,4 +1,4 @@
-"""Rows that still lie in several ragged columns, so that padding them is their only copy."""
+"""Rows that still lie in several ragged columns, so that they are copied only once, when they are padded."""
 
 from __future__ import annotations
 

@@ -13,9 +13,10 @@ from feedline.elements.structure import leaves, transpose
 
 
 class Sequences(Chunk):
-    """`plain` says for each leaf whether its `Ragged` stands for plain arrays, which `batch` must not make ragged.
+    """Columns in which some `Ragged` leaves stand for plain arrays, which `batch` must not make ragged.
 
-    So it is no `Columns`, and a stage that does not know it takes its rows. Padding gives the same for both.
+    `plain` marks those leaves. This is not a `Columns`, so a stage that does not know the class falls back on its rows.
+    Padding gives the same result for both.
     """
 
     __slots__ = ("columns", "plain")
@@ -50,7 +51,7 @@ def with_plain_rows(columns: Columns, plain: tuple[bool, ...]) -> Chunk:
 
 
 def flat_columns(chunk: Chunk) -> tuple[Columns, tuple[bool, ...]] | None:
-    """A chunk's columns and which of them are plain, unless it has rows or a leaf that is ragged on two axes."""
+    """Returns a chunk's columns and their `plain` flags, or `None` if it has rows or a leaf with two ragged axes."""
     if isinstance(chunk, Sequences):
         return chunk.columns, chunk.plain
     if not isinstance(chunk, Columns):

@@ -1,4 +1,4 @@
-"""Where elements wait in the chunks that they came in, to be copied once, when their batch is made."""
+"""Holds elements in the chunks that they came in, so that they are copied only once, when their batch is made."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from feedline.elements.runs import Runs
 from feedline.elements.sequences import flat_columns, with_plain_rows
 from feedline.elements.structure import map_across
 
-_LEAST_DENSITY = 0.25  # Once less of a chunk than this still waits, that part is copied out.
+_LEAST_DENSITY = 0.25  # Once less than this fraction of a chunk is still held, that part is copied out.
 
 
 def places_by_part(parts: Indices) -> Iterator[tuple[int, Indices]]:
-    """Each value that `parts` has, and the places that have it."""
+    """Yields each distinct value of `parts`, with the indices at which it occurs."""
     order = np.argsort(parts, kind="stable")
     ordered = parts[order]
     edges = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(parts)]
@@ -54,7 +54,7 @@ class Picks(Chunk):
         return Picks, ([self.gathered()], np.zeros(len(self), np.int64), np.arange(len(self)))
 
     def gathered(self, to_pad: bool = False) -> Chunk:
-        """The elements as a chunk of their own. In one that is only `to_pad`, a ragged column may be `Runs`."""
+        """Copies the elements into a chunk of their own. With `to_pad`, a ragged column may be left as `Runs`."""
         by_part = dict(places_by_part(self.parts))
         chunks, places = [self.chunks[part] for part in by_part], list(by_part.values())
         numbers = [self.numbers[chosen] for chosen in places]
@@ -88,7 +88,7 @@ class Picks(Chunk):
 class _Part:
     chunk: Chunk
     handles: Indices
-    waits: Any  # For each element, whether it still does.
+    waits: Any  # For each element, whether it is still held.
 
 
 class Shelf:

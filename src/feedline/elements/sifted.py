@@ -11,7 +11,7 @@ from feedline.elements.ragged import Indices
 
 
 class Sifted(Chunk):
-    """`length` elements, of which only those at `places` remain. It is counted and cut as the filter's input was."""
+    """A chunk of `length` elements, of which a filter kept those at `places`. It is sliced by the input's numbering."""
 
     __slots__ = ("kept", "length", "places")
 

@@ -15,7 +15,7 @@ from feedline.elements.ragged import Ragged
 from feedline.elements.structure import is_branch
 from feedline.elements.tensors import form_of, parts_of, size_of_numbers
 
-# Sizes are estimated from this many items of a list, so that they are paid for by the chunk.
+# A list's size is estimated from this many of its items, so that the cost does not grow with the chunk.
 _SAMPLES = 8
 # A dict inside an object may be a vocabulary, so only this many entries are measured.
 _ENTRIES = 64
@@ -41,7 +41,7 @@ def sampled_size(items: list[Any]) -> int:
 
 
 class _Meter:
-    """`references` is how many a value has, and `inside` says that it lies in an object."""
+    """Measures one value. `references` is a value's reference count, and `inside` says that an object holds it."""
 
     __slots__ = ("_left", "_open")
 
@@ -67,7 +67,8 @@ class _Meter:
         return size
 
     def _contents(self, value: Any, references: int, depth: int, inside: bool) -> int:
-        if isinstance(value, (tuple, dict)):  # Another mapping may read its values from a file.
+        # Other mappings are not walked, since they may read their values from a file.
+        if isinstance(value, (tuple, dict)):
             children = value.values() if isinstance(value, dict) else value
             if not inside:
                 return 64 + self._total(children, 0, depth, False)
@@ -87,7 +88,7 @@ class _Meter:
         size = _stated_size(value)
         if size is not None:
             return size
-        # In a branch or an attribute, an object has one reference unless it is someone else's.
+        # An object in a branch or an attribute has one reference, unless something else holds it too.
         shared = references > (_FEW_REFERENCES if kind is Kind.RECORD else 1)
         if shared or is_ours(type(value)) or isinstance(value, (type, ModuleType, FunctionType)):
             return sys.getsizeof(value)
@@ -95,7 +96,7 @@ class _Meter:
         return sys.getsizeof(value) + self._total(attributes, 1, depth, True)
 
     def _total(self, children: Collection[Any], spare: int, depth: int, inside: bool) -> int:
-        """`spare` is how many references to each child are ours."""
+        """Sums the children's sizes. `spare` is how many references to each child the measuring itself accounts for."""
         counts = list(map(sys.getrefcount, children))
         total, array = 0, None if inside else np.ndarray
         for child, count in zip(children, counts):

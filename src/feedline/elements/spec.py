@@ -46,7 +46,7 @@ def _names_strings(dtype: Any) -> bool:
 
 
 def object_array(items: Sequence[Any]) -> Array:
-    """A 1-D array of these very objects, whatever they are."""
+    """Returns a 1-D object array of the items, without converting or unpacking any."""
     return np.fromiter(items, object, len(items))
 
 
@@ -83,7 +83,7 @@ def as_array(value: Any) -> Array:
 
 
 def rough_array(value: Any) -> Array:
-    """`as_array` for a leaf's shape and usual dtype. It rounds the values that `as_array` refuses."""
+    """Like `as_array`, but rounds the values that it would refuse. Use it to find a leaf's shape and usual dtype."""
     try:
         return as_array(value)
     except LossError:
@@ -92,7 +92,7 @@ def rough_array(value: Any) -> Array:
 
 
 def as_column(value: Any) -> Any:
-    """An array, or a `Ragged` for one of ours or of TensorFlow's."""
+    """Converts a value to an array, or to a `Ragged` if it is ragged in feedline's or TensorFlow's form."""
     value = to_numpy(value)
     if hasattr(value, "row_splits") and not isinstance(value, Ragged):
         return Ragged(as_column(value.values), value.row_splits)
@@ -127,7 +127,7 @@ def _list_as_array(items: Sequence[Any]) -> Array:
 
 
 def _stack_floats(items: Sequence[Any]) -> Array | None:
-    """The kernel checks floats as it converts them, where NumPy would need further passes."""
+    """Stacks nested lists of floats, or returns `None`. The kernel checks as it converts, which saves NumPy passes."""
     shape = [len(items)]
     while type(items[0]) is list:
         if set(map(type, items)) != {list} or len(set(map(len, items))) > 1:

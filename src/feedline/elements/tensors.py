@@ -1,6 +1,7 @@
 """TensorFlow's values among elements. They are known by their classes' names, so TensorFlow need not be imported.
 
-They stay as they are from stage to stage, since the next function may use their methods. What needs arrays converts.
+They pass unchanged from stage to stage, since the next function may use their methods. A stage that needs arrays
+converts them.
 """
 
 from __future__ import annotations
@@ -47,7 +48,7 @@ def to_numpy(value: Any) -> Any:
 
 
 def all_to_numpy(values: Sequence[Any]) -> Sequence[Any]:
-    """The very same sequence if it holds no tensors."""
+    """Applies `to_numpy` to each value. Returns the sequence itself if it holds no tensors."""
     return list(map(to_numpy, values)) if any(map(form_of_type, set(map(type, values)))) else values
 
 
@@ -55,7 +56,7 @@ def _from_sparse(indices: Array, values: Array, shape: Array) -> Any:
     if len(shape) == 2:
         lengths = np.bincount(indices[:, 0], minlength=shape[0])
         splits = splits_of(lengths)
-        # As a parser gives them: each row begins at the left, and the longest is as wide as the whole.
+        # A parser gives packed rows: each begins at column 0 with no gaps, and the longest fills the width.
         is_packed = (splits[indices[:, 0]] + indices[:, 1] == np.arange(len(values))).all()
         if is_packed and lengths.max(initial=0) == shape[1]:
             return Ragged.unchecked(values, splits)

@@ -1,1 +1,1 @@
-"""What every stage stands on: stages, cursors, positions, passes, ranks and keyed randomness."""
+"""The core of the engine: stages, cursors, positions, passes, ranks and keyed randomness."""

@@ -1,7 +1,7 @@
-"""Notices ranks that deal from different streams, through the job's key-value store and with no collective call.
+"""Detects ranks whose `distribute` reads different streams, through the job's key-value store and no collective.
 
-Passes that ranks begin between the same two collectives belong together. Each rank lists its own under that sequence
-number, and compares them with those of the next rank in a ring.
+Passes that ranks begin between the same two collectives belong together. Each rank lists its passes under the sequence
+number of that collective, and compares them with those of the next rank in a ring.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _WAY_OUT = (
     "iterate(epoch=) or set_epoch alike on all of them, and use peek() for a look at the data on one rank."
 )
 
-_absent: set[str] = set()  # Datasets whose neighbour was waited for in vain.
+_absent: set[str] = set()  # Datasets for which a wait for the next rank has timed out.
 
 
 class _Entry(NamedTuple):
@@ -36,7 +36,7 @@ class _Entry(NamedTuple):
 
 
 def begin(dataset: str, ranks: tuple[int, int]) -> Agreement | None:
-    """Notes where the job stands at a pass's first element. None if there is nobody to compare with."""
+    """Starts the comparison for a pass, at its first element. Returns None if there is no rank to compare with."""
     for store in stores() if ranks[1] > 1 else ():
         if store.ranks() == ranks:
             return Agreement(dataset, ranks, id(store.group), store.sequence() or 0)
@@ -44,7 +44,10 @@ def begin(dataset: str, ranks: tuple[int, int]) -> Agreement | None:
 
 
 class Agreement:
-    """One pass of one rank. It holds no group, so that the job can destroy its own."""
+    """Compares one pass of this rank with the next rank's.
+
+    It holds no reference to the process group, so that the job can destroy the group.
+    """
 
     _appending = threading.Lock()
 
@@ -58,7 +61,7 @@ class Agreement:
         self._matched = self._settled = False
 
     def publish(self, recipe: list[str], draws: str) -> None:
-        """Lists this pass, once, and waits briefly to compare it with the neighbour's."""
+        """Writes this pass to the store, once, and waits briefly to compare it with the neighbour's."""
         if self._ours or self._settled:
             return
         with self._appending:
@@ -73,7 +76,7 @@ class Agreement:
             pause = min(2 * pause, 0.05)
 
     def check(self, final: bool = False) -> None:
-        """Raises if the neighbour has turned out to differ. Only calls 1, 2, 4, 8 and so on, and the last, look."""
+        """Raises if the neighbour's pass differs. Only calls 1, 2, 4, 8 and so on, and the final one, ask the store."""
         if not self._ours or self._settled:
             return
         self._checks += 1
@@ -110,7 +113,7 @@ class Agreement:
         store.set(f"{self._prefix}/{self._rank}/{key}", json.dumps(entry))
 
     def _match(self, ours: _Entry) -> bool:
-        """Whether the neighbour has listed a pass in the same place. Raises if that one differs."""
+        """Returns whether the neighbour has listed a pass in the same place. Raises if that pass differs from ours."""
         if not self._matched and (theirs := self._ask(self._read, self._neighbour, ours.place)):
             _absent.discard(self._dataset)
             for own, other in zip_longest(ours.recipe, theirs.recipe, fillvalue="(nothing more)"):
@@ -148,7 +151,10 @@ class Agreement:
         return store.sequence() if store else None
 
     def _ask(self, request: Callable[..., _Entry | None], *arguments: Any) -> _Entry | None:
-        """Runs on a thread, since a store whose host has frozen blocks its callers for minutes."""
+        """Makes a request to the store, and returns None if it fails or times out.
+
+        It runs on a thread, since a store whose host has frozen blocks its callers for minutes.
+        """
         answers: list[_Entry | None] = []
 
         def run(store: Store) -> None:
@@ -163,13 +169,13 @@ class Agreement:
             thread.join(_STORE_SECONDS)
             if answers:
                 return answers[0]
-            lost.add(self._group)  # A list with a gap would be compared at the wrong places.
+            lost.add(self._group)  # After a missed entry, the ranks would compare the wrong passes with each other.
         self._settled = True
         return None
 
 
 def _leave_stores_to_the_parent() -> None:
-    """A forked child shares its parent's connection, and their messages would mix."""
+    """Keeps a forked child from using the stores. It shares its parent's connection, so their messages would mix."""
     Agreement._appending = threading.Lock()
     lost.update(id(store.group) for store in stores())
 

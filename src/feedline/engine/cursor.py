@@ -35,48 +35,52 @@ class Run:
     options: Options
     plan: Callable[[Stage, Context], Stage]
     statistics: Statistics = field(default_factory=Statistics)
-    # What outlives a cursor, because `repeat` opens it again. Each has `close(finished: bool)`.
+    # Objects that must outlive a cursor, which `repeat` opens many times. Each has `close(finished: bool)`.
     resources: dict[object, Any] = field(default_factory=dict)
     skips: Skips | None = None  # Set if a checkpoint needs them.
-    numbers: dict[Origin, int] = field(default_factory=dict)  # Of the stages whose skips it needs.
-    inner_seeds: list[int] = field(default_factory=list)  # Of fixed, unseeded orders in datasets that functions gave.
+    numbers: dict[Origin, int] = field(default_factory=dict)  # The number of each stage whose skips a checkpoint needs.
+    # The seeds of unseeded stages with a fixed order, in datasets that a user's function returned.
+    inner_seeds: list[int] = field(default_factory=list)
     saved_inner_seeds: list[int] = field(default_factory=list)
-    dealt: dict[str, tuple[int, int]] = field(default_factory=dict)  # A `distribute`'s latest salt and input length.
+    # For each `distribute`, by name: its latest salt and the length of its input.
+    dealt: dict[str, tuple[int, int]] = field(default_factory=dict)
     # Set in the run of one partition: the failures that it skips, each with the token of its `ignore_errors`.
     skipped: list[tuple[int, Exception]] | None = None
-    changed_course: bool = False  # It goes on from a state of other arguments or ranks, so counts alone tell nothing.
+    # The run resumed from a state with other arguments or ranks, so a count alone does not give a position.
+    changed_course: bool = False
     lost_order: bool = False  # Some stage gave elements as they finished, so positions mean nothing.
 
 
 @dataclass
 class Rereading:
-    """A later stage is fetching a few elements again, and may close its input after any of them."""
+    """Says that a later stage is reading a few elements again, and may close its input after any of them."""
 
-    costs: list[float] | None  # If wanted, each cursor that opens midway adds what that costs.
+    costs: list[float] | None  # If this is a list, each cursor that opens midway appends the cost of doing so.
     is_over: bool = False
 
 
 @dataclass
 class Context:
-    """Each cursor has its own. A stage passes changes on to its input as keywords of `open`."""
+    """The settings that one cursor runs with. A stage changes them for its input through the keywords of `open`."""
 
     run: Run
     scope: Scope
     draws: Draws
     tolerance: Tolerance | None = None
-    holes: bool = False  # A `zip` lies between here and `ignore_errors`.
-    ordered: bool = False  # Order must hold whatever was asked, as it must before a cache.
+    holes: bool = False  # A `zip` lies between here and `ignore_errors`, so a failed element must leave a `HOLE`.
+    ordered: bool = False  # Order must be kept even with `deterministic=False`, as it must before a cache.
     roaming: bool = False  # Successive reads may come from different threads.
-    witness: Witness | None = None  # Of the cache that this stage is filling.
-    owner: Meter | None = None  # In a dataset that a function made, the stage that called it.
-    crowd: int = 1  # How many inputs of mixtures and partitions are open beside this one, to share memory and threads.
-    inline: bool = False  # It has no workers of its own, since the partitions beside it use the cores.
+    witness: Witness | None = None  # The witness of the cache that this stage is filling.
+    # In a dataset that a function returned, the meter of the stage that called the function.
+    owner: Meter | None = None
+    crowd: int = 1  # How many inputs of mixtures and partitions are open at once. They share memory and threads.
+    inline: bool = False  # The stage gets no workers, since the other partitions use the cores.
     rereading: Rereading | None = None
     want: int = 1  # How many elements were last asked for.
 
     @property
     def is_nested(self) -> bool:
-        """Whether its stages are opened many times in one pass, for each of a function's datasets or each partition."""
+        """Whether its stages are opened many times a pass: once for each inner dataset, or for each partition."""
         return self.owner is not None or self.run.skipped is not None
 
     @property
@@ -102,7 +106,7 @@ class Context:
         return self.owner or self.run.statistics.meter(origin)
 
     def record(self, origin: Origin, start: float, seconds: float, elements: int) -> None:
-        """Books a stage's own work."""
+        """Records the time that a stage spent on its own work."""
         meter = self.meter(origin)
         meter.seconds += seconds
         if seconds > 1e-4:
@@ -124,7 +128,7 @@ class Context:
             self.witness.skipped(self.tolerance.origin, error, self.draws.salt)
 
     def watching(self) -> AbstractContextManager[None]:
-        """For calls of a user's function."""
+        """Returns a context for calling a user's function, in which a cache that is filling sees the files it opens."""
         return self.witness.watching() if self.witness else nullcontext()
 
 
@@ -151,7 +155,7 @@ class Cursor:
         return len(self._held.chunk) if self._held else 0
 
     def peek(self, want: int) -> Piece | None:
-        """The next elements, which stay to be read, or `None` at the end. There may be more than `want`."""
+        """Returns the next elements without consuming them, or `None` at the end. There may be more than `want`."""
         while self._held is None:
             if self._error:
                 raise self._error
@@ -175,7 +179,7 @@ class Cursor:
         return piece
 
     def read_fully(self, count: int) -> Piece | None:
-        """`count` elements, or fewer only before the end or an error."""
+        """Reads `count` elements. It returns fewer only if the end or an error comes next."""
         pieces: list[Piece] = []
         try:
             while count and (piece := self.read(count)):
@@ -188,7 +192,7 @@ class Cursor:
         return join(pieces) if pieces else None
 
     def __iter__(self) -> Iterator[Piece]:
-        """Reads as much at a time as the reading stage was asked for."""
+        """Yields pieces no larger than the request that the reading stage last received."""
         return iter(lambda: self.read(self._reader.want), None)
 
     def chunks(self, size: int) -> Iterator[Piece]:
@@ -232,7 +236,7 @@ class Cursor:
 
 
 def join(pieces: list[Piece]) -> Piece:
-    """Consecutive pieces as one."""
+    """Joins consecutive pieces into one."""
     if len(pieces) == 1:
         return pieces[0]
     marks = [piece.mark for piece in pieces]

@@ -18,7 +18,7 @@ _completing = threading.Lock()
 
 
 class Argument:
-    """The base of `UserFunction`, which stands in a field for what the user gave."""
+    """The base of `UserFunction`, which wraps a user's function in a field of a stage or step."""
 
     random: Randomness | None
 
@@ -36,7 +36,7 @@ class Frozen:
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
-        """A class becomes a dataclass on first use, since that takes about a millisecond."""
+        """Makes the class a dataclass on first use and not at import, since that takes about a millisecond."""
         if cls not in _completed:
             with _completing:
                 for base in reversed(cls.__mro__):
@@ -45,7 +45,10 @@ class Frozen:
         return object.__new__(cls)
 
     def describe(self) -> Description:
-        """All that decides the output, but for inputs and files. Caches and checkpoints both go by it."""
+        """Describes everything that decides the output, except inputs and files.
+
+        Caches and checkpoints both hash it.
+        """
         return describe(self)
 
     @property

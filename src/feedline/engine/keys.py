@@ -86,7 +86,7 @@ def permute(key: int, numbers: Indices, size: int) -> Indices:
         column -= width * (column >= width)
     result: Indices = row * width + column
     outside = result >= size
-    if outside.any():  # The grid is a little larger than the range: walk on until back inside it.
+    if outside.any():  # The grid is a little larger than the range, so permute again until the result is in range.
         result[outside] = permute(key, result[outside], size)
     return result
 

@@ -31,8 +31,8 @@ class _Task(NamedTuple):
 
 
 def find_rank() -> tuple[int, int] | None:
-    """The rank and world size, or None outside a job. Raises if there are several ranks but this one is unknown."""
-    # Variables are inherited and go stale, but a group is what the collectives really run over.
+    """Returns the rank and world size, or None outside a job. Raises if a job has several and this one is unknown."""
+    # A process group comes first. Environment variables are inherited and may be stale, but collectives use the group.
     if found := _group_rank():
         return found
     rank, size = _number("RANK"), _number("WORLD_SIZE")
@@ -54,7 +54,7 @@ def find_rank() -> tuple[int, int] | None:
 
 
 def known_rank() -> tuple[int, int] | None:
-    """`find_rank` for callers that can do without an answer."""
+    """Like `find_rank`, but returns None where that would raise."""
     try:
         return find_rank()
     except ValueError:
@@ -62,8 +62,11 @@ def known_rank() -> tuple[int, int] | None:
 
 
 def ranks_on_host() -> int:
-    """How many ranks share this host. It is an estimate where no launcher says, since asking would be a collective."""
-    # Every stage asks as it opens, and decoding the variables again would double that time.
+    """Returns how many ranks share this host.
+
+    If no launcher says, this is an estimate, since asking the other ranks would need a collective call.
+    """
+    # Every stage calls this as it opens, and decoding the environment each time would double the cost of opening.
     now, (then, count) = (vars(os.environ)["_data"], _group_rank(), _gpus()), _counted[0]
     if now != then:
         count = _count_ranks_on_host()
@@ -155,7 +158,7 @@ def _given_rank(rank: int, size: int) -> tuple[int, int]:
 
 
 def _node_sizes(size: int, task: _Task | None) -> list[int]:
-    """The numbers of ranks on a node that fit. Lightning puts the same number on each, and does not export it."""
+    """Returns the possible numbers of ranks a node. Lightning puts the same number on each, and does not export it."""
     local, node = _number("LOCAL_RANK") or 0, _node()
     given = _number("LOCAL_WORLD_SIZE") or (size // task.size if task and task.size > 1 else None)
     counts = [given] if given else range(1, size + 1)
@@ -163,7 +166,10 @@ def _node_sizes(size: int, task: _Task | None) -> list[int]:
 
 
 def _task() -> _Task | None:
-    """The innermost scheduler comes first: mpirun starts its daemons with srun, and ranks inherit their variables."""
+    """Returns this process's task as its scheduler describes it, or None.
+
+    The innermost scheduler is checked first: mpirun starts its daemons with srun, and ranks inherit their variables.
+    """
     if task := _tensorflow_task() or _read_task(_OPEN_MPI, _number("OMPI_COMM_WORLD_LOCAL_SIZE")):
         return task
     if on_host := _number("MPI_LOCALNRANKS"):
@@ -200,7 +206,7 @@ def _tensorflow_task() -> _Task | None:
 
 
 def _in_slurm_shell() -> bool:
-    """Whether this was started by hand in a step's terminal, so that the step's other tasks do not run it."""
+    """Whether this process was started by hand in a Slurm step's terminal, so that no other task runs the program."""
     step = os.environ.get("SLURM_STEP_ID", "")
     if step and not (step.isdecimal() and int(step) < _FIRST_SPECIAL_STEP):
         return True
@@ -215,7 +221,7 @@ def _in_slurm_shell() -> bool:
 
 
 def _slurm_tasks_on_host() -> int | None:
-    """Slurm writes "2(x3),1" for three nodes with two tasks and then a node with one."""
+    """Returns this node's count of tasks. Slurm writes "2(x3),1" for three nodes with two tasks and one with one."""
     node = _number("SLURM_NODEID") or 0
     for tasks, nodes in re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")):
         node -= int(nodes or 1)
@@ -227,19 +233,19 @@ def _slurm_tasks_on_host() -> int | None:
 def _likely_ranks_on_host() -> int:
     if jax_client() and not torch_group():
         return _gpus() // int(sys.modules["jax"].local_device_count())
-    # A RANK with no LOCAL_RANK is the way of launchers that give each rank a container.
+    # Launchers that give each rank its own container set RANK and no LOCAL_RANK.
     return _gpus() or (1 if "RANK" in os.environ and "LOCAL_RANK" not in os.environ else _USUAL_RANKS_ON_HOST)
 
 
 @cache
 def _gpus() -> int:
-    """Asking a framework would start CUDA."""
+    """Counts the GPUs by their device files, since asking a framework would initialise CUDA."""
     return len(list(Path("/dev").glob("nvidia[0-9]*")))
 
 
 @cache
 def _launcher(pid: int) -> int:
-    """The nearest process, from this one up, that did not start as a rank. A pinned wrapper script is passed over."""
+    """Returns the nearest process, from `pid` upwards, that did not start as a rank. This skips a pinned wrapper."""
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and multiprocessing.parent_process():
         pid = multiprocessing.parent_process().pid

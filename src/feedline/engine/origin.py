@@ -22,16 +22,16 @@ class State:
     """Something that outlives an iterator and stays in this process, such as tuned settings or idle workers."""
 
     def release(self) -> None:
-        """Frees what only waits for the next pass."""
+        """Frees whatever is being kept only for the next pass."""
 
 
 _State = TypeVar("_State", bound=State)
 
 
 class Origin:
-    """One call may add several stages, and the planner may move them. They all keep this object.
+    """The user's call that added a stage. `arguments` are those of its arguments that shape the output.
 
-    `arguments` are those that shape the output.
+    One call may add several stages, and the planner may move them. They all keep this object.
     """
 
     def __init__(self, kind: str, name: str | None = None, **arguments: Any) -> None:
@@ -55,7 +55,7 @@ class Origin:
         return {**self.__dict__, "_states": {}}
 
     def state(self, kind: type[_State]) -> _State:
-        """This call's one state of that kind, which is made on first use."""
+        """Returns this origin's state of that kind, which is created on first use."""
         found: _State = self._states.get(kind) or self._states.setdefault(kind, kind())
         return found
 
@@ -71,7 +71,7 @@ class Origin:
         return self.name or self.kind
 
     def call(self) -> str:
-        """Such as `batch(batch_size=32)`."""
+        """Returns the call as text, such as `batch(batch_size=32)`."""
         shown = (f"{key}={value}" for key, value in self.arguments.items() if value is not None and value is not False)
         return f"{self.kind}({', '.join(shown)})"
 
@@ -83,7 +83,7 @@ class Origin:
         return f"feedline: in {self}, at element {number}"
 
     def blame(self, error: _Error, number: int, *element: Any) -> _Error:
-        """Notes this stage on an error, unless the stage that it came from already has."""
+        """Adds a note that names this stage and the element to an error, unless an earlier stage has added one."""
         if not any(note.startswith("feedline: in ") for note in getattr(error, "__notes__", ())):
             shown = "".join(f": {_Brief().repr(item)}" for item in element)
             # A frozen dataclass refuses `add_note`.
@@ -119,6 +119,7 @@ class _Brief(reprlib.Repr):
             return f"<{len(x)} bytes: {x[:16]!r}...>"
         if isinstance(x, Ragged) or (getattr(x, "ndim", 0) > 0 and hasattr(x, "dtype")):
             return f"<{x.dtype} array of shape {tuple(x.shape)}>"
-        if isinstance(x, str | bytes):  # Before it is shortened, which may cut a secret off from its name.
+        # Redact before shortening, which could cut a secret off from the name that identifies it.
+        if isinstance(x, str | bytes):
             x = redacted(x) if isinstance(x, str) else redacted(x.decode("latin-1")).encode("latin-1")
         return super().repr1(x, level)

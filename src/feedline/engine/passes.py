@@ -28,7 +28,7 @@ def numbered(root: Stage, number: int) -> Draws:
 
 
 def upcoming(root: Stage) -> Draws:
-    """The draws of the next pass, which is not used up."""
+    """Returns the draws of the next pass, without counting that pass as begun."""
     reader = _reader(root)
     return with_seeds(root, [(source.seed, source.passes.get(reader, 0)) for source in root.all_randomness()])
 
@@ -48,7 +48,7 @@ def take(root: Stage) -> Draws:
 
 
 def bookmark(root: Stage) -> Callable[[], None]:
-    """A function that gives back the passes that are begun from now on."""
+    """Returns a function that sets the pass counts back to what they are now."""
     counts = [(source, dict(source.passes)) for source in root.all_randomness()]
 
     def rewind() -> None:

@@ -9,17 +9,17 @@ from feedline.elements.chunk import Chunk
 from feedline.elements.ragged import Indices
 from feedline.elements.structure import Json
 
-# For k from 0 to a chunk's length, the detail of the position after k of its elements. It is called late, rarely and
-# from any thread, so it must hold neither data nor anything that changes.
+# Given k, from 0 to a chunk's length, returns the detail of the position after k of its elements. It is called late,
+# rarely and from any thread, so it must hold neither data nor anything that changes.
 Detail = Callable[[int], Json]
 
 
-# The first item of the details that a resume looks for: those of partitions, and of a mixture's draws.
+# Tags that begin the details of partitions and of a mixture's draws, so that a resume can find those details.
 PARTITIONS, WEIGHTS = "partitions", "weights"
 
 
 class Position(NamedTuple):
-    """`done` elements were given out. `detail` is the stage's own short cut to that place.
+    """A place in a stage's output: `done` elements were given out, and `detail` lets the stage seek there.
 
     Any stage can be opened without a detail, by replay if need be, so a position outlives a change of plan.
     """
@@ -28,7 +28,7 @@ class Position(NamedTuple):
     detail: Json = None
 
     def inner(self) -> Position:
-        """The input's position, for a stage that begins its detail with that."""
+        """Returns the input's position, for a stage whose detail begins with it."""
         return START if self.detail is None else Position(*self.detail[:2])
 
 
@@ -52,7 +52,10 @@ class Mark(NamedTuple):
         return Mark(self.first + k, self.source, self.offset + k)
 
     def after(self, sources: Indices | None) -> Detail:
-        """The detail for a stage whose outputs end with the elements at `sources`, or are these, one for one."""
+        """Returns the detail of a stage that reads this chunk: the input's position after each output.
+
+        Output i ends with the input element at `sources[i]`. With `None`, there is one output for each input.
+        """
         return self.position if sources is None else lambda k: self.position(int(sources[k - 1]) + 1 if k else 0)
 
 

@@ -1,4 +1,4 @@
-"""Seeds and passes, and the keys that come of them."""
+"""Seeds and pass numbers, and the random keys that are derived from them."""
 
 from __future__ import annotations
 
@@ -27,22 +27,23 @@ building = _Building()
 
 
 class Cut(NamedTuple):
-    """A `take` or `skip` of what a stage reshuffles, with the tokens of itself and of the cuts before it."""
+    """A `take` or `skip` after a stage that reshuffles. `tokens` identify this cut and the cuts before it."""
 
     kind: str
-    amount: int  # In the stage's own elements, as far as batches tell.
+    amount: int  # Counted in the shuffling stage's elements, as far as the batch sizes in between are known.
     tokens: tuple[int, ...]
     shown: str
-    frozen_by: int | None  # The token of a cache that keeps one order for it.
+    frozen_by: int | None  # The token of a cache that fixes the order which this cut sees.
     is_a_look: bool
 
 
 class Randomness:
     """A stage's seed and its count of passes, shared by every dataset built on that stage.
 
-    `purpose` keeps stages with one seed apart. `fresh` stages draw anew on each pass. `incidental` ones are not random
-    themselves, and only seed what a user's function may draw. One with `follows` takes its draws from the seeds of the
-    stages with those tokens. One that is `unseedable` has a seed that no user can choose, so no other follows it.
+    `purpose` makes stages with the same seed draw differently. A `fresh` stage draws anew on each pass. An `incidental`
+    stage is not random itself, and only seeds what a user's function may draw. With `follows`, the draws derive from
+    the seeds of the stages with those tokens. An `unseedable` stage has a seed that the user cannot choose, so no other
+    stage derives its draws from that seed.
     """
 
     def __init__(
@@ -65,14 +66,18 @@ class Randomness:
         self.incidental = incidental
         self.follows = None if follows is None else tuple(follows)
         self.unseedable = unseedable or follows is not None
-        self.passes: dict[tuple[object, ...], int] = {}  # By the shards or ranks that read it.
-        self.agreed = False  # It has no seed of the user's, but the same in every process.
-        self.inner = building.depth > 0  # A function built it, for one element.
+        # A count for each combination of shards and ranks that reads the stage.
+        self.passes: dict[tuple[object, ...], int] = {}
+        self.agreed = False  # The user gave no seed, but every process has been given the same one.
+        self.inner = building.depth > 0  # A user's function built the stage, for one element.
         self.cuts: deque[Cut] = deque(maxlen=32)
 
     @property
     def is_fixed_outside(self) -> bool:
-        """Whether it has one order of its own choosing, which must hold wherever a function uses its dataset."""
+        """Whether the stage is unseeded, has a fixed order and was built outside any user's function.
+
+        It must then keep that order wherever a function uses its dataset.
+        """
         return not (self.seeded or self.fresh or self.inner)
 
     def __feedline_fingerprint__(self) -> Any:
@@ -87,18 +92,18 @@ class Draws(NamedTuple):
     """All that a running stage needs to make its key. It is small, and goes to workers with each job."""
 
     passes: dict[int, tuple[int, int]]  # The seed and pass of each stage, by token.
-    salt: int = 0  # From the repeat index and the enclosing element.
+    salt: int = 0  # Derived from the repeat index and the number of the enclosing element.
     inherited_seed: int | None = None  # For unseeded stages that a user's function builds.
     dealt: bool = False  # A `distribute` follows, so every rank must draw alike.
     shard: int = 0  # Keeps the global generators of different ranks and shards apart.
     unseedable: frozenset[int] = frozenset()
     rank: tuple[int, int] | None = None  # This process's rank and the job's size, settled as the pass opens.
-    partition: int = 0  # Its number plus one, which keeps its draws apart from the others'.
+    partition: int = 0  # The partition's number plus one, so that each partition draws differently.
     recording: bool = False  # A cache wants to know which files the functions read.
 
     @classmethod
     def of(cls, sources: Sequence[Randomness], passes: Iterable[tuple[int, int]]) -> Draws:
-        """From a seed and a pass for each source."""
+        """Builds the draws from a seed and a pass number for each source."""
         unseedable = frozenset(source.token for source in sources if source.unseedable)
         return cls({source.token: (seed, k) for source, (seed, k) in zip(sources, passes)}, unseedable=unseedable)
 
@@ -120,17 +125,21 @@ class Draws(NamedTuple):
         return mix(key, self.partition) if self.partition else key
 
     def key_for_globals(self, source: Randomness) -> int:
-        """Follows the seeds of the stages before it too, so that runs with other seeds, or twin stages, draw apart."""
+        """Returns the key that seeds the global generators for a user's function.
+
+        It also depends on the seeds of earlier stages, so that runs with other seeds, and identical stages, draw
+        differently.
+        """
         earlier = takewhile(source.token.__ne__, self.passes) if source.follows is None else source.follows
         seeds = (self.passes[token][0] for token in earlier if token in self.passes and token not in self.unseedable)
         return mix(self.key(source), self.shard, *seeds)
 
     def repeated(self, index: int) -> Draws:
-        """The first repetition draws as the input alone would."""
+        """Returns the draws for one repetition of `repeat`. The first draws as the input would without `repeat`."""
         return self._replace(salt=mix(self.salt, index)) if index else self
 
     def within(self, source: Randomness, element: int) -> Draws:
-        """For the dataset that a function made of one element."""
+        """Returns the draws for the inner dataset that a function made from one element."""
         seed, number = self.seed_and_pass(source)
         rank = source.ranks.resolve(self.rank)[0] if source.ranks else 0
         return self._replace(salt=mix(self.salt, number, rank, element), inherited_seed=mix(seed, element))

@@ -9,13 +9,16 @@ from feedline.engine.launchers import find_rank
 
 @dataclass(frozen=True)
 class Ranks:
-    """What is not given is looked up on use, because a pipeline is often built before its job is initialised."""
+    """A rank and a world size, as the user gave them.
+
+    A missing one is looked up on use, because a pipeline is often built before its job is initialised.
+    """
 
     rank: int | None
     world_size: int | None
 
     def resolve(self, found: tuple[int, int] | None = None) -> tuple[int, int]:
-        """`found` is the job's rank and size, if those have been settled."""
+        """Returns the rank and the world size. `found` is the job's own pair, if that has been looked up already."""
         rank, size = self.rank, self.world_size
         if rank is None or size is None:
             found = found or find_rank()

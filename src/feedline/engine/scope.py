@@ -15,7 +15,7 @@ class Cancelled(BaseException):
 
 
 class Scope:
-    """Cancelling a scope cancels those within it, and wakes whoever asked to be woken."""
+    """A unit of cancellation. Cancelling it cancels the scopes within it, and calls the callbacks given to `watch`."""
 
     def __init__(self, parent: Scope | None = None) -> None:
         self.cancelled = False
@@ -30,7 +30,7 @@ class Scope:
 
     @property
     def inherited(self) -> bool:
-        """Whether this is a forked child's copy. Its threads did not come along, and may have left locks held."""
+        """Whether this is a forked child's copy. The child has none of the threads, which may have left locks held."""
         return self._process != os.getpid()
 
     def watch(self, wake: Callable[[], None]) -> None:
@@ -54,14 +54,17 @@ class Scope:
             self._parent.unwatch(self.cancel)
 
     def patience(self) -> float:
-        """How much longer closing may wait. All the stages of a pass share one wait, also when an error ends them."""
+        """Returns how many more seconds closing may wait for threads.
+
+        All the stages of a pass share one time limit, also when an error ends them.
+        """
         root, now = self._outermost or self, monotonic()
         if now < root._gave_up + PATIENCE_SECONDS / 2:
             return 0.0
         return max(0.0, min(scope._deadline or now + PATIENCE_SECONDS for scope in (self, root)) - now)
 
     def give_up(self) -> None:
-        """Notes that a wait ran out."""
+        """Notes that a wait for threads timed out, so that the other stages do not wait again."""
         (self._outermost or self)._gave_up = monotonic()
 
     def check(self) -> None:

@@ -11,5 +11,5 @@ def job_rank(root: Stage) -> tuple[int, int] | None:
 
 
 def settled(root: Stage, rank: tuple[int, int] | None) -> Stage:
-    """The recipe with numbers for its ranks, so that workers need not find them."""
+    """Returns the recipe with the rank and world size filled in, so that workers need not look them up."""
     return root.rewritten(lambda stage: stage.with_rank(rank)) if root.dealings() else root

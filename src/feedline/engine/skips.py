@@ -12,7 +12,7 @@ from feedline.elements.structure import Json
 from feedline.errors import CheckpointError
 from feedline.failures import is_lasting
 
-_KEPT = 16  # Of failures that are likely to happen again, and as many of the others.
+_KEPT = 16  # How many failures are kept of each kind: those likely to happen again, and the others.
 Site = tuple[int, int]  # A stage's number, and the salt that tells its repetitions and inner datasets apart.
 
 
@@ -42,7 +42,10 @@ class Skips:
         return {number for *where, number, _ in self._before[lasting] if tuple(where) == site}
 
     def begin(self, site: Site, number: int) -> None:
-        """A cache that is partly full has its input start further on, so what fails before that is never seen."""
+        """Notes the element at which a stage starts reading.
+
+        After a partly full cache that is not the first, so failures before it are never seen.
+        """
         salt, reached = self._reached.get(site[0], (site[1], 0))
         if number > (reached if salt == site[1] else 0):
             self._since[site] = max(number, self._since.get(site, 0))
@@ -51,7 +54,10 @@ class Skips:
         self._reached[site[0]] = site[1], max(number, self._reached_before.get(site, 0))
 
     def note(self, site: Site, number: int, error: Exception, given: int) -> None:
-        """Raises if the earlier run delivered this element, or another number than `given` before it."""
+        """Records a skipped element, which came after `given` outputs.
+
+        Raises if the run that saved the state delivered this element, or gave another number of outputs before it.
+        """
         if isinstance(error, SkippedBefore) or number in self.again(site, lasting=True):
             if not any((*site, number, given) in skips for skips in self._before):
                 raise others_fail()
@@ -59,7 +65,8 @@ class Skips:
         kind = int(is_lasting(error))
         known = self._before[kind]
         covered = len(known) < _KEPT or (known[0][:2] == site and known[0][2] < number)
-        unseen = kind and number < self._since_before.get(site, 0)  # A cache stores only the gaps that last.
+        # A cache stores a gap only for a failure that will happen again.
+        unseen = kind and number < self._since_before.get(site, 0)
         if covered and not unseen and number < self._reached_before.get(site, 0):
             raise CheckpointError(
                 "This element fails now, but did not in the run that saved the state, so the stages after it cannot "

@@ -43,7 +43,7 @@ class Change(Enum):
 
 
 class Dealing(NamedTuple):
-    """How a `distribute` deals."""
+    """How a `distribute` divides elements among ranks."""
 
     ranks: Ranks
     remainder: str
@@ -53,7 +53,10 @@ class Dealing(NamedTuple):
 
 
 class Stage(Frozen):
-    """A stage needs only `run`. What else it declares lets it be planned, resumed and read by index more cheaply."""
+    """One node of a recipe.
+
+    A subclass needs only `run`. What else it declares lets it be planned, resumed and read by index more cheaply.
+    """
 
     origin: Origin
 
@@ -65,17 +68,17 @@ class Stage(Frozen):
     replays: ClassVar[bool] = False
     # Its position follows from counts alone, so it is the same on ranks that have taken as many steps.
     goes_by_count: ClassVar[bool] = False
-    # It keeps its input's elements.
+    # It stores its input's elements for later passes.
     caches: ClassVar[bool] = False
     # It plans its input itself, when and where that is needed.
     plans_input: ClassVar[bool] = False
-    # It needs no more than a share of each input to give a share of its output.
+    # It can be partitioned: one partition of each input is enough to give one partition of its output.
     divisible: ClassVar[bool] = False
-    # Its position lists the latest position of its input that anything it gave out has depended on.
+    # Its position includes the furthest position of its input that any output so far has depended on.
     tells_reach: ClassVar[bool] = False
     # Its random access needs an index or a full cache, which a plain pass would not.
     needs_index: ClassVar[bool] = False
-    # Its `gather` reads files, so that it may wait or fail, and holds no data that a worker would have to be sent.
+    # Its `gather` reads files, so it may wait or fail. It holds no data that would have to be sent to a worker.
     reads_files: ClassVar[bool] = False
     # It computes its elements from their numbers, at almost no cost.
     gives_indices: ClassVar[bool] = False
@@ -100,7 +103,7 @@ class Stage(Frozen):
         return False
 
     def resume_cost(self, at: Position) -> float:
-        """The work that `run` does to get to `at`, in elements, without that of opening its inputs."""
+        """Estimates the work, in elements, that `run` does to reach `at`. Opening its inputs is not included."""
         return 0
 
     def size(self, count_files: bool = False) -> int:
@@ -122,14 +125,14 @@ class Stage(Frozen):
         return False
 
     def check_access(self, for_split: bool = False) -> None:
-        """Raises `NoRandomAccessError` unless `indexed` would succeed, and a split may go by that if asked."""
+        """Raises `NoRandomAccessError` if `indexed` would fail or, with `for_split`, if `split` cannot use indices."""
         if not self.has_access:
             raise NoRandomAccessError(f"{self.origin} can only be read in order")
         for stage in self.inputs:
             stage.check_access(for_split)
 
     def indexed(self, ctx: Context) -> Stage:
-        """This stage made ready for `gather`, with indexes built and caches filled. Its size is known."""
+        """Returns this stage ready for `gather`, with indexes built and caches filled. The result's size is known."""
         return self.with_inputs(tuple(stage.indexed(ctx) for stage in self.inputs))
 
     def gather(self, indices: Indices, draws: Draws) -> Chunk:
@@ -137,7 +140,7 @@ class Stage(Frozen):
         raise NotImplementedError
 
     def permutation(self, total: int) -> Stage:
-        """The indices that a stage which `permutes` gives, of so many."""
+        """For a stage that `permutes`: returns a stage that gives the permuted indices of `total` elements."""
         raise NotImplementedError
 
     # For the planner.
@@ -151,8 +154,10 @@ class Stage(Frozen):
         return None
 
     def by_reference(self, stride: int) -> tuple[Stage, Step] | None:
-        """A stage that gives references in place of elements and a step that reads them, if that is cheaper when only
-        one in `stride` is read."""
+        """Returns a stage that gives references in place of elements, and a step that reads the references.
+
+        Returns `None` unless that is cheaper when only one element in `stride` is read.
+        """
         return None
 
     @property
@@ -162,7 +167,7 @@ class Stage(Frozen):
 
     @property
     def mixes(self) -> tuple[Stage, ...]:
-        """The inputs whose shares the report shows."""
+        """The inputs of a mixture, whose proportions the report shows."""
         return ()
 
     @property
@@ -171,11 +176,11 @@ class Stage(Frozen):
         return ()
 
     def over_indices(self, tables: tuple[Stage, ...]) -> tuple[Stage, Stage]:
-        """Given those inputs `indexed`: one table of them all, and the stage that gives the indices into it."""
+        """Given the `chosen_from` inputs as tables, returns one table of them all and a stage of indices into it."""
         raise NotImplementedError
 
     def inputs_needed(self, count: int, lenient: bool) -> int | None:
-        """How many elements of each input its first `count` come of, if that is certain."""
+        """Returns how many elements of each input its first `count` outputs need, or `None` if that is not certain."""
         return None
 
     def tolerant(self) -> Stage:
@@ -189,22 +194,22 @@ class Stage(Frozen):
 
     @property
     def rows_per_read(self) -> int | None:
-        """For a source that is read by index: how many neighbours come for the price of one, or 0 in memory."""
+        """For a source that is read by index: how many consecutive rows cost no more to read than one. 0 in memory."""
         return None
 
     @property
     def takes(self) -> int | None:
-        """It gives its input up to this many elements, or all of it if this is below 0."""
+        """For a `take`: how many elements it gives at most. Below 0, it gives all."""
         return None
 
     @property
     def keeps_one_in(self) -> int:
-        """It keeps one in so many elements."""
+        """For a stage that keeps every nth element: n."""
         return 1
 
     @property
     def repetitions(self) -> int | None:
-        """It goes through its input so many times, or for ever if this is below 0."""
+        """For a `repeat`: how many times it reads its input. Below 0, it never ends."""
         return None
 
     @property
@@ -219,7 +224,7 @@ class Stage(Frozen):
 
     @property
     def lists_files(self) -> bool:
-        """Whether its elements are names of files, and not rows that hold some."""
+        """Whether its elements are file names themselves, and not rows that contain file names."""
         return False
 
     @property
@@ -234,14 +239,17 @@ class Stage(Frozen):
         return self.with_inputs(tuple(map(share.of, self.inputs))) if self.divisible else None
 
     def in_blocks(self, random: Randomness) -> Stage | None:
-        """The same elements from sources that are read in shuffled blocks, or `None` if they cannot be."""
+        """Returns this recipe with its sources read in shuffled blocks, or `None` if they cannot be."""
         inputs = [input.in_blocks(random) for input in self.inputs] if self.divisible and not self.plans_input else []
         return self.with_inputs(tuple(filter(None, inputs))) if inputs and all(inputs) else None
 
     # For checkpoints.
 
     def formerly(self, arguments: dict[str, Any]) -> tuple[Stage, Change] | None:
-        """This stage as it was with these arguments of its call, if a pass can change from those to its own."""
+        """Returns this stage as it was with a checkpoint's `arguments`, and the kind of change.
+
+        Returns `None` if a pass cannot resume across that change.
+        """
         return None
 
     @property
@@ -273,7 +281,7 @@ class Stage(Frozen):
         return None
 
     def with_rank(self, rank: tuple[int, int] | None) -> Stage:
-        """This stage with numbers for what it would otherwise look up."""
+        """Returns this stage with the rank and world size filled in, where it would otherwise look them up."""
         return self
 
     def dealings(self) -> list[tuple[Stage, Dealing]]:
@@ -281,7 +289,7 @@ class Stage(Frozen):
 
     @property
     def passes_holes(self) -> bool:
-        """Whether the placeholder for a failed element can pass through, or arise, in step with the other elements."""
+        """Whether a `HOLE` for a failed element can pass through this stage, or arise in it, and keep its place."""
         return self.reorders or not self.inputs
 
     @property
@@ -295,7 +303,7 @@ class Stage(Frozen):
 
     @property
     def pick(self) -> object:
-        """The same as `share`, as the user gave it."""
+        """Identifies the `share` as the user gave it, without looking up the rank."""
         return self.share
 
     def arrays(self) -> Sequence[Any]:
@@ -319,7 +327,7 @@ class Stage(Frozen):
         return ()
 
     def walk(self) -> Iterator[Stage]:
-        """The sources first, and this stage last."""
+        """Iterates over the recipe's stages, with the sources first and this stage last."""
         order, pending = [], [self]
         while pending:
             order.append(pending.pop())
@@ -333,11 +341,14 @@ class Stage(Frozen):
 
     @cached_property
     def has_weights(self) -> bool:
-        """Whether a mixture whose weights may change lies here or before."""
+        """Whether this stage or an earlier one is a mixture whose weights a resume may change."""
         return any(input.has_weights for input in self.inputs)
 
     def all_randomness(self) -> list[Randomness]:
-        """Those that version 1 had come first, since its checkpoints and caches list their seeds in this order."""
+        """Returns the sources of randomness in the recipe.
+
+        Those that version 1 had come first, since its checkpoints and caches list their seeds in this order.
+        """
         sources = distinct(source for stage in self.walk() for source in stage.randomness)
         return sorted(sources, key=lambda source: source.follows is not None)
 

@@ -1,4 +1,4 @@
-"""Counters and timers, paid for by the chunk."""
+"""Counters and timers, which are updated once a chunk."""
 
 import threading
 from collections import deque
@@ -14,7 +14,7 @@ _POINTS_KEPT = 600
 
 
 class Choice(NamedTuple):
-    """What a stage ran with from `at` seconds on, and why."""
+    """The settings that a stage ran with from `at` seconds on, and the reason for them."""
 
     at: float
     workers: int
@@ -48,7 +48,7 @@ class Meter:
     waited: float = 0.0  # How long the next stage waited for this one's workers.
     workers: int = 0
     executor: str = "inline"
-    host: "Meter | None" = None  # Of the stage whose workers do this one's work too.
+    host: "Meter | None" = None  # The meter of the stage whose workers also do this stage's work.
     chunk_size: int = 0
     buffered_bytes: int = 0
     peak_buffered_bytes: int = 0
@@ -58,7 +58,7 @@ class Meter:
 
     @property
     def elements(self) -> int:
-        """The output of the last of this origin's stages, which is the first to be opened."""
+        """How many elements the last of this origin's stages gave. That stage is the first to be opened."""
         return next((tally.elements for tally in list(self.tallies.values())), 0)
 
     def tally(self, part: object) -> Tally:
@@ -73,7 +73,7 @@ class Meter:
 
 
 def count_by_source(meter: Meter, unit: str, amounts: Iterable[float]) -> None:
-    """For a mixture. Counts whose names begin with an underscore are raw figures, which the report does not list."""
+    """Adds to a mixture's count for each source. The names begin with an underscore, so the report omits them."""
     for source, amount in enumerate(amounts):
         meter.add(f"_{unit} {source}", float(amount))
 
@@ -84,7 +84,7 @@ class Statistics:
     def __init__(self) -> None:
         self.started = perf_counter()
         self.ended: float | None = None
-        self.waited = 0.0  # By the consumer, after its first element.
+        self.waited = 0.0  # How long the consumer waited, after its first element.
         self.first_wait = 0.0
         self.waiting_since: float | None = None
         self.meters: dict[Origin, Meter] = {}
@@ -96,7 +96,7 @@ class Statistics:
         return self.meters.get(origin) or self.meters.setdefault(origin, Meter(origin))
 
     def waited_until_now(self) -> float:
-        """All of the consumer's waiting, with its first wait and the one that it is in."""
+        """Returns the consumer's total wait, including the first wait and any that is in progress."""
         since = self.waiting_since
         return self.first_wait + self.waited + (0.0 if since is None else perf_counter() - since)
 

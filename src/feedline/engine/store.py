@@ -1,4 +1,4 @@
-"""The key-value store of a torch or JAX job, through which ranks speak with no collective call."""
+"""The key-value store of a torch or JAX job, through which ranks communicate with no collective call."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class _Torch:
     def sequence(self) -> int | None:
         try:
             return int(self.group._get_sequence_number_for_group())
-        except (AttributeError, RuntimeError):  # Not every backend counts.
+        except (AttributeError, RuntimeError):  # Not every backend counts its collectives.
             return None
 
     def get(self, key: str) -> Any:
@@ -81,7 +81,7 @@ Store = _Torch | _Jax
 
 
 def _hung_up(port: int) -> bool:
-    """Whether a server on that port has closed a connection of this process. Only Linux tells."""
+    """Whether a server on that port has closed a connection of this process. It is always false outside Linux."""
     import socket
 
     if sys.platform == "linux":

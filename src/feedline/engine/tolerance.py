@@ -24,7 +24,10 @@ class Tolerance:
         self.dropped = dropped
 
     def absorb_stored(self, count: int, counted: bool) -> None:
-        """For the errors that were ignored as a cache was filled. Those of this pass are `counted` already."""
+        """Counts the errors that were ignored when a cache was filled, and raises if they are too many.
+
+        `counted` says that this pass filled the cache, and so has counted them already.
+        """
         if self._limit is not None and count + (0 if counted else self.dropped) > self._limit:
             raise unskippable(
                 ValueError(

@@ -28,7 +28,7 @@ _WORTH_MAPPING = 8 << 10
 _MAX_MAPPED_FILES = 4096
 _MAX_MAPPED_BYTES = 16 << 30
 _PAYLOAD = slice(framing.HEADER_BYTES, framing.HEADER_BYTES - framing.OVERHEAD)
-# For files that are visited in turn, the offsets of earlier ones are dropped beyond this many.
+# When files are read one after another, the loaded offsets are dropped once there are more than this.
 _MOST_OFFSETS_HELD = 4 << 20
 _ABSENT = -1
 
@@ -89,7 +89,7 @@ class RecordTable:
 
     @classmethod
     def of_all(cls, format: ChunkedFormat, paths: Sequence[str]) -> RecordTable:
-        """Raises `NoRandomAccessError` unless every file has an index."""
+        """Returns a table of all the files. Raises `NoRandomAccessError` unless every one has an index."""
         return cls(format, paths, indexing.summaries(format, paths, for_access=True))
 
     def _begin(self) -> None:
@@ -132,7 +132,10 @@ class RecordTable:
         return self.gather_sorted(files, indices - self.firsts[files], slots)
 
     def gather_sorted(self, files: Indices, numbers: Indices, slots: Indices) -> Chunk:
-        """Puts each element at its slot. In file order, each file is opened once and neighbours share a read."""
+        """Reads elements that are sorted by file and number, and puts each at its index in `slots`.
+
+        In that order, each file is opened once and consecutive elements share a read.
+        """
         starts, ends = self._extents(files, numbers)
         format, places = self.format, np.empty_like(slots)
         places[slots] = np.arange(len(slots))
@@ -201,6 +204,6 @@ class RecordTable:
 
 
 def _runs(files: Indices, numbers: Indices) -> list[Indices]:
-    """The places of each run of neighbours."""
+    """Splits the indices into runs of consecutive elements of one file."""
     gaps = np.flatnonzero((files[1:] != files[:-1]) | (numbers[1:] != numbers[:-1] + 1)) + 1
     return np.split(np.arange(len(files)), gaps) if len(files) else []

@@ -23,7 +23,7 @@ try:
 except ImportError as error:
     raise ImportError("Reading ArrayRecord files needs array_record: pip install 'feedline[array-record]'") from error
 
-# feedline's own workers read ahead.
+# Turn off the package's read-ahead and threads, since feedline's own workers do that.
 _OPTIONS = "readahead_buffer_size:0,max_parallelism:0"
 _BUFFER_BYTES = 8 << 10
 _MOST_KEPT_OPEN = 1024
@@ -47,7 +47,7 @@ class ArrayRecords:
         return ArrayRecords, (self._paths, self._check)
 
     def gather_sorted(self, files: Indices, numbers: Indices, slots: Indices) -> Chunk:
-        """Puts each record at its slot. Those of one file come together."""
+        """Reads records that are sorted by file, and puts each at its index in `slots`."""
         runs = np.split(np.arange(len(files)), np.flatnonzero(np.diff(files)) + 1)
         at_once = self._any_remote and any(int(files[run[0]]) not in self._kept for run in runs)
         found = remote.map_requests(lambda run: self._read(int(files[run[0]]), numbers[run].tolist()), runs, at_once)
@@ -72,11 +72,12 @@ class ArrayRecords:
         path = self._paths[file]
         with reading():
             local = local_copy(path) if is_remote(path) else path  # The package cannot read through fsspec.
-            open_binary(local).close()  # It would report a missing or forbidden file as it does damage.
+            # Open the file first, since the package reports a missing or forbidden file as damage.
+            open_binary(local).close()
         reader = ArrayRecordReader(local, _OPTIONS, file_reader_buffer_size=_BUFFER_BYTES)
         try:
             if not reader.ok():
-                reader.close()  # Only this tells the reason.
+                reader.close()  # Only `close` raises the reason for the failure.
         except RuntimeError as error:
             raise unreadable(DataLossError(f"not an ArrayRecord file, or cut short ({error})", path, 0, 0)) from None
         self._check(file, reader.num_records())

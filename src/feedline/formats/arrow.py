@@ -19,7 +19,7 @@ except ImportError as error:
 
 __all__ = ["EXACT_IN_FLOAT", "blocks_between", "fill_value", "pa", "pc", "to_numpy"]
 
-# Every whole number of smaller magnitude is a float64 of its own.
+# float64 holds every whole number of smaller magnitude exactly.
 EXACT_IN_FLOAT = 2**53
 
 

@@ -28,14 +28,14 @@ _METHODS = ("read", "index", "count", "blocks")
 @tagged("custom")
 @dataclass(frozen=True, eq=False)
 class CustomFormat(ChunkedFormat):
-    """It gives no places, so a resume reads the current file again up to where it was."""
+    """Wraps a user's format. It gives no places, so a resume reads the current file again up to where it was."""
 
     kind: ClassVar[str] = "FileDataset"
     is_built_in = False
 
     format: Format
-    description: Any  # As it was at first, since a format may count its calls.
-    digest: str | None = field(compare=False)  # Of its code and all that it holds.
+    description: Any  # Taken once, at the start, since a format may change its attributes, as by counting its calls.
+    digest: str | None = field(compare=False)  # A hash of the format's code and all that it holds.
     methods: dict[str, UserFunction] = field(compare=False)
 
     @classmethod
@@ -106,7 +106,8 @@ class CustomFormat(ChunkedFormat):
                     yield bad
 
     def read_all(self, file: File, block: Block) -> list[PlacedChunk | Exception]:
-        with self.methods["read"].turn():  # It may keep its place in the file on itself.
+        # Hold the turn throughout, since the format may keep its place in the file on `self`.
+        with self.methods["read"].turn():
             return list(self.read(file, block))
 
 

@@ -15,9 +15,9 @@ from feedline.storage import remote
 from feedline.storage.file import File
 from feedline.storage.files import is_remote, stat_all
 
-# A share may be this far from the mean, if it then ends with a file or a row group.
+# A share's size may differ from the mean by this fraction, if that lets it end with a file or a row group.
 _TOLERANCE = 0.035
-# So little data is counted, since headers and compression make its bytes a poor measure.
+# Up to this size, elements are counted, since headers and compression make bytes a poor measure.
 _COUNTED_BYTES = 256 << 10
 _FEWEST_BLOCKS, _SMALLEST_BLOCK, _LARGEST_BLOCK = 64, 64 << 10, 16 << 20
 # Multiples of the golden ratio spread evenly over any range of fractions, for a file of any length.
@@ -58,7 +58,7 @@ def measure(format: ChunkedFormat, paths: Sequence[str]) -> Sizes:
     if pipe := next((path for path, size in zip(paths, sizes) if not size and File(path).is_pipe), None):
         raise ValueError(f"{pipe} can be read only once and in order, so it cannot be divided. Save it to a file.")
     if min(sizes, default=0) >= 0 and sum(sizes) <= _COUNTED_BYTES:
-        with suppress(DataLossError):  # Reading will meet the damage in its turn.
+        with suppress(DataLossError):  # Reading will report the damage when it gets there.
             counts = indexing.summaries(format, paths)
             return Sizes({path: [found.records] for path, found in zip(paths, counts)}, True)
     return Sizes({path: [max(size, 1)] for path, size in zip(paths, sizes)}, False)
@@ -96,7 +96,7 @@ class Cut:
         self._cuts.append(total)
 
     def share(self, index: int, in_blocks: bool) -> list[Portion]:
-        """With `in_blocks`, large portions are divided where that costs nothing."""
+        """Returns the portions of share `index`. With `in_blocks`, large ones are divided where that costs nothing."""
         low, high = self._cuts[index : index + 2]
         longest = block_bytes(high - low) if in_blocks else None
 
@@ -129,7 +129,10 @@ class Cut:
 
 
 def _by_fractions(path: str, blocks: Sequence[Block], start: int, stop: int, size: int) -> Iterator[Portion]:
-    """A block that two shares have a part of, such as a compressed file, is read by both."""
+    """Yields the portions for a range of a file that can be read only in whole blocks.
+
+    If two shares overlap one block, such as a compressed file, both read it and each picks its own elements.
+    """
     low, high = (offset * len(blocks) * _WHOLE_TURN // size for offset in (start, stop))
     for number in range(low // _WHOLE_TURN, -(-high // _WHOLE_TURN)):
         first = number * _WHOLE_TURN

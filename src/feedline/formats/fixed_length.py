@@ -45,7 +45,7 @@ class FixedLengthFormat(StreamedFormat):
 
     def scan(self, path: str, place: Json, end: int | None) -> Generator[PlacedChunk | Exception, None, None]:
         with self._open(path) as stream:
-            # A wrong size misreads every record, so it is refused before the first where that can be done.
+            # A wrong record size would misread every record, so check it first if the file's size is known.
             self._count_by_size(stream)
             stream.end_at(None if end is None else end + self.footer_bytes)
             if place is not None:
@@ -91,5 +91,5 @@ class FixedLengthFormat(StreamedFormat):
             f"truncated, or the sizes given are wrong: {size:,} bytes are not header_bytes ({self.header_bytes:,}) "
             f"plus footer_bytes ({self.footer_bytes:,}) plus a multiple of record_bytes ({self.record_bytes:,})"
         )
-        # Nothing tells a cut from wrong sizes, which would cost every file.
+        # A truncated file cannot be told from wrong sizes. Those would fail in every file, so this is never skipped.
         return unreadable(DataLossError(reason, path, self.header_bytes + whole * self.record_bytes, whole))

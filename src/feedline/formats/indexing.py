@@ -27,9 +27,9 @@ def no_random_access(format: ChunkedFormat, file: File) -> NoRandomAccessError:
     )
 
 
-@buffering.allowing(buffering.AMPLE_BYTES)  # It holds nothing once it returns.
+@buffering.allowing(buffering.AMPLE_BYTES)  # Large buffers are fine here, since they are freed on return.
 def build(format: ChunkedFormat, file: File, for_access: bool = False) -> Index:
-    """With `for_access`, a file that has no offsets is refused before it is counted."""
+    """Builds a file's index. With `for_access`, a file that has no offsets raises before it is counted."""
     offsets = None if file.is_pipe else format.index(file)
     if offsets is not None:
         bounds = offsets if isinstance(offsets, range) else np.ascontiguousarray(offsets, np.int64)
@@ -43,7 +43,7 @@ def build(format: ChunkedFormat, file: File, for_access: bool = False) -> Index:
 
 
 def summaries(format: ChunkedFormat, paths: Sequence[str], for_access: bool = False) -> list[Summary]:
-    """The files' counts. With `for_access`, all have offsets too."""
+    """Returns the files' counts. With `for_access`, raises unless every file has offsets too."""
     name, listed = format.index_name(), listed_stats(paths)
 
     def summarise(path: str) -> Summary:
@@ -61,7 +61,7 @@ def count(format: ChunkedFormat, paths: Sequence[str]) -> int:
 
 
 def bounds_of(format: ChunkedFormat, file: File, expected: FileStat | None = None) -> Indices | range:
-    """Raises if the file is no longer as `expected`."""
+    """Returns the offsets of a file's elements, from its index. Raises if the file is no longer as `expected`."""
     with reading():
         found = stored.load(file.path, format.index_name(), lambda: build(format, file, True), expected)
     if found.bounds is None:

@@ -18,7 +18,10 @@ _FIRST_SEEK_BYTES = 8 << 10
 
 
 def mark_length(stream: Stream) -> int:
-    """The length of the byte order mark that a new stream starts with. Raises for what cannot be split at LF."""
+    """Returns the length of a new stream's byte order mark.
+
+    Raises for UTF-16 and UTF-32, which cannot be split at LF.
+    """
     stream.fill(len(codecs.BOM_UTF32_BE))
     head = bytes(stream.data[: len(codecs.BOM_UTF32_BE)])
     if head.startswith(_WIDE_MARKS):

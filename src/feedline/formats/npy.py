@@ -42,7 +42,7 @@ class ArrayColumn(NamedTuple):
 
     name: str
     kind: str  # As `dtype.kind`, but "i" for any integer.
-    shape: tuple[int, ...]  # Of a row.
+    shape: tuple[int, ...]  # The shape of a row.
 
 
 @tagged("npy")

@@ -43,7 +43,7 @@ WHOLE = Block()
 
 @dataclass(frozen=True)
 class FoundFile(File):
-    """One that a glob or a folder brought. `depth` counts the folders on its path that the caller did not name."""
+    """A file that was found through a glob or a folder. `depth` counts the folders that the caller did not name."""
 
     depth: int = 0
 
@@ -152,8 +152,8 @@ class ChunkedFormat(Format):
     is_built_in: ClassVar[bool] = True
     gives_bytes: ClassVar[bool] = False
     has_schema: ClassVar[bool] = False  # Whether `resolved` looks at the files.
-    # Its index comes from the file's structure alone, so `split` may go by it. The parts of other formats are drawn as
-    # the elements stream by, and must never change.
+    # Its index comes from the file's structure alone, so `split` may use it. Other formats are split by a draw for each
+    # streamed element, and users' splits must never change.
     splits_by_index: ClassVar[bool] = False
     indexes_by_headers: ClassVar[bool] = False  # Indexing seeks past large elements, and does not read them.
     has_row_groups: ClassVar[bool] = False  # Its blocks are ranges of element numbers, and are quick to list.
@@ -176,11 +176,14 @@ class ChunkedFormat(Format):
         return self
 
     def count_afresh(self, file: File) -> int | None:
-        """`count`, but never from what `resolved` has seen, since it is stored for the file as it is now."""
+        """Like `count`, but ignores what `resolved` saw, since the result is stored for the file as it is now."""
         return self.count(file)
 
     def index_name(self) -> str | None:
-        """Equal for options that give the same index and count. With `None`, those are not stored."""
+        """Returns the name that indexes are stored under, or `None` to store none.
+
+        It is equal for options that give the same index and count.
+        """
         tag, version, arguments = self.describe()
         return f"{tag} {version} {sorted(arguments.items())}"
 
@@ -189,11 +192,14 @@ class ChunkedFormat(Format):
         return self.has_row_groups
 
     def alone(self) -> ChunkedFormat:
-        """This format for a local file that no other is read beside, which may take more memory."""
+        """Returns this format for a local file that is the only one being read, and so may use more memory."""
         return self
 
     def resume_cost(self, file: File, done: int) -> float:
-        """The work of getting to the place after `done` elements, in elements. By default, that of a large chunk."""
+        """Estimates the work, in elements, of resuming after `done` elements.
+
+        By default it is that of a large chunk.
+        """
         return BULK
 
     def only_copies(self, file: File) -> bool:

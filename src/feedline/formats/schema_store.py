@@ -23,12 +23,13 @@ def _checksum(key: str, body: str) -> str:
 
 def store(key: str, schema: Json) -> None:
     body = json.dumps(schema)
-    with suppress(OSError), reads.recording(None), publishing(str(_path(key))) as file:  # The folder only saves time.
+    # A failure is ignored, since the cache only saves time.
+    with suppress(OSError), reads.recording(None), publishing(str(_path(key))) as file:
         file.write(json.dumps({"checksum": _checksum(key, body), "schema": body}).encode())
 
 
 def load(key: str) -> Json:
-    """`None` if it is missing or damaged."""
+    """Returns the stored schema, or `None` if it is missing or damaged."""
     with suppress(OSError, ValueError, KeyError, TypeError), reads.recording(None):
         content = json.loads(_path(key).read_bytes())
         if content["checksum"] == _checksum(key, content["schema"]):

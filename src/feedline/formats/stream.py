@@ -30,7 +30,7 @@ _FIRST_BLOCK_BYTES = 64 << 10
 
 
 def settle_options(options: Any) -> None:
-    """Checks the `compression` and `buffer_size` of a frozen format, and gives the former its one spelling."""
+    """Checks the `compression` and `buffer_size` of a frozen format, and normalises the name of the compression."""
     if options.compression is not None:
         object.__setattr__(options, "compression", compression_name(options.compression))
     if options.buffer_size is not None and options.buffer_size < -1:
@@ -115,7 +115,7 @@ class Stream:
         return True
 
     def stop_reading_ahead(self) -> None:
-        """From here on a local file is read only as far as `fill` asks, for those who seek from header to header."""
+        """Stops buffering a local file, so that only what `fill` asks for is read. It suits seeking between headers."""
         if self.seeks_cheaply:
             self._file.raw.seek(self.offset + len(self.data), os.SEEK_SET)
             self._file = io.BufferedReader(self._file.raw, 1)
@@ -125,7 +125,7 @@ class Stream:
         return os.pread(self._file.fileno(), count, offset)
 
     def end_at(self, end: int | None) -> None:
-        """Takes the content of a plain file to end at this offset."""
+        """Makes an uncompressed file appear to end at this offset."""
         if end is not None and self.size is not None and end < self.size:
             self.size, self.is_part = end, True
             cut = max(self.offset + len(self.data) - end, 0)
@@ -138,14 +138,14 @@ class Stream:
             raise unreadable(self.ended_early("the file ends before the saved position", offset))
 
     def take_spans(self, bounds: Indices, lead: int = 0, trail: int = 0) -> PlacedChunk:
-        """Moves past the records between the `bounds` of `data`, and returns them less so many bytes at each end."""
+        """Moves past the records between the `bounds` of `data`, and returns them without `lead` and `trail` bytes."""
         first = self._filled - len(self.data)
         records = Spans((self._memory.obj,), spans_between(bounds, first + lead, first - trail))
         if bounds[-1] > SMALL_RECORD * len(records):
             return self.take_block(Columns(records.tree, len(records)), bounds)
-        if 4 * bounds[-1] < len(self._memory):  # So few must not keep all of it alive.
+        if 4 * bounds[-1] < len(self._memory):  # Copy them, so that a few records do not keep the whole buffer alive.
             return self.take_block(records.packed(), bounds)
-        self._lent = True  # The block keeps the memory, and the next `fill` takes new.
+        self._lent = True  # The records keep this buffer, so the next `fill` must allocate another.
         return self.take_block(records, bounds)
 
     def take_block(self, records: Columns, bounds: Indices) -> PlacedChunk:
@@ -203,7 +203,10 @@ def open_stream(
     *,
     any_bytes: bool = False,
 ) -> Iterator[Stream]:
-    """Finds the compression if it is None. Text needs neither `is_plain` nor `any_bytes`: see `open_detecting`."""
+    """Opens a file as a `Stream`, and detects its compression if that is None.
+
+    Text needs neither `is_plain` nor `any_bytes`: see `open_detecting`.
+    """
     file, found = open_detecting(path, compression, is_plain, any_bytes)
     with file:
         if found and found not in READABLE:

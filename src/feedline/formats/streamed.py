@@ -17,7 +17,7 @@ from feedline.storage.failures import unreadable
 from feedline.storage.file import File
 from feedline.storage.remote import in_order
 
-INFLATING_COST = 0.25  # Of one element, as a share of the cost of reading it.
+INFLATING_COST = 0.25  # The cost of decompressing one element, as a fraction of the cost of reading it.
 BLOCK_BYTES = 16 << 20
 
 
@@ -34,7 +34,7 @@ class Records(NamedTuple):
         return DataLossError(reason, self.paths[self.files[at]], int(self.starts[at]), int(self.numbers[at]))
 
     def misfit(self, at: int) -> DataLossError:
-        """For bytes that are not one element."""
+        """Returns the error for an indexed range of bytes that does not hold exactly one element."""
         reason = "the file does not fit its index. If it was changed, start again, or run `feedline index` on it."
         return unreadable(self.damage(at, reason))
 
@@ -50,7 +50,7 @@ class StreamedFormat(ChunkedFormat):
 
     @abstractmethod
     def is_enterable(self, file: File) -> bool:
-        """Whether an offset in its content is an offset in the file, as it is not in a compressed file or a pipe."""
+        """Whether reading can start at any offset. It cannot in a compressed file or a pipe."""
 
     def resume_cost(self, file: File, done: int) -> float:
         return 0 if self.is_enterable(file) else done * INFLATING_COST
@@ -84,7 +84,8 @@ class StreamedFormat(ChunkedFormat):
         if block.place is None:
             start, place = self.place_at(file, block.start) if block.start else (0, None)
         else:
-            # A whole file may be compressed. Then all that is known is that a place lies past its first bytes.
+            # A whole file may be compressed, so a place's offset is not a file offset. It only says that reading starts
+            # past byte 0.
             start, place = 1 if block[:2] == WHOLE[:2] else block.place[0], block.place
         end = None if block.stop is None else self.place_at(file, block.stop)[0] if block.stop else 0
         if end is None or start < end:

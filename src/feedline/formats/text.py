@@ -63,7 +63,7 @@ class TextLineFormat(StreamedFormat):
         with self._open(file.path) as stream:
             if stream.size is None:
                 return None
-            # The first line has the byte order mark.
+            # The first line starts at 0, so it includes any byte order mark.
             return np.concatenate([[0], *(stream.offset + ends for ends in _ends_of_lines(stream))])
 
     def count(self, file: File) -> int:
@@ -119,7 +119,7 @@ def _lines(text: bytes, count: int) -> Columns:
 
 
 def _with_its_end(line: bytes, records: Records, at: int) -> bytes:
-    """Raises unless this is one line."""
+    """Returns the line with its LF, which the file's last line may lack. Raises unless it is exactly one line."""
     if line and line.find(b"\n") == len(line) - 1:
         return line
     end = records.starts[at] + len(records.data.tree[at])

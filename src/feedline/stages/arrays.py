@@ -24,7 +24,7 @@ from feedline.storage.failures import reading
 
 
 def rows_per_read(array: Any) -> int:
-    """The rows of one chunk, which are decompressed together: 1 if it has no chunks, and 0 if it is in memory."""
+    """Returns the rows in one storage chunk, which are decompressed together: 1 if unchunked, and 0 if in memory."""
     if type(array) in (list, tuple, range, np.ndarray):
         return 0
     chunks = getattr(array, "chunks", None) if hasattr(array, "shape") else None
@@ -43,7 +43,7 @@ def _read(array: Any, start: int, stop: int) -> Array:
 
 
 def _unshared(rows: Array) -> Array:
-    """Rows of varying length are arrays in an array of objects, which a plain copy would share."""
+    """Copies the arrays inside an object array, which is how rows of varying length come. A plain copy shares them."""
     return copy_arrays(rows) if rows.dtype == object else rows
 
 
@@ -52,7 +52,7 @@ def _row_bytes(array: Any) -> int:
 
 
 def _gather(array: Any, indices: Indices) -> Array:
-    """Reads each chunk once, and neighbours together."""
+    """Returns the rows at `indices`. Each storage chunk is read once, and consecutive rows are read together."""
     order = np.argsort(indices, kind="stable")
     rows, chunks = indices[order], indices[order] // max(rows_per_read(array), 1)
     parts = np.split(rows, np.flatnonzero((np.diff(chunks) > 0) & (np.diff(rows) > 1)) + 1)
@@ -123,7 +123,7 @@ class ArrayRows(Table):
         from feedline.persist.fingerprint import fingerprint
 
         def identity(array: Any) -> Any:
-            if _is_in_fixed_file(array):  # The key has the file's size and time.
+            if _is_in_fixed_file(array):  # The cache key already has the file's size and modification time.
                 return array.file.filename, array.name
             chunk = max(rows_per_read(array), 1)
             step = chunk * max(1, CHUNK_BYTES // (chunk * _row_bytes(array)))

@@ -18,12 +18,12 @@ from feedline.elements.ragged import Array
 _FORMATS = (None, "custom", "numpy", "torch")
 _DECODED_AT_ONCE, _SAMPLED_ROWS = 128, 64
 _OWN_METHODS = ("__getitem__", "_getitem")
-# By format and Arrow type, a value as the library gave it. Its versions differ in the classes and dtypes they give.
+# A sample value from the library, by format and Arrow type. Its versions differ in the classes and dtypes they give.
 _samples: dict[tuple[str, str], Any] = {}
 
 
 def dataset_class() -> Any:
-    """`None` unless the library has been imported."""
+    """Returns Hugging Face's `Dataset` class, or `None` if the library has not been imported."""
     kind = getattr(sys.modules.get("datasets"), "Dataset", None)
     return kind if hasattr(kind, "with_format") else None
 
@@ -33,7 +33,7 @@ def _is_subset(sequence: Any) -> bool:
 
 
 def format_of(sequence: Any) -> dict[str, Any] | None:
-    """That of a dataset which `read_rows` takes, or of a PyTorch `Subset` of one."""
+    """Returns the format of a dataset that `read_rows` can read, or of a PyTorch `Subset` of one. Otherwise `None`."""
     if _is_subset(sequence):
         return format_of(sequence.dataset)
     kind = dataset_class()
@@ -72,7 +72,10 @@ def _dicts(columns: dict[str, Iterable[Any]], count: int) -> Iterator[dict[str, 
 
 
 def _transformed(table: Any, plain: Callable[[Any], Any], transform: Callable[[Any], Any]) -> list[dict[str, Any]]:
-    """The function gets batches of one row. Few are alive at a time, which spares the garbage collector."""
+    """Calls `transform` on each row as a batch of one.
+
+    Few rows are decoded at a time, to spare the garbage collector.
+    """
     rows: list[dict[str, Any]] = []
     for start in range(0, len(table), _DECODED_AT_ONCE):
         part = table.slice(start, _DECODED_AT_ONCE)
@@ -119,15 +122,18 @@ def _formatted(table: Any, kind: str, formatter: Any) -> list[Any]:
 
 
 def _converted(column: Any, sample: Callable[[], Any]) -> list[Any] | None:
-    """Text, numbers, lists of numbers or lists of equal arrays, in the form of the sample. Otherwise `None`."""
+    """Converts a column to values of the sample's type, or returns `None` if it cannot.
+
+    It handles text, numbers, lists of numbers, and lists of arrays of one shape.
+    """
     from pyarrow import types
 
     if types.is_string(column.type) or types.is_large_string(column.type):
         text = type(sample())
-        # The library passes text through a NumPy array, which drops zeros from its end.
+        # The library passes text through a NumPy array, which drops trailing NULs.
         return [text(value.rstrip("\0")) for value in column.to_pylist()] if issubclass(text, str) else None
-    column = column.storage if hasattr(column.type, "shape") else column  # Array2D and its kin.
-    lengths = []  # Of the lists at each depth.
+    column = column.storage if hasattr(column.type, "shape") else column  # Unwrap Array2D and similar extension types.
+    lengths = []  # The lengths of the lists at each depth.
     while types.is_list(column.type) or types.is_large_list(column.type) or types.is_fixed_size_list(column.type):
         lengths.append(column.value_lengths().to_numpy())
         column = column.flatten()

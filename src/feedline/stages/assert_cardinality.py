@@ -41,4 +41,4 @@ class AssertCardinality(Transparent):
         return table
 
     def partitioned(self, share: Share) -> Stage | None:
-        return share.of(self.input)  # The partitions are counted together.
+        return share.of(self.input)  # The count applies to all the partitions together, and not to each.

@@ -30,7 +30,7 @@ _FEW = 4
 
 
 class Groups(Chunk):
-    """Batches to be: element i is the chunk between `splits[i]` and `splits[i + 1]`, to be padded to `widths[i]`."""
+    """Groups to collate. Group i is the members from `splits[i]` to `splits[i + 1]`, to be padded to `widths[i]`."""
 
     __slots__ = ("members", "splits", "widths")
 
@@ -60,7 +60,7 @@ class Groups(Chunk):
         return len(self) > 1 and len(set(np.diff(self.splits).tolist())) == 1
 
     def even(self, tree: Any) -> Columns | None:
-        """The batches as views of these columns of the members, if the groups are alike and no column is ragged."""
+        """Reshapes the members' columns in `tree` into batches, if the groups are equally long and none is ragged."""
         if not self.are_several_alike or Ragged in map(type, leaves(tree)):
             return None
         shape = len(self), len(self.members) // len(self)
@@ -68,7 +68,7 @@ class Groups(Chunk):
 
 
 class Collated(Chunk):
-    """Elements that the task which made them has already stacked, `size` to a batch. It is cut only between batches."""
+    """Elements that an earlier task has already stacked, `size` to a batch. It can be sliced only between batches."""
 
     __slots__ = ("batches", "size")
 
@@ -94,7 +94,7 @@ class Collated(Chunk):
 
 @tagged("group")
 class Group(Unary):
-    """Cuts groups of `sizes`, in turn."""
+    """Cuts its input into groups, cycling through `sizes`."""
 
     sizes: tuple[int, ...]
     drop_remainder: bool
@@ -131,7 +131,7 @@ class Group(Unary):
                     continue
                 if piece is None:
                     return
-                # Looking on raises the error, if that is what cut the group short.
+                # If an error cut the group short, `peek` raises it.
                 if len(piece.chunk) < size and (source.peek(1) or self.drop_remainder):
                     return
                 # Spans are joined with no copy, so a group that straddles two chunks need not travel alone.
@@ -248,7 +248,7 @@ class Collate(Step):
         else:
             widths = [None] * count if chunk.widths is None else chunk.widths.tolist()
             batches, error = call_each(self.style.batch, list(zip(chunk.rows(), widths)), limit)
-            error = error and unskippable(error)  # It would cost the sound elements of its batch too.
+            error = error and unskippable(error)  # Skipping this error would drop the good elements of the batch too.
         return Progress(Rows(batches), len(batches), error)
 
     def spec(self, input: Stage, probe: Probe) -> Any:
@@ -267,7 +267,7 @@ class Collate(Step):
         return self.function is not None
 
     def tolerant_input(self, input: Stage) -> Stage:
-        """Has the groups screened, so that an element which does not fit costs only itself."""
+        """Makes the grouping stage screen its elements, so that one which does not fit is dropped without its batch."""
         screens = not self.calls_user and isinstance(input, Group)
         return replace(input, screen=Screen(self.style, [])) if screens else input  # type: ignore[call-arg]
 
@@ -289,4 +289,5 @@ class EarlyCollate:
     def stack(self, chunk: Chunk) -> Chunk:
         groups = Groups(chunk, np.arange(0, len(chunk) + 1, self.size))
         done = self.step.apply(groups, groups.splits, Draws({}), None)
-        return chunk if done.error else Collated(done.chunk, self.size)  # The batch stage will meet the error in turn.
+        # After an error, leave the chunk unstacked. The batch stage will raise it in order.
+        return chunk if done.error else Collated(done.chunk, self.size)

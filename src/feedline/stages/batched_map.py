@@ -39,7 +39,11 @@ class BatchedMap(Map):
         return _joined(parts, error)
 
     def _up_to_error(self, chunk: Chunk, numbers: Indices, draws: Draws) -> Progress:
-        """Halves a call that fails, so that only the element to blame is lost. Or one that turns out to draw."""
+        """Calls the function on the chunk, and returns the results up to the first element that fails.
+
+        A call that fails is split in halves, so that only the element to blame is lost. So is a call that turns out to
+        draw random numbers.
+        """
         outcome = self._call(chunk, numbers, draws)
         if isinstance(outcome, Chunk) and (len(chunk) == 1 or not self.function.may_draw):
             return Progress(outcome, len(chunk))

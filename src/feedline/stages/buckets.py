@@ -20,7 +20,10 @@ from feedline.workers.task import Job, Limit
 
 
 def lengths_by(length: Any) -> Judge:
-    """`length` is a function of an element, the key of the leaf to measure, or `None` for the element itself."""
+    """Returns a judge that measures elements.
+
+    `length` is a function of an element, the key of the leaf to measure, or `None` for the element itself.
+    """
     if isinstance(length, UserFunction):
         each = by_calling(length, operator.index)
     else:

@@ -35,12 +35,13 @@ _Reader = tuple[object, ...]
 
 @dataclass
 class _Stores(State):
-    """A pass under `ignore_errors` has a store of its own, and so has each rank and partition."""
+    """A cache's stores. A pass under `ignore_errors` has its own, and so has each rank and partition."""
 
     in_memory: dict[_Reader, Store] = field(default_factory=dict)
     on_disk: dict[_Reader, DiskStore] = field(default_factory=dict)
     keys_after_filling: dict[_Reader, list[list[str]]] = field(default_factory=dict)
-    spares: dict[Store, Store | None] = field(default_factory=dict)  # By the store that they stand in for.
+    # Temporary stores in memory, by the store that each stands in for.
+    spares: dict[Store, Store | None] = field(default_factory=dict)
 
 
 @tagged("cache")
@@ -70,7 +71,7 @@ class Cache(Unary):
         return f"{'on disk' if self.path else 'in memory'}; the stages above run only for what it lacks"
 
     def check_access(self, for_split: bool = False) -> None:
-        """Any input will do."""
+        """Never raises, since a full cache has random access whatever its input is."""
 
     def indexed(self, ctx: Context) -> Stage:
         from feedline.stages.caching.filling import Reading
@@ -87,7 +88,8 @@ class Cache(Unary):
         errors = ctx.tolerance.dropped if ctx.tolerance else 0
         if Reading(use.store, self.input, bulk, use.witness).fill():
             return self._table(use.store, ctx, counted=True)
-        # If another process is filling the entry, the disk is full or an element may come back, a spare stands in.
+        # Use a spare store if another process is filling the entry, the disk is full, or a failed element may succeed
+        # later.
         spare, witness = MemoryStore(self.origin), Witness(self.input, ctx.witness, on_disk=bool(self.path))
         spare.is_for_one_pass = True
         if ctx.tolerance:
@@ -112,7 +114,10 @@ class Cache(Unary):
         return Stored(self.origin, store.parts, meter.add)
 
     def _use(self, ctx: Context) -> _Use:
-        """The key is worked out once for a pass, unless a function made this dataset: a pass may see any number."""
+        """Returns this pass's use of the cache, so that its key is computed once a pass.
+
+        For a dataset that a function returned, it is not kept, since a pass may see any number of those.
+        """
         name = self.origin, ctx.tolerance is not None
         if ctx.owner:
             return _Use(self, name[1], ctx.witness)
@@ -174,14 +179,18 @@ class Cache(Unary):
 
 
 class _Use:
-    """A function that counts its calls, or fills a memo, changes its own fingerprint. That is no reason to rebuild."""
+    """One pass's use of a cache.
+
+    A function that counts its calls, or fills a memo, changes its own fingerprint. So closing records the key after
+    filling, and that change does not cause a rebuild.
+    """
 
     def __init__(self, cache: Cache, lenient: bool, outer: Witness | None) -> None:
         self._cache, self._lenient, self._outer = cache, lenient, outer
         self.store = cache._store(lenient)
         self._witness: Witness | None = None
         if cache.path and not self.store.covers(self.store.total):
-            self.witness()  # It must see things as they were for the key.
+            self.witness()  # Start the witness now, so that it sees the same state as the key did.
 
     def witness(self) -> Witness:
         from feedline.stages.caching.witness import Witness
@@ -201,7 +210,7 @@ class _Use:
                 after = self._cache.key(self._lenient).parts
             except OSError:
                 return
-            # Files and variables that changed meanwhile are another matter, and must still be noticed.
+            # Keep the old entries for files and environment variables, so that changes to those are still noticed.
             self._cache.origin.state(_Stores).keys_after_filling[self._cache._reader(self._lenient)] = [
                 old if old[0] == "environment" else [*new[:2], old[2]] for new, old in zip(after, store.key.parts)
             ]

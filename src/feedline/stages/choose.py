@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 @tagged("choose")
 class Choose(Nary):
-    """The last source gives the number of the source to take each element from."""
+    """Mixes datasets. The last source gives, for each element, the number of the source to take it from."""
 
     stop_on_empty: bool
 
@@ -79,10 +79,11 @@ class Choose(Nary):
     def partitioned(self, share: Share) -> Stage | None:
         *sources, choices = self.sources
         ends_with_a_source = self.stop_on_empty and any(source.size() != INFINITE for source in sources)
-        # Shares are only roughly equal, so one would run out before a pattern that fits the whole.
+        # A source's partitions are only roughly equal, so one could run out early under a pattern that fits the whole.
         if choices.size() != INFINITE or (ends_with_a_source and not choices.all_randomness()):
             return None
-        return self.with_inputs((*map(share.of, sources), choices))  # Each draws its own, or follows the pattern.
+        # Each partition draws its own choices, or follows the same pattern.
+        return self.with_inputs((*map(share.of, sources), choices))
 
     def in_blocks(self, random: Randomness) -> Stage | None:
         sources = [source.in_blocks(random) for source in self.sources[:-1]]
@@ -114,7 +115,7 @@ def _chosen(positions: Callable[[int], list[Position | None]], mark: Mark, place
 
 
 def _pick(weights: Any, key: int, numbers: Indices) -> Chunk:
-    """`weights` has one row, or a row for each number."""
+    """Draws a source for each of `numbers`. `weights` has one row for all, or a row for each number."""
     if weights.ndim != 2 or not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any(axis=1).all()):
         raise ValueError("Weights must be a number for each dataset, none below 0 and not all 0.")
     edges = weights.cumsum(axis=1)
@@ -147,7 +148,7 @@ class WeightedChoices(Table):
 
 @tagged("pick_by_weights")
 class PickByWeights(Step):
-    """For weights that come from a dataset."""
+    """Draws a source for each element of a dataset of weights."""
 
     random: Randomness
 

@@ -1,4 +1,4 @@
-"""Dealing a dataset to the ranks of a job."""
+"""`distribute`: dealing a dataset's elements to the ranks of a job, in turn."""
 
 from __future__ import annotations
 
@@ -24,17 +24,17 @@ from feedline.engine.stage import INFINITE, UNKNOWN, Dealing, Output, Probe, Sta
 from feedline.failures import unskippable
 from feedline.workers.task import Limit, Progress, Step
 
-_FEWEST_NUMBERS = 1024  # Fewer cost as much to compute.
+_FEWEST_NUMBERS = 1024  # A smaller chunk of indices would cost as much to compute.
 REMAINDERS = ("drop", "wrap", "uneven", "pad")
 
 
 @tagged("deal")
 class Distribute(Unary):
-    """An element is given out once its whole round has been seen.
+    """Gives each rank one element of every round of `world_size` elements, once the whole round has been read.
 
-    The detail is the input's position after that round, which is the same on every rank and holds for any world size,
-    and whether the element was a filler. After a short round that only some ranks have a part in, those add the
-    world size and where that round began, so that all can deal on from there if the input grows.
+    The detail has the input's position after that round, which is the same on every rank and holds for any world size,
+    and whether the element was a filler. After a short last round, the ranks that got an element of it add the world
+    size and where that round began. Then all ranks can go on from there if the input grows.
     """
 
     ranks: Ranks
@@ -93,9 +93,9 @@ class Distribute(Unary):
         yield last, lambda k: [end.position(0), not mine, *short] if k else [settled.position(0), False]
 
     def _own_numbers(self, ctx: Context, start: Position, size: int) -> Generator[tuple[Chunk, Detail], None, Position]:
-        """Computes only this rank's elements of the whole rounds, and returns where the short one begins."""
+        """Yields this rank's elements of the full rounds by index, and returns the position of the short last round."""
         (rank, world), ctx.tolerance = self.ranks.resolve(), None  # Nothing here can fail, so the input can seek.
-        done, shift = divmod(start.done, world)  # A state of another world size may lie within a round.
+        done, shift = divmod(start.done, world)  # A state saved with another world size may lie within a round.
         while (count := LARGEST_CHUNK if size == INFINITE else min((size - shift) // world - done, LARGEST_CHUNK)) > 0:
             count = min(count, max(ctx.want, _FEWEST_NUMBERS))
             own = np.arange(done, done + count) * world + shift + rank
@@ -159,11 +159,15 @@ def _after_rounds(settled: Mark, mark: Mark, round_ends: range) -> Detail:
 
 @tagged("mask")
 class Mask(Unary):
-    """Marks the filler of a `Distribute`. Any stage that the planner puts in between passes positions on."""
+    """Adds a key that is false for a `Distribute`'s filler.
+
+    It reads that from the position, which any stage that the planner puts in between passes on.
+    """
 
     key: Any = "mask"
     has_fillers: bool = True
-    of_batches: bool = field(default=False, compare=False)  # Then each row of an element has its own flag.
+    # If the elements are batches, each of their rows has its own flag.
+    of_batches: bool = field(default=False, compare=False)
 
     carries_position = True
     divisible = True
@@ -202,7 +206,7 @@ class Mask(Unary):
 
 
 def _leading_shape(batch: Any) -> tuple[Any, ...]:
-    """The first axis that its arrays have in common, if any. Also for a batch's spec."""
+    """Returns the first axis that the arrays of a batch, or of its spec, have in common, or `()` if there is none."""
     axes = {tuple(getattr(leaf, "shape", ())[:1]) for leaf in leaves(batch)} - {()}
     return axes.pop() if len(axes) == 1 else ()
 

@@ -19,7 +19,7 @@ from feedline.stages.partitioning.share import Share
 from feedline.storage.failures import reading
 from feedline.storage.files import as_path
 
-# Blocks that are read at once: so many in all the partitions together, and at least two in each.
+# How many blocks all the partitions together read at once. Each reads at least two.
 _BLOCKS_AT_ONCE = 16
 
 
@@ -32,7 +32,7 @@ def path_of(element: Any) -> str:
 
 
 def sizes_of(share: Share, token: int, format: ChunkedFormat, paths: list[str]) -> Sizes:
-    """They go to workers with the share, so that every partition cuts by the same sizes."""
+    """Returns the files' sizes. They are kept in the share and sent to workers, so that all partitions cut alike."""
     known: Sizes | None = share.measured.get(token)
     if known is None or not known.parts.keys() >= set(paths):
         with reading():
@@ -41,7 +41,7 @@ def sizes_of(share: Share, token: int, format: ChunkedFormat, paths: list[str]) 
 
 
 class DivisibleFiles(Stage):
-    """Files that a partition can take a `part` of, and whose blocks can be shuffled. Either ends random access."""
+    """Files that can be read as one partition's `part`, or in shuffled blocks. Either rules out random access."""
 
     random: Randomness | None = field(default=None, kw_only=True)
     part: Share | None = field(default=None, kw_only=True)
@@ -65,7 +65,7 @@ class DivisibleFiles(Stage):
 
 @tagged("file_portions")
 class FilePortions(Unary):
-    """Its input names all the files, in an order that is the same in every partition."""
+    """Gives the portions of files to read. Its input names all the files, in the same order in every partition."""
 
     format: ChunkedFormat = field(compare=False)
     part: Share | None

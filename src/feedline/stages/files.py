@@ -32,7 +32,7 @@ from feedline.storage.file import File
 from feedline.storage.files import is_remote
 from feedline.workers.task import Step
 
-# Files draw nothing.
+# A placeholder, since reading files makes no random draws.
 _NO_DRAWS = Randomness("files", 0, incidental=True)
 
 
@@ -85,7 +85,10 @@ class NamedFiles(Interleaving):
         return replace(self, input=FilePortions(self.origin, names, self.format, part, random), cycle=cycle)
 
     def _cut(self, part: Share | None, random: Randomness | None) -> Stage | None:
-        """A `repeat` of the paths moves after the reading, so that each repetition is cut by itself."""
+        """Returns this stage reading portions of its files, or `None` if the paths never end.
+
+        A `repeat` of the paths moves after the reading, so that each repetition is cut by itself.
+        """
         names = self.input
         if names.repetitions is not None and (inner := replace(self, input=names.inputs[0])._cut(part, random)):
             return names.with_inputs((inner,))

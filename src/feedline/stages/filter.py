@@ -17,7 +17,7 @@ from feedline.workers.task import Limit, Progress, call_user
 
 
 def truth(value: Any) -> bool:
-    """A predicate's answer. `None` is refused because it usually means a missing `return`."""
+    """Converts a predicate's result to a bool. `None` is refused because it usually means a missing `return`."""
     if value is None or getattr(value, "ndim", 0) > 0:
         shown = "None" if value is None else f"an array of shape {tuple(value.shape)}"
         raise ValueError(f"A predicate must return one boolean, but returned {shown}.")

@@ -37,7 +37,8 @@ from feedline.stages.prefetch import Prefetch
 from feedline.stages.slices import unwrapped
 from feedline.workers.task import begin_functions
 
-# A checksum takes in each of the first elements, and then one in so many. One that comes or goes shifts them all.
+# The checksum covers each of the first elements, and then every 64th. An added or missing element shifts all later
+# ones, so it still shows.
 _ALL_CHECKED, _STRIDE = 1024, 64
 _STRINGS = (bytes, str, bytearray, os.PathLike)
 
@@ -49,7 +50,7 @@ class Generator(Stage):
     function: UserFunction
     arguments: tuple[Any, ...]
     signature: Any
-    trusted: ClassVar[bool] = False  # Its elements are new, and like the signature.
+    trusted: ClassVar[bool] = False  # Its elements are new objects that match the signature, so they need no check.
 
     def run(self, ctx: Context, at: Position) -> Output:
         return self._on_one_thread.run(ctx, at) if ctx.roaming else self._checked(ctx, at)
@@ -62,7 +63,10 @@ class Generator(Stage):
 
     @cached_property
     def _on_one_thread(self) -> Stage:
-        """A generator may hold what belongs to one thread, such as a database connection."""
+        """This stage behind a prefetch, which keeps it on one thread.
+
+        A generator may hold what belongs to one thread, such as a database connection.
+        """
         return Prefetch(self.origin, self, AUTOTUNE)
 
     def _checked(self, ctx: Context, at: Position) -> Output:
@@ -89,7 +93,7 @@ class Generator(Stage):
                 if not replaying:
                     yield Rows(rows[skipped:]), detail
                 ctx.scope.check()
-                del rows  # Not held while the next are made.
+                del rows  # Free these rows before the next are made.
         if replaying and at.detail is not None:
             raise self._not_repeated()
 
@@ -132,7 +136,8 @@ class Generator(Stage):
                     start = perf_counter()
         except Exception as error:
             yield rows
-            # A generator that raised is finished. Only where it stands for one element is that a bad element.
+            # A generator that raised is finished. That can be skipped only in an inner dataset, which came from one
+            # element.
             if ctx.tolerance and not ctx.owner:
                 error.add_note("feedline: ignore_errors cannot go on with a generator that raised. Catch this in it.")
                 unskippable(error)
@@ -173,7 +178,10 @@ class FromTensorFlow(Generator):
 
 
 def _checksums(places: list[int], checksums: list[int], skipped: int, opening: bool) -> Detail:
-    """The start vouches for the first element, since a shuffle buffer resumes from there for a long time."""
+    """Returns a chunk's detail.
+
+    The checksum at position 0 covers the first element, since a shuffle buffer resumes from there for a long time.
+    """
     return lambda k: checksums[bisect_left(places, max(skipped + k, opening))]
 
 

@@ -18,7 +18,8 @@ class IgnoreErrors(Unary):
 
     log: bool = field(compare=False)
     limit: int | None = field(compare=False)
-    planning: Tolerance | None = field(default=None, compare=False)  # It had the errors of caches filled in advance.
+    # The tolerance that counted the errors of caches filled during planning.
+    planning: Tolerance | None = field(default=None, compare=False)
     absorbs_errors = True
     divisible = True
 
@@ -39,6 +40,6 @@ class IgnoreErrors(Unary):
         return self.input.spec(lambda stage: probe(self.with_inputs((stage,))))
 
     def planned(self, ctx: Context) -> tuple[Stage, Context]:
-        """A cache may be filled during planning, before this stage has been opened."""
+        """Plans the input with errors ignored, since planning may fill a cache before this stage has been opened."""
         tolerance = self.tolerance(ctx)
         return replace(self, planning=tolerance), ctx.but(tolerance=tolerance)

@@ -38,18 +38,21 @@ if TYPE_CHECKING:
     from feedline.stages.partitioning.share import Share
 
 AUTOMATIC_CYCLE = 16
-_MOST_OPENED_EARLY = 32  # Each may hold a thread and a file.
+_MOST_OPENED_EARLY = 32  # Each input that is opened early may hold a thread and a file.
 _CLEAR_WAIT = 0.02  # Seconds. A shorter wait may have been for the GIL.
 
 
 class _Open(NamedTuple):
     lane: Lane
-    entry: Mark  # Of the input element that it was made from.
+    entry: Mark  # The mark of the input element that the lane was made from.
 
 
 class Interleaving(Unary):
-    """The detail is the position of the oldest input that is open, how many were taken, whose turn it is, how much of
-    that block is used, and each slot's input number and position."""
+    """The base of stages that make a dataset of each input element, and read `cycle` of those in turn.
+
+    The detail has the position of the oldest input that is open, how many inputs were taken, whose turn it is, how much
+    of that turn's block is used, and each slot's input number and position.
+    """
 
     cycle: int
     block: int
@@ -63,11 +66,14 @@ class Interleaving(Unary):
         raise NotImplementedError
 
     def draws_number(self, number: int) -> int:
-        """What sets the draws of this input element apart from the others'."""
+        """Returns the number that keys the random draws for this input element."""
         return number
 
     def only_copies(self, inner: Stage) -> bool:
-        """Whether this input is read fastest by the thread that needs it in its cache, unless it has to wait."""
+        """Whether reading this dataset only copies bytes.
+
+        Unless it waits for I/O, that is fastest on the thread that uses the bytes, since they stay in its CPU cache.
+        """
         return False
 
     def run(self, ctx: Context, at: Position) -> Output:
@@ -93,7 +99,7 @@ class Interleaving(Unary):
 
     @cached_property
     def _serial(self) -> Interleaving:
-        """Among many others, it opens nothing early and has no threads."""
+        """This stage without threads or early opening, for when many other inputs are open beside it."""
         return replace(self, parallel=None)
 
     def _tuner(self, ctx: Context) -> Tuner:
@@ -114,7 +120,8 @@ class Interleaving(Unary):
                     opener.retire(slot.lane)
                 slots[turn], turn, used = None, (turn + 1) % self.cycle, 0
                 continue
-            # An empty slot stops the weave while there is an input to put in it. After that it is passed over.
+            # Weaving stops at an empty slot while there are inputs left to fill it. Once there are none, the slot is
+            # skipped.
             cycle = [
                 place % self.cycle for place in range(turn, turn + self.cycle) if more or slots[place % self.cycle]
             ]
@@ -210,7 +217,10 @@ class Interleave(Interleaving):
         return True
 
     def partitioned(self, share: Share) -> Stage | None:
-        """With fewer inputs than partitions, groups of partitions take the same ones and divide each one's dataset."""
+        """Returns one partition's pipeline.
+
+        With fewer inputs than partitions, a group of partitions takes the same inputs and divides each one's dataset.
+        """
         size = self.input.size()
         if not 0 < size < share.count:
             return super().partitioned(share)
@@ -240,7 +250,10 @@ def _alone(mark: Mark, place: int, cycle: int) -> Callable[[int], list[Position 
 
 
 def _keep_fixed_orders(inner: Stage, run: Run) -> None:
-    """An unseeded shuffle that was built outside the function is no part of the recipe, so its seed is saved apart."""
+    """Saves and restores the seeds of fixed, unseeded shuffles that were built outside the function.
+
+    They are not part of the recipe, so a checkpoint holds their seeds separately.
+    """
     for source in inner.all_randomness():
         if source.is_fixed_outside and source.seed not in run.inner_seeds:
             saved = run.saved_inner_seeds
@@ -316,7 +329,7 @@ class _Opener:
     def _read_ahead(self, lane: Lane, inner: Stage, seconds: float, cpu: float) -> None:
         stage = self._stage
         tuned = stage.parallel == AUTOTUNE
-        # A number is a limit on all lanes. The budget is a limit only on those that compute.
+        # A number from the user limits all lanes. The CPU budget limits only the lanes that compute.
         waits = tuned and cpu < 0.3 * seconds
         if tuned and not (waits and seconds > _CLEAR_WAIT) and stage.only_copies(inner):
             return

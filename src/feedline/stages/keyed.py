@@ -31,7 +31,10 @@ class _Group:
 
 
 class Keyed(Unary):
-    """The detail is a `Waiting`: which elements are in open groups, and where the input has them."""
+    """Collects elements into groups by key, and gives out each group when it is full.
+
+    The detail is a `Waiting`: which elements are in open groups, and where the input has them.
+    """
 
     replays = divisible = True
 
@@ -51,7 +54,7 @@ class Keyed(Unary):
         return True
 
     def store(self) -> Pool | Shelf:
-        """Where its elements wait."""
+        """Returns a new store for the elements of open groups."""
         return Pool()
 
     def run(self, ctx: Context, at: Position) -> Output:
@@ -59,7 +62,7 @@ class Keyed(Unary):
         with Stretches(ctx, self.input, waiting.stretches) as stretches:
             full = self._refill(ctx, stretches, waiting, groups) if len(waiting.numbers) else []
             source, end = stretches.rest()
-            if full:  # A function gives other keys or sizes than it did.
+            if full:  # Groups fill here only if a function now gives other keys or sizes than before.
                 yield groups.pop(full, end, [end.first] * len(full))
             for (chunk, mark), answers in judged(ctx, self, source, self.judge()):
                 keys, end = self.keys(np.array(answers, np.int64)), mark.shift(len(chunk))
@@ -128,7 +131,10 @@ class _OpenGroups:
         return [self._filling[key] for key in sorted(self._filling)]
 
     def pop(self, groups: list[_Group], mark: Mark, ends: list[int]) -> tuple[Chunk, Detail]:
-        """The input stood at `mark` before these groups, and at its number in `ends` after each."""
+        """Removes these groups, and returns their output and its detail.
+
+        The input stood at `mark` before them, and at the matching number in `ends` after each.
+        """
         members = self._pool.pop(np.concatenate([handles for group in groups for handles in group.handles]))
         splits = splits_of([sum(map(len, group.handles)) for group in groups])
         detail = self._arrivals.leave([group.first for group in groups], mark, ends)

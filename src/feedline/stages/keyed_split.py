@@ -21,7 +21,7 @@ from feedline.workers.task import Limit, Progress, Step, call_each, call_user
 
 
 def _canonical(key: Any) -> bytes:
-    """Equal for keys that readers give as different types: text and its bytes, and a number in any dtype."""
+    """Encodes a key as bytes, so that its type does not matter: text equals its bytes, and a number any dtype of it."""
     if hasattr(key := to_numpy(key), "tolist"):
         key = key.tolist()
     if isinstance(key, (tuple, list)):
@@ -39,7 +39,7 @@ def _canonical(key: Any) -> bytes:
 
 
 def _hash(key: Any) -> int:
-    """Users' splits rest on this value. It must never change."""
+    """Hashes a key. Users' splits depend on this value, so it must never change."""
     return int.from_bytes(hashlib.blake2b(_canonical(key), digest_size=8).digest(), "little", signed=True)
 
 
@@ -58,7 +58,7 @@ class KeyedPart(Step):
             hashes, error = call_user(self.key, chunk.rows(), numbers, draws, limit, _hash)
         else:
             hashes, error = call_each(self._field, [(row,) for row in chunk.rows()], limit, _hash)
-        # A key must fall into the same part in every partition, and where there are none.
+        # A key must fall into the same part in every partition, and also without partitions.
         places = keys.uniform(draws._replace(partition=0).key(self.random), np.array(hashes, np.int64))
         kept = np.flatnonzero((self.low <= places) & (places < self.high))
         return Progress(chunk.take(kept), len(hashes), error, kept)

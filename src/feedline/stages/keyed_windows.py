@@ -38,7 +38,8 @@ class KeyedWindows(Keyed):
         return size
 
     def output(self, keys: list[int], groups: Groups) -> Chunk:
-        windows = (rows.take(np.arange(len(rows))) for rows in groups.rows())  # A slice would keep its neighbours.
+        # Copy each window, since a slice would keep the other windows alive.
+        windows = (rows.take(np.arange(len(rows))) for rows in groups.rows())
         return Rows([(np.int64(key), self.wrap(Slices(self.origin, rows))) for key, rows in zip(keys, windows)])
 
     def spec(self, probe: Probe) -> Any:

@@ -23,7 +23,7 @@ from feedline.workers.window import Window
 
 
 class Lane:
-    """One input. `here` marks its next element. An error waits until the elements before it have been taken."""
+    """One open input. `here` marks its next element. An error is raised once the elements before it are taken."""
 
     def __init__(self, cursor: Cursor, at: Position, scope: Scope | None = None) -> None:
         self.here = Mark(at.done, constant(at.detail))

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Lookup(Step):
-    """Gathers from a stage that is `indexed`. One that is `local` holds its data in this process."""
+    """Gathers elements by index from `table`, an `indexed` stage. `local` says that its data is in this process."""
 
     table: Stage
     local: bool
@@ -75,7 +75,10 @@ class Lookup(Step):
 
 
 def lookup(table: Stage, indices: Stage | None = None) -> Transform:
-    """Functions inside the table keep their settings, and one that must be called in order makes all of it serial."""
+    """Returns a stage that reads `table` at `indices`, or else in order.
+
+    Functions inside the table keep their settings. If one must be called in order, the whole lookup is serial.
+    """
     leaders = [stage.leader for stage in table.walk() if isinstance(stage, Transform) and stage.calls_user]
     leader = min(leaders, key=lambda step: step.parallel is not None, default=None)
     local = not any(stage.reads_files for stage in table.walk())

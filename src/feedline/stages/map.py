@@ -60,7 +60,7 @@ class Map(Call):
         return function
 
     def stand_ins(self, numbers: Indices, draws: Draws) -> tuple[Any, ...]:
-        """For the arguments that `bound` adds, when the function is run on whole columns."""
+        """Returns stand-ins for the arguments that `bound` adds, for a call on whole columns."""
         return ()
 
     def spec(self, input: Stage, probe: Probe) -> Any:

@@ -66,7 +66,7 @@ class Parse(Step):
         return True
 
     def tolerant_input(self, input: Stage) -> Stage:
-        """A batch before it parses its members to screen them, so that a bad record costs only itself."""
+        """Makes a batch before this step screen its records by parsing them, so that only a bad record is dropped."""
         if len(input.inputs) == 1 and isinstance(group := input.inputs[0], Group) and group.screen:
             return input.with_inputs((replace(group, screen=group.screen._replace(parse=self.parse_element)),))
         return input

@@ -39,7 +39,7 @@ class Gatherer:
     """Reads by index from the parts of a full cache. Plain columns take one call, however many parts and columns."""
 
     def __init__(self, parts: Sequence[Part], are_open: bool) -> None:
-        """Opening a part reads it through, so it is left until an element of it is asked for."""
+        """Unless `are_open`, a part is opened only when an element of it is asked for, since that reads all of it."""
         self._parts, self._firsts = parts, np.array([part.first for part in parts], np.int64)
         self._unopened = set() if are_open else set(range(len(parts)))
 

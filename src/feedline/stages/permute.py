@@ -45,7 +45,8 @@ class Permute(Unary):
         return self.input.gather(self.permutation(self.input.size()).locate(indices, draws), draws)
 
     def partitioned(self, share: Share) -> Stage | None:
-        if self.input.ignores_order:  # So that it draws and runs as part of the partition.
+        # Move that stage after the permutation, so that it draws and runs within the partition.
+        if self.input.ignores_order:
             return share.of(self.input.with_inputs((replace(self, input=self.input.inputs[0]),)))
         return None
 
@@ -72,7 +73,7 @@ class Permutation(Table):
 
 @tagged("permute_blocks")
 class PermuteBlocks(Permute):
-    """Permutes runs of neighbours, which are whole chunks of an array that has any."""
+    """Permutes blocks of consecutive elements. If an array is stored in chunks, each block is whole chunks."""
 
     def permutation(self, total: int) -> Permutation:
         rows = max(1, *(stage.rows_per_read or 0 for stage in self.input.walk()))
@@ -84,7 +85,7 @@ class BlockPermutation(Permutation):
     block: int
 
     def locate(self, indices: Indices, draws: Draws) -> Indices:
-        """A short last block stays last."""
+        """Maps output indices to input indices. A short last block stays last."""
         (blocks, within), whole = np.divmod(indices, self.block), self.total // self.block
         moved = blocks < whole
         blocks[moved] = keys.permute(keys.mix(draws.key(self.random), 2), blocks[moved], max(whole, 1))

@@ -54,7 +54,7 @@ class Prefetch(Transparent):
         ):
             while piece := window.get_piece():
                 yield piece.chunk, piece.mark.detail
-                del piece  # Not held while the next is awaited.
+                del piece  # Free this piece before waiting for the next.
 
     def inputs_needed(self, count: int, lenient: bool) -> int | None:
         return count

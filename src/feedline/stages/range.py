@@ -18,7 +18,7 @@ from feedline.engine.randomness import Draws
 from feedline.engine.stage import INFINITE, Output, Probe
 from feedline.stages.table import Table, read_by_index
 
-# No run counts further than this.
+# No run counts further than this, so an endless counter needs to fit only so many steps.
 _REACH = 2**48
 
 
@@ -41,7 +41,7 @@ class Range(Table):
 
 
 def counting(origin: Origin, count: int, start: float, step: float, dtype: DType) -> Range:
-    """The stage for these numbers. It checks them only if some might not fit."""
+    """Returns the stage for a range. It is a `CheckedRange` only if some numbers might not fit the dtype."""
     farthest = step * (_REACH if count == INFINITE else max(count - 1, 0))
     ends = [start, start + farthest]
     fits = max(map(abs, [*ends, step, farthest])) < 2**63
@@ -70,7 +70,7 @@ class CheckedRange(Range):
             return
         except LossError:
             pass
-        # The numbers before the one that failed are still due.
+        # Go on one at a time, to give the numbers before the one that failed.
         yield from read_by_index(self, ctx, Position(done), 1)
 
     def gather(self, indices: Indices, draws: Draws) -> Chunk:

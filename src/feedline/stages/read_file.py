@@ -25,7 +25,10 @@ from feedline.workers import budget
 
 
 class ReadFile(Stage):
-    """One block of a file. The detail is the format's own place, after the element's number if it picks."""
+    """Reads one block of a file.
+
+    The detail is the format's own place. With a `pick_of_block`, the element's number in the block comes first.
+    """
 
     format: ChunkedFormat
     path: str
@@ -59,10 +62,13 @@ class ReadFile(Stage):
                 done, number = done + len(chunk), number + len(part.chunk)
                 del part
                 yield chunk, detail
-                del chunk  # Not held while the next is read.
+                del chunk  # Free this chunk before the next is read.
 
     def seeks(self, ctx: Context) -> bool:
-        """A position that was reached by references has no place, but the index tells it."""
+        """Whether a stored index can give the format's place for a count.
+
+        A position saved from references has no place.
+        """
         if ctx.tolerance or self.block != WHOLE or self.pick_of_block or not isinstance(self.format, StreamedFormat):
             return False
         with reading():

@@ -1,7 +1,7 @@
 """Reading only a rank's own elements of files.
 
-The stages up to `distribute` handle references, in the same order as they would the elements, and only those that are
-left are read. Each file is indexed when its turn comes, so the first element waits for one file alone.
+The stages up to `distribute` handle references, in the same order as they would the elements, and only the references
+that remain are read. Each file is indexed when its turn comes, so the first element waits for only one file.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ from feedline.workers.task import Limit, Progress, Step, apply_at_once
 _NUMBER_BITS = 40
 # Fetching one element costs as much as streaming past so many bytes.
 _LOCAL_READ_BYTES, _REMOTE_READ_BYTES = 8 << 10, 256 << 10
-# A larger file is indexed unasked only if its elements are so large that this takes little more than their headers.
+# A larger file is indexed automatically only if its elements are so large that indexing reads little but headers.
 _MOST_SCANNED_BYTES, _LARGE_ELEMENT = 256 << 20, 16 << 10
 _ERRORS_OF_INDEXING = (DataLossError, NoRandomAccessError, ValueError)
 
@@ -50,7 +50,10 @@ class References:
 
     @classmethod
     def if_cheaper(cls, format: ChunkedFormat, paths: Sequence[str], stride: int) -> References | None:
-        """Goes by the first file. It raises nothing: reading will meet any fault in its turn."""
+        """Returns a table if reading one element in `stride` by index is cheaper than streaming.
+
+        It judges by the first file. It never raises, since reading will report any fault in order.
+        """
         if not paths or format.index_name() is None or (file := File(paths[0])).is_pipe:
             return None
         with suppress(Exception):
@@ -63,7 +66,10 @@ class References:
         return None
 
     def count(self, path: str) -> int | None:
-        """The elements of a file, if it has an index or one is worth building. A damaged file must be streamed."""
+        """Returns a file's count of elements if it has an index or one is worth building.
+
+        `None` means that the file must be streamed, as a damaged one must.
+        """
         format, file = self.records.format, File(path)
         if path not in self.numbers or file.is_pipe:
             return None
@@ -85,7 +91,7 @@ class References:
 
 
 def _element_bytes(format: ChunkedFormat, file: File) -> float:
-    """Their mean size, from the index or else from the first few. It is 0 where no index will be had."""
+    """Returns the mean size of a file's elements, from its index or its first chunk, or 0 if it will not be indexed."""
     if found := index.find(file.path, format.index_name()):
         return file.size / found.records
     if format.is_evenly_spaced:
@@ -98,7 +104,7 @@ def _element_bytes(format: ChunkedFormat, file: File) -> float:
 
 
 class _Streamed:
-    """An element of a file that has no index, among references."""
+    """Wraps an element of a file that has no index, so that it can travel among references."""
 
     __slots__ = ("element",)
 
@@ -107,12 +113,12 @@ class _Streamed:
 
 
 class Refer(Stage):
-    """References to the elements of one file, or else the elements themselves, from `stream`."""
+    """Gives references to the elements of one file. If it has no index, gives the elements of `stream` instead."""
 
     table: References
     path: str
     stream: Stage
-    numbers: range | None = None  # Of the elements that `stream` gives, if not all.
+    numbers: range | None = None  # The numbers of the elements that `stream` gives, if it does not give all.
 
     def run(self, ctx: Context, at: Position) -> Output:
         count = self.table.count(self.path)

@@ -20,7 +20,10 @@ def after_filter(steps: Sequence[Step]) -> Sequence[Step]:
 
 
 def run_unnumbered(run: Callable[[Job], Outcome], job: Job, steps: Sequence[Step], here: bool) -> Outcome:
-    """Puts the job off if one of `steps` turns out to draw. `here` says that it runs on this process's own data."""
+    """Runs a job with no element numbers, or puts it off if one of `steps` turns out to draw random numbers.
+
+    `here` says that it runs in this process, where a function could change the job's data.
+    """
 
     def draws() -> bool:
         return any(function.findings.draws for step in steps for function in step.functions)
@@ -35,7 +38,10 @@ def run_unnumbered(run: Callable[[Job], Outcome], job: Job, steps: Sequence[Step
 
 
 class Renumbering:
-    """Reads a window's outcomes, of which `given` elements were given out before."""
+    """Reads a window's outcomes in order, corrects the element numbers in errors, and runs jobs that were put off.
+
+    `given` is how many elements were given out before.
+    """
 
     def __init__(
         self,

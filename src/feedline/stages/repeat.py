@@ -24,7 +24,7 @@ from feedline.stages.table import read_by_index
 if TYPE_CHECKING:
     from feedline.stages.partitioning.share import Share
 
-_MOST_EMPTY = 32  # Repetitions in a row.
+_MOST_EMPTY = 32  # How many repetitions in a row may be empty by chance.
 
 
 @tagged("repeat")
@@ -36,7 +36,7 @@ class Repeat(Unary):
 
     def run(self, ctx: Context, at: Position) -> Output:
         if isinstance(self.input, Range) and self.input.count > 0:
-            # Tiled, so that repeating a few elements does not make for tiny chunks.
+            # Read across repetitions by index, so that repeating a few elements does not give tiny chunks.
             yield from read_by_index(self, ctx, at, LARGEST_CHUNK)
             return
         if at.detail:

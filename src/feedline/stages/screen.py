@@ -11,7 +11,7 @@ from feedline.stages.stacking import Stacked
 
 
 class Screen(NamedTuple):
-    """A batch in this `style`, and the parsing that follows it, if any."""
+    """Tests whether elements can be batched in this `style`, and then parsed if a parser follows."""
 
     style: Stacked
     usual: list[Chunk]  # One element of the latest sound batch, once there is one.
@@ -26,7 +26,10 @@ class Screen(NamedTuple):
         return isinstance(chunk, Columns) and self.is_plain and self.parse is None
 
     def error(self, chunk: Chunk) -> Exception | None:
-        """Of a whole batch."""
+        """Returns the error from batching the chunk, if any.
+
+        If there is none, its first element becomes the `usual` one.
+        """
         if not (error := self.attempt(chunk)):
             self.usual[:] = [chunk.slice(0, 1)]
         return error
@@ -44,7 +47,7 @@ class Screen(NamedTuple):
 
 
 class Sorter:
-    """Sorts elements into kinds that batch together. The commonest is right, or else that of the batch before."""
+    """Sorts elements into kinds that batch together. The commonest kind wins, and a tie goes to the last batch's."""
 
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
@@ -59,11 +62,11 @@ class Sorter:
 
     @property
     def odd(self) -> int:
-        """How many elements are sound, but unlike the commonest."""
+        """How many elements are valid alone, but do not batch with the commonest kind."""
         return len(self.rows) - len(self._bad) - len(self.best)
 
     def add(self, row: Any) -> Exception | None:
-        """Returns its error if it would fail in any batch."""
+        """Adds an element, and returns its error if it would fail in any batch."""
         self.rows.append(row)
         place = len(self.rows) - 1
         if error := self._screen.attempt(Rows([row])):

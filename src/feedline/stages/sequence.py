@@ -27,7 +27,7 @@ _UNCHANGING = {str, bytes, int, float, bool, type(None)}
 
 @tagged("item")
 class Item(Map):
-    """Reads a sequence, which stands in place of the function."""
+    """Reads a sequence's items by index. The sequence takes the place of the map's function."""
 
     def apply(self, chunk: Chunk, numbers: Indices, draws: Draws, limit: Limit | None) -> Progress:
         items = self._read_at_once([int(index) for index in chunk.rows()], numbers, draws) if self._in_bulk else None
@@ -38,7 +38,7 @@ class Item(Map):
 
     @property
     def _in_bulk(self) -> bool:
-        """Draws are seeded for each element, so a sequence that makes any is read one at a time."""
+        """Whether many items can be read in one call. Draws are seeded per element, so a sequence that draws cannot."""
         if not _has_getitems(type(self.function.target)) or self.origin.state(_Bulk).is_refused:
             return False
         if not arrow_rows.format_of(self.function.target) and _formats_whole_batches(self.function.target):
@@ -46,7 +46,7 @@ class Item(Map):
         return not self.function.may_draw
 
     def _read_at_once(self, indices: list[int], numbers: Indices, draws: Draws) -> list[Any] | None:
-        """With `None`, reading one at a time finds the item that fails."""
+        """Reads the items in one call. Returns `None` if they must be read one at a time, as to find one that fails."""
         from feedline.functions.instance import through
 
         def read(method: Any) -> Callable[[list[int]], Any]:
@@ -60,7 +60,7 @@ class Item(Map):
             draws,
             None,
             random=self.random,
-            own=not format or format["type"] == "custom",  # Other rows of Arrow are copies already.
+            own=not format or format["type"] == "custom",  # Rows in Arrow's other formats are copies already.
             adapt=lambda ready: through(ready, read),
         )
         if not error and results[0] is None and len(set(indices)) == len(indices):
@@ -96,7 +96,10 @@ def _items_of(sequence: Any, indices: list[int]) -> list[Any] | None:
 
 
 def _if_separate(items: Any, indices: list[int]) -> list[Any] | None:
-    """Some `__getitems__` return a collated batch, and some only loop over a `__getitem__` that reuses its buffer."""
+    """Returns the items if they are a list with a separate object for each index, or else `None`.
+
+    Some `__getitems__` return a collated batch, and some only loop over a `__getitem__` that reuses its buffer.
+    """
     if not isinstance(items, list) or len(items) != len(indices):
         return None
     places = [place for item in items for place in set(map(_address, [item, *leaves(item)])) if place]
@@ -104,7 +107,7 @@ def _if_separate(items: Any, indices: list[int]) -> list[Any] | None:
 
 
 def _address(value: Any) -> int:
-    """Where its content lies, or 0 if that cannot change."""
+    """Returns the address of a value's content, or 0 if the value is immutable."""
     if isinstance(value, np.ndarray):
         return value.size and int(value.ctypes.data)
     if getattr(value, "is_cpu", False) and not value.is_sparse:
@@ -113,7 +116,7 @@ def _address(value: Any) -> int:
 
 
 def _has_getitems(kind: type) -> bool:
-    """One that is inherited from above the class's own `__getitem__` may bypass that."""
+    """Whether the class has a usable `__getitems__`. One inherited from above its `__getitem__` may bypass that."""
     first = next((base for base in kind.__mro__ if not vars(base).keys().isdisjoint(_READERS)), object)
     return callable(vars(first).get("__getitems__"))
 
@@ -142,12 +145,15 @@ def _formats_whole_batches(sequence: Any) -> bool:
 
 
 def length_of(sequence: Any) -> int:
-    """A Zarr array has a shape and no `__len__`."""
+    """Returns the length of a sequence. A Zarr array has a shape and no `__len__`."""
     return len(sequence) if hasattr(sequence, "__len__") else int(sequence.shape[0])
 
 
 def _data_of(sequence: Any) -> Any:
-    """What tells it from another of its length, such as the same rows after a shuffle or a split with no seed."""
+    """Returns data that tells this sequence from another of equal length, such as its rows in another order.
+
+    A shuffle or a split with no seed gives such a sequence.
+    """
     if (kind := arrow_rows.dataset_class()) and isinstance(sequence, kind):
         return arrow_rows.sample_of(sequence)
     torch = sys.modules.get("torch.utils.data")
@@ -172,7 +178,7 @@ class IndicesOf(Table):
         return Columns(indices.copy(), len(indices))
 
     def described_arguments(self) -> dict[str, Any]:
-        # A cache's key has the whole sequence, from the step that reads it.
+        # The digest is empty because the step that reads the sequence already puts all of it in a cache's key.
         return {
             "length": length_of(self.sequence),
             "elements": Content(_data_of(self.sequence), lambda: ""),

@@ -13,7 +13,7 @@ from feedline.engine.stage import Stage, Unary
 from feedline.functions.user import UserFunction
 from feedline.workers.task import Convert, Job, Limit, begin_functions, call_each, call_user
 
-# Gives an answer for each element up to its first error, or up to the limit.
+# A judge computes a value, such as a key or a length, for each element of a job, up to the first error or the limit.
 Judge = Callable[[Job, Limit], tuple[Any, BaseException | None]]
 
 
@@ -47,7 +47,7 @@ def by_calling(function: UserFunction, convert: Convert) -> Judge:
 
 
 def by_element(function: Callable[[Any], Any]) -> Judge:
-    """The function gets each element whole."""
+    """Makes a judge of a function that gets each element whole, with no tuple unpacked."""
     return lambda job, limit: call_each(function, [(row,) for row in job.chunk.rows()], limit)
 
 

@@ -27,14 +27,15 @@ _VACANT = -1
 
 
 class _Slots:
-    """The buffer, as handles. Arrival number i takes a slot that is drawn from i alone, and puts out what was there.
+    """The shuffle buffer, as handles. Input i takes a slot that is drawn from i alone, and evicts what was there.
 
-    So the slots can be rebuilt by replaying the arrivals since the oldest one held, whatever came before it.
+    So the slots can be rebuilt by replaying the input from the oldest element held, whatever came before it.
     """
 
     def __init__(self, key: int, size: int, arrived: int) -> None:
         self.arrived = arrived
-        self._key, self._room = key, size - 1  # The last slot is the arrival itself.
+        # The last slot stands for the new element itself, which then leaves at once.
+        self._key, self._room = key, size - 1
         self._filling = [np.full(min(arrived, self._room), _VACANT)]
         self._held = self._born = np.empty(0, np.int64)
 
@@ -74,7 +75,7 @@ class _Anchors:
         self._oldest = start.done
 
     def note(self, mark: Mark, length: int, slots: _Slots) -> None:
-        """Called for each chunk, before it is exchanged."""
+        """Notes a chunk's position, and drops those no longer needed. Call it before the chunk enters the buffer."""
         last, last_length = self._marks[-1]
         if not last_length or mark.first - last.first >= self._spacing:
             self._marks.append((mark, length))
@@ -137,7 +138,10 @@ class Shuffle(Unary):
             account(0)
 
     def _detail(self, anchors: _Anchors, arrivals: Mark, step: int) -> Detail:
-        """Above a mixture it adds the position of the latest arrival, before which no weights may change."""
+        """Returns the detail: the input position to replay from.
+
+        After a mixture it adds the position of the latest input, before which no weights may change.
+        """
         anchor: Detail = anchors.detail()
         return (lambda k: [*anchor(k), arrivals.position(k * step)]) if self.input.has_weights else anchor
 
@@ -149,7 +153,8 @@ class Shuffle(Unary):
             return
         size = self.input.size()
         needed = pool.element_bytes * (min(size, self.buffer_size) if size >= 0 else self.buffer_size)
-        # A large buffer is a common way to say "all" of a small dataset, so if its size is unknown, wait for signs.
+        # A huge buffer is a common way to shuffle all of a small dataset. So if the size is unknown, warn only once the
+        # buffer has grown.
         if needed > limit and (size >= -1 or pool.nbytes > limit / 16):
             self.origin.warn(
                 "memory",

@@ -21,7 +21,7 @@ class Skip(Unary):
     def run(self, ctx: Context, at: Position) -> Output:
         if self.count < 0:
             return
-        # A user's function still sees the elements that are skipped, as it may count on that.
+        # A user's function is still called on the skipped elements, since it may rely on seeing them.
         reads = at == START and any(stage.calls_user for stage in self.input.walk())
         left = self.count if reads else 0
         with ctx.open(

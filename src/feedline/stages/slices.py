@@ -27,7 +27,8 @@ _MOST_LISTED_FILES_CHECKED = 10_000
 
 @dataclass
 class _Digest(State):
-    latest: tuple[Chunk | None, Sequence[Any], str] = None, (), ""  # With the checksums of its arrays.
+    # The chunk that was hashed last, the checksums of its arrays, and its digest.
+    latest: tuple[Chunk | None, Sequence[Any], str] = None, (), ""
 
 
 @tagged("slices")
@@ -76,13 +77,14 @@ class Slices(Table):
         return [leaf for leaf in found if isinstance(leaf, np.ndarray)]
 
     def _digest(self) -> str:
-        """Hashing may take longer than a pass does, so it is done again only if a quick checksum has changed."""
+        """Hashes the elements. That may take longer than a pass, so it is repeated only if a quick checksum changes."""
         from feedline.functions.watch import checksum, same
         from feedline.persist.fingerprint import fingerprint
 
         checksums, known = list(map(checksum, self.arrays())), self.origin.state(_Digest)
         chunk, before, digest = known.latest
-        is_known = chunk is self.chunk and isinstance(self.chunk, Columns)  # Windows share one origin.
+        # The datasets that `window` makes share one origin, so the chunk may be another.
+        is_known = chunk is self.chunk and isinstance(self.chunk, Columns)
         if not (is_known and all(map(same, before, checksums))):
             digest = fingerprint(self.chunk).digest
             known.latest = self.chunk, checksums, digest
@@ -98,7 +100,7 @@ class Slices(Table):
         return self.origin.kind == "list_files" or any(_names_file(row, self.origin) for row in first)
 
     def checked_files(self) -> Sequence[str]:
-        """A column of paths may be too long to ask about them all."""
+        """Returns the files of a `list_files` that is not too long. A column of paths may be too long to check."""
         return self.files() if self.origin.kind == "list_files" and self.size() <= _MOST_LISTED_FILES_CHECKED else ()
 
     def urls(self) -> Sequence[Any]:
@@ -107,7 +109,7 @@ class Slices(Table):
         return [leaf for row in self.chunk.rows() for leaf in leaves(row)] if has_any else ()
 
     def files(self) -> Sequence[str]:
-        """Columns of paths, which a later stage is almost sure to read."""
+        """Returns the files named in columns of paths, which a later stage is almost sure to read."""
         first = self.chunk.slice(0, min(1, len(self.chunk))).rows()
         places = [place for row in first for place, leaf in enumerate(leaves(row)) if _names_file(leaf, self.origin)]
         rows = map(leaves, self.chunk.rows()) if places else ()

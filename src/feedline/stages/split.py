@@ -48,7 +48,10 @@ class Portion(Unary):
             self._check_length(length)
 
     def _check_length(self, length: int) -> None:
-        """An element that fails only sometimes moves all later ones to other parts."""
+        """Raises if the input's length differs between passes.
+
+        An element that fails only sometimes moves all later ones to other parts.
+        """
         state = self.input.origin.state(_Length)
         first = state.first = state.first or length
         if length != first:
@@ -72,7 +75,7 @@ class Portion(Unary):
         return _IndexedPortion(self.origin, self.input.indexed(ctx), self.with_inputs((Range(self.origin, 0),)))
 
     def members(self, total: int) -> Indices:
-        """The numbers of its elements among so many."""
+        """Returns the numbers of this part's elements, in an input of `total` elements."""
         key, step = passes.upcoming(self.with_inputs((Range(self.origin, 0),))).key(self.random), 1 << 20
         parts = (first + self._among(key, first, min(step, total - first)) for first in range(0, total, step))
         return np.concatenate([np.empty(0, np.int64), *parts])

@@ -31,15 +31,15 @@ def _arrays(values: Sequence[Any], path: str) -> tuple[list[Array], np.dtype[Any
         raise mismatch(values, path)
     try:
         arrays, refused = [value if type(value) is np.ndarray else as_array(value) for value in values], False
-    except LossError:  # The values beside it may yet bring a dtype that holds it.
+    except LossError:  # The other values may still lead to a dtype that holds this one.
         arrays, refused = list(map(rough_array, values)), True
-    # What is empty has no say in the dtype.
+    # Empty arrays do not affect the dtype.
     dtypes = {array.dtype for array in arrays if array.size} or {arrays[0].dtype}
     if len(dtypes) == 1 and not refused:
         return arrays, dtypes.pop()
     if OBJECT in dtypes and any(isinstance(array.flat[0], (bytes, str)) for array in arrays if array.size):
         raise TypeError(f"Cannot batch strings with numbers{located(path)}. Give every element the same dtype.")
-    # From the Python values again, since each has been given a dtype of its own above.
+    # Go back to the Python values, since above each was converted to a dtype of its own.
     given = [
         value if is_python(value) and (array.dtype != OBJECT or not array.ndim) else array
         for value, array in zip(values, arrays)
@@ -66,7 +66,7 @@ def stack_leaf(values: Sequence[Any], path: str) -> Any:
         if issubclass(kind, (np.number, np.bool_)) and not issubclass(kind, np.timedelta64):
             return np.fromiter(values, kind, len(values))
         if kind is getattr(sys.modules.get("torch"), "Tensor", None):
-            with suppress(TypeError, RuntimeError):  # The general way, which is slower, says what is wrong.
+            with suppress(TypeError, RuntimeError):  # The slower general path below reports what is wrong.
                 if (stacked := stack_arrays(list(map(kind.numpy, values)))) is not None:
                     return stacked
     if kinds == {list, type(None)} or (kinds == {list} and any(map(lists_dicts, values))):
@@ -89,7 +89,7 @@ def stack_leaf(values: Sequence[Any], path: str) -> Any:
 
 
 def ragged_leaf(values: Sequence[Any], path: str) -> Ragged:
-    """The first axis of the values varies. So does the next, if they differ there too."""
+    """Stacks values whose first axis varies into a `Ragged`. The next axis is ragged too if they differ there."""
     splits = splits_of([len(value) for value in values])
     if all(isinstance(value, Ragged) for value in values):
         return Ragged.unchecked(Ragged.concatenate(values), splits)
@@ -108,7 +108,7 @@ def _check_rank(arrays: Sequence[Array], path: str) -> None:
 
 
 def as_ragged(column: Any) -> Ragged:
-    """A column of two or more axes, with no copy."""
+    """Views a column of two or more axes as a `Ragged`, with no copy."""
     if isinstance(column, Ragged):
         return column
     rows, width = column.shape[:2]
@@ -118,7 +118,7 @@ def as_ragged(column: Any) -> Ragged:
 @tagged("stacked")
 @dataclass(frozen=True)
 class Stacked:
-    """Leaves must agree in shape, but for variable-length features."""
+    """The plain style of batching. Leaves must agree in shape, except for variable-length features."""
 
     def batch(self, chunk: Chunk, width: int | None = None) -> Any:
         if isinstance(chunk, Columns):
@@ -166,14 +166,14 @@ class Jagged(Stacked):
 @tagged("padded")
 @dataclass(frozen=True)
 class Padded(Stacked):
-    """`shapes` and `values` have the elements' structure, and one value may stand for a whole branch."""
+    """The style that pads. `shapes` and `values` have the elements' structure, and one value may cover a branch."""
 
     shapes: Any = None
     values: Any = None
     multiple: int | None = None
 
     def batch(self, chunk: Chunk, width: int | None = None) -> Any:
-        """`width` is the size for the axes that `shapes` leaves open."""
+        """Pads and stacks the elements. `width` is the size for the axes that `shapes` leaves open."""
         chunk = chunk.columns if isinstance(chunk, Sequences) else chunk
         trees = [chunk.tree] if isinstance(chunk, Columns) else chunk.rows()
         shapes, values = (
@@ -199,11 +199,11 @@ class Padded(Stacked):
         return map_across(lambda found, path: pad(all_to_numpy(found), path), trees)
 
     def keeping(self, declared: Any) -> Padded:
-        """This style with the axes that the input's spec fixes, if it is `declared`, left at their sizes."""
+        """Returns this style, changed so that the axes which the input's `declared` spec fixes keep their sizes."""
         if declared is None:
             return self
         given = _by_path(declared, self.shapes, "padded_shapes")
-        # With no free axis anywhere, a multiple can only be meant for the first.
+        # If no axis varies anywhere, `multiple` can only be meant for the first axis.
         rounds_all = self.multiple and not any(None in (leaf.shape or ()) for leaf in leaves(declared))
 
         def shape(found: Sequence[ArraySpec], path: str) -> Any:

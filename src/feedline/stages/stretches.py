@@ -1,4 +1,4 @@
-"""Reading scattered elements of an input again, without all that lies between them."""
+"""Reads scattered elements of an input again on a resume, skipping the gaps between them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from feedline.engine.position import Mark, Piece, Position, constant
 from feedline.engine.stage import Stage
 
 _LEAST_GAP = 64  # Reading so few elements costs less than opening any input.
-_MOST_BYTES = 64 << 10  # Of the positions of all stretches, before they are compressed.
+_MOST_BYTES = 64 << 10  # A limit on the positions of all stretches together, before they are compressed.
 _FEWEST = 8  # So many stretches are allowed however long a position is.
 
 
@@ -40,8 +40,8 @@ def covering(numbers: Indices, end: int, position: Callable[[int], Position]) ->
 class Stretches:
     """Reads like a cursor that has only the elements of the stretches.
 
-    It opens the input afresh for each, unless reading on through the gap is cheaper. What opening costs depends on
-    datasets that functions make and on the files, so it goes by what the last opening cost.
+    It opens the input afresh for each stretch, unless reading on through the gap is cheaper. The cost of opening
+    depends on the files and on the datasets that functions return, so it is estimated from the last opening.
     """
 
     def __init__(self, ctx: Context, input: Stage, stretches: list[Stretch]) -> None:
@@ -59,7 +59,7 @@ class Stretches:
 
     def _advance(self) -> None:
         start, self._stop = self._coming.popleft()
-        # The margin keeps the total in bounds where each opening costs more than the last, as a generator's does.
+        # The factor of 2 bounds the total work where each opening costs more than the last, as a generator's does.
         if start.done - self._at.first > 2 * sum(self._costs):
             self._source.close()
             if self._outer_costs is not None:
@@ -90,7 +90,7 @@ class Stretches:
         return self._take(min(limit, left)) if left else None
 
     def rest(self) -> tuple[Cursor, Mark]:
-        """Once the stretches are read: the input, open after the last, and where that is."""
+        """Returns the input's cursor and its mark, for reading on once all the stretches have been read."""
         self._rereading.is_over = True
         return self._source, self._at
 

@@ -1,8 +1,8 @@
 """`sample_from_datasets(by=...)`, whose weights are shares of tokens.
 
-Each source has a clock, which runs by the tokens that it has given over its weight. An element's time is drawn from the
-stretch that it takes on that clock, and elements come in the order of their times. So the shares hold to within one
-element from the start, and need no estimate of a mean length.
+Each source has a clock, which shows the tokens that it has given divided by its weight. An element's time is drawn from
+the interval that it covers on that clock, and elements come in the order of their times. So the shares hold to within
+one element from the start, and need no estimate of a mean length.
 """
 
 from __future__ import annotations
@@ -29,12 +29,13 @@ from feedline.stages.sequential import Judge, judged
 from feedline.stages.weights import Periods, with_former_weights
 from feedline.workers.task import Job, Limit
 
-_TICKS = 1000  # To a token. Whole numbers add up alike however they are grouped, and a length may be in seconds.
+# Ticks in a token. A length may be a fraction, such as seconds, and integer ticks give the same sum in any grouping.
+_TICKS = 1000
 _LONGEST = 1e12
 
 
 class _Source:
-    """`ticks` are those of its buffered elements, and `clock` the sum of those that it has given."""
+    """One input. `ticks` has the lengths of its buffered elements, and `clock` the total length that it has given."""
 
     def __init__(self, pieces: Iterator[tuple[Piece, Any]], at: Position, clock: int) -> None:
         self.here, self.clock = Mark(at.done, constant(at.detail)), clock
@@ -136,7 +137,7 @@ class TokenMixture(Nary):
 
 
 def _in_order(live: list[int], times: list[Array], ticks: list[Indices], most: int) -> tuple[Indices, Indices]:
-    """The source and the ticks of each next element, until one source must be read on to tell what follows."""
+    """Returns the source and the ticks of each next element, up to where some source must be read further."""
     horizon, last = min((own[-1], place) for place, own in enumerate(times))
     counts = [int(own.searchsorted(horizon, "right" if place <= last else "left")) for place, own in enumerate(times)]
     places = np.concatenate([own[:count] for own, count in zip(times, counts)]).argsort(kind="stable")[:most]

@@ -32,12 +32,15 @@ from feedline.workers.task import Job, Outcome, Stacker, Step, Task
 from feedline.workers.tuner import Tuner, tuning
 from feedline.workers.window import Window
 
-_MANY_THREADS = 16  # With more than this, chunks are long enough for the last one to keep the others waiting.
+_MANY_THREADS = 16  # With more threads, chunks are so long that the last one would leave the other threads idle.
 
 
 @tagged("transform")
 class Transform(Unary):
-    """At most one step drops elements. While none does, the positions are the input's, so fusion never shows."""
+    """Runs one or more fused steps, of which at most one drops elements.
+
+    If none does, the positions are the input's, so fusing steps does not change a checkpoint.
+    """
 
     steps: tuple[Step, ...]
     stacker: Stacker | None = field(default=None, compare=False)
@@ -80,7 +83,8 @@ class Transform(Unary):
             if site and ctx.run.skips:
                 ctx.run.skips.begin(site, start.done)
                 again, lasting = ctx.run.skips.again(site, lasting=False), ctx.run.skips.again(site, lasting=True)
-                # A cache keeps a gap only if it has seen the failure itself.
+                # While a cache is filling, a lasting failure must happen again, since the cache stores a gap only if it
+                # sees it.
                 (due if ctx.witness else again).update(number for number in lasting if number >= start.done)
             producer = _Producer(self, ctx, start, tuner, sorted(again))
             with Window(ctx, leader.origin, producer, tuner, ordered=ordered) as window:
@@ -107,11 +111,11 @@ class Transform(Unary):
                         if ctx.holes:
                             given += 1
                             yield Rows([HOLE]), mark.shift(outcome.consumed).detail
-                    del result, outcome, piece  # Not held while the next is awaited.
+                    del result, outcome, piece  # Free these before waiting for the next.
 
     def _tuner(self, ctx: Context) -> Tuner:
         leader, executor = self.leader, self.executor(ctx.run.options)
-        if ctx.inline:  # The partitions beside it use the cores. A number of workers is divided among them.
+        if ctx.inline:  # The other partitions use the cores. A fixed number of workers is divided among the partitions.
             workers = max(leader.parallel or 0, 0) // ctx.crowd
             executors = Executors(Task(self.steps, self.stacker), leader.origin, "thread")
             return Tuner(
@@ -203,7 +207,7 @@ class Transform(Unary):
 
 
 def _widened(spec: Any, input: Stage, probe: Probe) -> Any:
-    """Frees the axes that seem to follow a free axis of the input, such as the size of a batch."""
+    """Sets to `None` the axes that seem to follow a varying axis of the input, such as the size of a batch."""
     free = set()
     given = leaves(input.spec(probe))
     if any(leaf.shape and None in leaf.shape for leaf in given):
@@ -250,7 +254,7 @@ class _Producer:
             size = self._near_the_end(size)
         if self._unit > 1:
             unit = self._unit
-            if self._seen:  # Enough that what the task's own filter keeps should nearly fill a call.
+            if self._seen:  # Take enough that the elements which pass the task's filter nearly fill a call.
                 unit = min(max(unit * 9 * self._seen // (10 * self._kept + 1), unit), 16 * unit)
             size = max(size - size % unit, unit)
         elif size >= batch or far:  # End on a batch's edge, so that the task can stack it too.
@@ -266,7 +270,7 @@ class _Producer:
             if not size and (hole := source.read(1)):
                 self._next += 1
                 return Outcome(hole.chunk, hole.mark.first, 1), hole.mark
-        # Indices are never slow to come, so they are worth waiting for.
+        # Indices come quickly, so it is worth waiting for a full chunk of them.
         whole = (batch > 1 and (far or self._steps[0].looks_up)) or (self._unit > 1 and not self._ctx.holes)
         piece = source.read_fully(size) if whole else source.read(size)
         if piece is None:

@@ -40,7 +40,7 @@ _NAN = object()
 
 
 def _hashable(node: Any) -> Any:
-    """Equal for equal values in the same structure, whatever their dtypes or the order of their keys."""
+    """Returns a key that is equal for equal values in the same structure, whatever their dtypes or order of keys."""
     if type(node) in _PLAIN:
         return node
     if isinstance(node, (float, complex, np.number)):

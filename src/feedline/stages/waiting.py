@@ -1,4 +1,4 @@
-"""Which elements wait in open groups, and how a position says so."""
+"""Tracks which elements wait in open groups, and encodes that in a position."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from feedline.elements.structure import Json
 from feedline.engine.position import START, Detail, Mark, Position
 from feedline.stages.stretches import Stretch, covering
 
-_MOST_LISTED = 2048  # Each takes about half a byte.
+_MOST_LISTED = 2048  # Each listed element takes about half a byte of a checkpoint.
 
 
 def checksum(numbers: Indices, before: int = 0) -> int:
@@ -27,8 +27,8 @@ def checksum(numbers: Indices, before: int = 0) -> int:
 class Waiting(NamedTuple):
     """The elements in open groups, by their numbers in the input.
 
-    If there are many, only the first of each group is listed, and the others are those with its key that follow it.
-    That needs the same keys on a resume, which the checksum of all the numbers tells.
+    If there are many, only the first of each group is listed, and the others are the later elements with its key. A
+    resume must then compute the same keys, which it verifies by the checksum of all the numbers.
     """
 
     stretches: list[Stretch]  # They cover those elements, and the last ends where reading goes on.
@@ -47,7 +47,7 @@ class Waiting(NamedTuple):
         return cls([*stretches, last], list(accumulate(steps)), check is not None, check)
 
     def detail(self) -> Json:
-        """The last stretch, and all else compressed, since positions and the steps between numbers are much alike."""
+        """Encodes this as the last stretch and a compressed string. The positions and gaps are repetitive."""
         *earlier, last = self.stretches
         if not self.numbers:
             return [*last, []]
@@ -57,7 +57,7 @@ class Waiting(NamedTuple):
 
 
 class _Log(NamedTuple):
-    """The lists only grow, so their lengths at some moment stand for a copy."""
+    """A log of what joined and left the groups. The lists only grow, so their lengths serve as a snapshot."""
 
     marks: list[Mark]
     numbers: list[Indices]

@@ -13,7 +13,10 @@ _NEVER = 2**62
 
 
 class Periods:
-    """`at` counts a mixture's elements. Its detail has the weights, and any earlier ones with their ends."""
+    """A mixture's weights over time.
+
+    `at` is a position in the mixture's output. Its detail has the weights, and any earlier ones with their ends.
+    """
 
     def __init__(self, weights: tuple[float, ...], at: Position) -> None:
         _, saved, earlier, *reach = at.detail or (WEIGHTS, weights, [])
@@ -24,7 +27,7 @@ class Periods:
         self.detail: Json = [WEIGHTS, weights, earlier]
 
     def at(self, done: int) -> tuple[int, Any]:
-        """Where the weights of this element end, and those weights."""
+        """Returns the end of the period that element `done` lies in, and that period's weights."""
         end, weights = next((period for period in self._earlier if period[0] > done), (_NEVER, self._weights))
         return end, weights
 
@@ -33,7 +36,10 @@ class Periods:
 
 
 def with_former_weights(stage: Stage, arguments: dict[str, Any]) -> tuple[Stage, Change] | None:
-    """A source of no weight is left out of a mixture, so the same ones must have none."""
+    """Returns the stage with a checkpoint's weights, or `None` if the sources of weight 0 are not the same.
+
+    Such a source is left out of the mixture, so a resume cannot change which they are.
+    """
     weights = tuple(filter(None, arguments.get("weights", ())))
     drawn = [list(map(bool, given.get("weights", ()))) for given in (arguments, stage.origin.arguments)]
     return (replace(stage, weights=weights), Change.WEIGHTS) if drawn[0] == drawn[1] else None  # type: ignore[call-arg]

@@ -16,12 +16,12 @@ from feedline.storage.buffering import LEAST_BYTES
 
 _DEFAULT_MEMORY_SHARE = 0.5
 _BUFFERS_EACH = 16
-# Of the budget. The rest is for the chunks that stages and the consumer have in hand.
+# Fractions of the budget. The rest is for the chunks that stages and the consumer are working on.
 _USABLE, _ALWAYS_FOR_READ_AHEAD = 0.7, 0.2
 
 
 def _group_files(root: Path, controller: str, name: str) -> Iterator[Path]:
-    """A control file of this process's group and of each group above it, since any of them may set the limit."""
+    """Yields the file `name` of this process's cgroup and of each one above it, since any may set the limit."""
     listing = root / "proc/self/cgroup"
     for line in listing.read_text().splitlines() if listing.exists() else ():
         _, controllers, group = line.split(":", 2)
@@ -53,7 +53,7 @@ def cpu_budget(options: Options) -> float:
     if options.cpu_budget:
         return options.cpu_budget
     cores, ranks = reachable_cores(), ranks_on_host()
-    # A rank that is pinned has its share already, so what is divided is what the launcher had.
+    # A pinned rank sees only its own cores, so divide the cores that the launcher had.
     shared = max(cores, cores_of_launcher()) if ranks > 1 else cores
     return max(1.0, min(cores, shared / ranks, container_limits()[0] / ranks))
 
@@ -66,7 +66,10 @@ def ram_budget(options: Options) -> int:
 
 
 def chunk_bytes(ctx: Context) -> int:
-    """What one buffer may hold. A pipeline has several, and shares the budget with those that are open beside it."""
+    """Returns the bytes that one buffer may hold.
+
+    A pipeline has several, and shares the budget with other open ones.
+    """
     if ctx.crowd == 1:
         return CHUNK_BYTES
     return max(LEAST_BYTES, min(CHUNK_BYTES, ram_budget(ctx.run.options) // (_BUFFERS_EACH * ctx.crowd)))
@@ -81,8 +84,9 @@ class Ledger:
     def reset(self) -> None:
         self._lock = threading.RLock()  # A finaliser may give memory back at any moment.
         self.read_ahead = 0
-        self.stored = 0  # In shuffle buffers and memory caches.
-        self.passing_threads = 0  # Those of crowded stages, which end when they have no work.
+        self.stored = 0  # Bytes in shuffle buffers and memory caches.
+        # Threads of stages in a crowd (see `Context.crowd`), which end when they have no work.
+        self.passing_threads = 0
         self.cores: dict[int, float] = {}
 
     def hold(self, read_ahead: int = 0, stored: int = 0, threads: int = 0) -> None:

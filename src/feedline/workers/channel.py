@@ -1,7 +1,7 @@
-"""Pickles over a Unix socket.
+"""Sends and receives pickles over a Unix socket.
 
-Large buffers go through an anonymous file that the receiver maps: one copy, with no name to leak, no descriptor to
-keep, and no use of /dev/shm.
+Large buffers go through an anonymous file that the receiver maps. That takes one copy, leaves no name to leak and no
+descriptor to keep, and does not use /dev/shm.
 """
 
 from __future__ import annotations
@@ -61,7 +61,7 @@ def _read(connection: socket.socket, size: int) -> Array:
 
 
 def receive(connection: socket.socket) -> Pickled:
-    """Raises `EOFError` or `ConnectionError` if the other side is gone."""
+    """Reads one pickle. Raises `EOFError` or `ConnectionError` if the other side is gone."""
     header, files, _, _ = socket.recv_fds(connection, _HEADER.size, 1)
     try:
         length, count = _HEADER.unpack(header + _read(connection, _HEADER.size - len(header)).tobytes())

@@ -22,7 +22,7 @@ from feedline.workers.retries import WorkerDied, run_with_retries
 from feedline.workers.task import Job, Outcome, Task
 
 _numbers = itertools.count()
-_open_numbers: set[int] = set()  # Workers forget the tasks of any others.
+_open_numbers: set[int] = set()  # The numbers of the tasks in use. Workers drop their copies of all others.
 
 
 def _as_buffers(what: str, value: Any) -> Buffers:
@@ -77,7 +77,7 @@ class Cluster:
         return outcome
 
     def keep_at_most(self, workers: int) -> None:
-        """Ray gives idle workers back by itself."""
+        """Does nothing, since Ray releases idle workers by itself."""
 
     def close(self, finished: bool) -> None:
         self._closed = True
@@ -92,7 +92,10 @@ class Cluster:
             _open_numbers.discard(old[0])
 
     def _store_task(self, scope: Scope) -> int:
-        """Whoever finds the task new or changed stores it, and is told its bytes. Each node fetches it once."""
+        """Puts the task in Ray's object store if it is new or has changed, and returns the bytes stored.
+
+        Each node fetches it once.
+        """
         with self._storing:
             current = self._mirror.current()
             if self._closed or all(map(operator.is_, current, self._sent)):
@@ -145,11 +148,14 @@ class Cluster:
                 with link.calling:
                     if link.is_up() and actor is not None:
                         self._actors.drop(actor)
-                    elif link.is_up():  # Only force reaches a function that sleeps, or runs native code.
+                    elif link.is_up():  # Only a forced cancel stops a function that sleeps, or runs native code.
                         self._ray.cancel(reference, force=True)
 
     def _fault_of_node(self, error: BaseException, reply: Reply) -> WorkerError | None:
-        """Such an error would strike good elements too, so it must never be ignored as a bad one."""
+        """Returns a `WorkerError` if the node caused `error`, by lacking a package or a file.
+
+        Good elements would fail there too, so `ignore_errors` must never skip it.
+        """
         if isinstance(error, ImportError):
             return lacking(reply.host, error)
         for path in reply.unseen:

@@ -41,12 +41,12 @@ def _actor_class() -> Any:
         def serve(self, *arguments: Any) -> Any:
             return run(*arguments)
 
-    # It reserves no CPU, or its replacement could wait for ever once the cluster has lost a node.
+    # The actor reserves no CPU. Otherwise its replacement could wait for ever once the cluster has lost a node.
     return link.import_ray().remote(num_cpus=0, max_restarts=0)(FeedlinePartitions)
 
 
 class Actors:
-    """The workers that keep partitions open: one for each CPU of the cluster at most. Use it with `link.calling`."""
+    """The Ray actors that keep partitions open, at most one for each CPU. Hold `link.calling` while using this."""
 
     def __init__(self) -> None:
         self._ray, self._count = link.import_ray(), 0
@@ -68,7 +68,7 @@ class Actors:
         return self._actors[number]
 
     def drop(self, actor: Any = None) -> None:
-        """Ends this one, or all."""
+        """Kills the given actor, or all of them."""
         for number, held in list(self._actors.items()):
             if actor is None or held is actor:
                 self._ray.kill(self._actors.pop(number))

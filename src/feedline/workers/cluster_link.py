@@ -22,7 +22,7 @@ _WARNING_SECONDS = 15.0
 # Names this process to the workers, which it may share with other ranks.
 SENDER = f"feedline-{uuid.uuid4().hex}"
 _connecting = threading.Lock()
-# Ray ends a process that calls it while it shuts down, so calls hold this lock and none begins once we are exiting.
+# Ray kills a process that calls it during shutdown. So every call holds this lock, and none starts during exit.
 calling = threading.RLock()
 _exiting = threading.Event()
 
@@ -50,7 +50,7 @@ def _connect(connected: Future[None]) -> None:
                 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
                 ray.init(include_dashboard=False)
             atexit.unregister(_leave)
-            atexit.register(_leave)  # After Ray's own handlers, so that it runs before them.
+            atexit.register(_leave)  # Registered after Ray's own handlers, so that it runs before them.
     except BaseException as error:
         connected.set_exception(error)
         return
@@ -65,7 +65,10 @@ def _leave() -> None:
 
 
 def is_up() -> bool:
-    """Ask before each call, with `calling` held: a Ray that was shut down would answer by starting a new cluster."""
+    """Whether Ray may be called.
+
+    Check this before each call, with `calling` held. After a shutdown, a call would start a new cluster.
+    """
     return not _exiting.is_set() and bool(import_ray().is_initialized())
 
 
@@ -91,12 +94,12 @@ def wait_for(future: Future[_Result], scope: Scope, watchdog: Watchdog | None = 
 
 
 class Watchdog:
-    """Tells a task that is slow from one that never starts, which look alike to Ray's caller.
+    """Tells a slow task from one that never starts. The two look alike to Ray's caller.
 
-    A worker whose job outlasts `interval` writes a new value under `SENDER` in Ray's key-value store, that often.
+    While a job runs, its worker writes a heartbeat under `SENDER` in Ray's key-value store every `interval` seconds.
     """
 
-    # For the whole process, since one stage's tasks may be waiting for another's.
+    # These are shared by the whole process, since one stage's tasks may be waiting for another's.
     heard = 0.0
     _asked = 0.0
     _beat: bytes | None = None
@@ -106,7 +109,7 @@ class Watchdog:
         self.interval = min(self._patience, _WARNING_SECONDS) / 5
 
     def check(self, since: float) -> None:
-        """For a task that was submitted at `since`, and is not done."""
+        """Warns, and later raises, if no worker has been heard from since a task was submitted at `since`."""
         with calling:
             check_up()
             if monotonic() - Watchdog._asked > self.interval / 2:

@@ -1,4 +1,7 @@
-"""A Ray worker's side of a job. The worker may serve other stages, ranks and programs too, and is left as found."""
+"""A Ray worker's side of a job.
+
+The worker may serve other stages, ranks and programs too, so each job restores whatever it changed.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,7 @@ PACKAGE_ADVICE = "Install it on every node, or name it in the runtime_env of ray
 
 class Header(NamedTuple):
     sender: str
-    number: int  # Of the task, among the sender's.
+    number: int  # The task's number among those of its sender.
     open_numbers: list[int]
     folder: str
     beat_seconds: float
@@ -53,12 +56,12 @@ _loaded: dict[tuple[str, int], _Loaded] = {}
 
 
 def from_buffers(parts: Buffers) -> Pickled:
-    """The one copy: arrays come out writable, and hold no part of the object store."""
+    """Copies a pickle out of Ray's object store, so that its arrays are writable and keep no part of the store."""
     return Pickled(parts[0].tobytes(), [part.copy() for part in parts[1:]])
 
 
 def serve(header: Header, sent_task: Buffers, job: Buffers | None) -> Reply:
-    """With no job, it only loads the task."""
+    """Runs one job and returns the reply. With no job, it only loads the task."""
     unseen: list[str] = []
     try:
         with _beating(header), _working_in(header.folder), _load(header, sent_task) as loaded:
@@ -87,7 +90,7 @@ def _load(header: Header, sent_task: Buffers) -> Iterator[Task]:
             task = _unpack(lambda: load.open(overrides))
         _loaded[key] = _Loaded(task, dict(pickling._received_classes), imitation, overrides)
     loaded = _loaded[key]
-    # Ranks that got a class from one driver send it under different numbers, and each must get its own back.
+    # Ranks that got a class from one driver send it under different numbers. Each must get its own number back.
     pickling._received_classes.update(loaded.classes)
     with loaded.imitation, loaded.overrides:
         yield loaded.task

@@ -18,7 +18,7 @@ class Remote(Protocol):
     """Runs one task elsewhere. `run` is called from many threads at once."""
 
     def run(self, job: Job, scope: Scope) -> Outcome:
-        """Blocks until the job is done, or raises `Cancelled` soon after `scope` is."""
+        """Blocks until the job is done. Raises `Cancelled` soon after `scope` is cancelled."""
 
     def keep_at_most(self, workers: int) -> None: ...
 
@@ -26,7 +26,7 @@ class Remote(Protocol):
 
 
 class Executors:
-    """Runs a task on `executor`. One that `may_move` starts on threads, and goes to processes if that is safe."""
+    """Runs a task on `executor`. With `may_move` it starts on threads, and may move to processes if that is safe."""
 
     def __init__(self, task: Task, origin: Origin, executor: str, may_move: bool = False) -> None:
         self.executor = executor
@@ -48,9 +48,10 @@ class Executors:
         return self._movable and not self.refusal
 
     def switch(self, executor: str, workers: int, keep: int = 0, costly: bool = False) -> bool:
-        """Changes over if that executor is ready for so many workers. If not, it gets ready in the background.
+        """Switches to `executor` if it has `workers` ready, and returns whether it did.
 
-        Up to `keep` processes stay though they are not needed now, for their next turn in a trial.
+        If not, the workers start in the background. Up to `keep` processes stay alive though they are not needed now,
+        for their next turn in a trial.
         """
         if self._movable and executor == "process":
             from feedline.workers.process_check import ProcessCheck

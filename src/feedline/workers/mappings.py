@@ -1,4 +1,4 @@
-"""A memmap crosses to a worker as its file's name and its place in the file."""
+"""Sends a memmap to a worker as its file's name and its offset in the file, without copying the data."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from feedline.errors import WorkerError
 from feedline.functions.kinds import mapping_of
 from feedline.workers.system import may_have_private_changes
 
-_ENDS = 4096  # The bytes at each end that tell one file from another.
+_ENDS = 4096  # So many bytes at each end are checksummed, to tell one file from another.
 
 
 class UnmappableError(WorkerError):
@@ -42,7 +42,7 @@ def reduce_mapped(array: np.ndarray[Any, Any]) -> Any:
 
 def _map(path: str, mode: Any, offset: int, size: int, signature: int) -> np.memmap[Any, Any]:
     try:
-        if os.path.getsize(path) >= offset + size:  # Or NumPy would lengthen it.
+        if os.path.getsize(path) >= offset + size:  # NumPy would lengthen a file that is too short.
             data = np.memmap(path, np.uint8, mode, offset, size)
             if _signature(data) == signature:
                 return data

@@ -1,4 +1,4 @@
-"""Keeps a worker's copy of a task like the trainer's, with the module variables that its functions use."""
+"""Keeps a worker's copy of a task up to date, including the module variables that its functions use."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def _opened(parts: Buffers) -> Any:
 
 
 def _shown(value: Any) -> str:
-    """What tells one open file or connection from another, in any process."""
+    """Returns a value's type and any stream's name, which identify an open file or connection in any process."""
     name = getattr(value, "name", "") if kind_of(value) is Kind.STREAM else ""
     return f"{type(value).__qualname__} {name if isinstance(name, str) else ''}".strip()
 
@@ -83,7 +83,7 @@ def _adopt(sent: _Global, overrides: Overrides) -> None:
 
 
 def _place_of(variable: Variable) -> tuple[str, str] | None:
-    """The module and the owner within it, unless the variable travels by value with its function or class."""
+    """Returns a variable's module and its owner there, or None if it is pickled with its function or class."""
     holder = variable.holder
     if isinstance(holder, types.CellType):
         return None
@@ -97,7 +97,7 @@ def _place_of(variable: Variable) -> tuple[str, str] | None:
 
 
 def _is_definition(value: Any, module: str, owner: str, name: str) -> bool:
-    """Whether importing the module gives the same."""
+    """Whether a worker gets this value just by importing the module, so that it need not be sent."""
     if isinstance(value, (types.FunctionType, type)):
         return (value.__module__, value.__qualname__) == (module, ".".join(filter(None, (owner, name))))
     if isinstance(value, types.ModuleType):
@@ -108,9 +108,9 @@ def _is_definition(value: Any, module: str, owner: str, name: str) -> bool:
 
 
 class Mirror:
-    """`current` gives new objects once anything in the old ones has changed.
+    """The pickled task and surroundings that workers get. `current` returns new objects once anything has changed.
 
-    `environment` overrides the trainer's. With `mapping`, a memmap travels as its file's name.
+    `environment` overrides the trainer's environment variables. With `mapping`, a memmap is sent as its file's name.
     """
 
     def __init__(self, task: Task, *, environment: dict[str, str], other_host: bool = False) -> None:
@@ -124,7 +124,7 @@ class Mirror:
 
     @property
     def restless(self) -> bool:
-        """Whether sending the changes takes much of the time."""
+        """Whether the task changes so often that pickling it again takes much of the time."""
         return self._reloads > 8 and self._reloading > 0.1 * (perf_counter() - self._started)
 
     def current(self) -> tuple[Surroundings, Load]:
@@ -141,7 +141,7 @@ class Mirror:
             return self._surroundings, self._load
 
     def copy_mappings(self) -> None:
-        """For a worker that cannot see their files."""
+        """Sends memmaps as copies from now on, because a worker cannot see their files."""
         with self._lock:
             if self.mapping:
                 self.mapping = False
@@ -153,7 +153,7 @@ class Mirror:
         self._surroundings = here._replace(environment=here.environment | self._environment)
 
     def _pack(self) -> None:
-        # The watch comes first, so that a change made meanwhile is sent again and not missed.
+        # Start watching before pickling, so that a change made in between is sent again and not missed.
         analyses = [Analysis(function.current()) for function in self._task.functions]
         watch = Watch(probe for each in analyses for probe in probes(each.reach, each.reach.nodes.values()))
         try:
@@ -175,5 +175,5 @@ class Mirror:
         try:
             return _Global(*place, name, to_buffers(pack(value, self.mapping)), "")
         except Exception:  # Objects refuse to be pickled with exceptions of every type.
-            # One that the function opens for itself is opened again in the worker.
+            # A variable that the function assigns itself, such as a connection, is assigned again in the worker.
             return None if node in analysis.effects.assigned else _Global(*place, name, None, _shown(value))

@@ -1,4 +1,4 @@
-"""Keeps each worker from starting a team of threads of its own."""
+"""Keeps native libraries from starting a thread pool in each worker."""
 
 from __future__ import annotations
 
@@ -21,10 +21,13 @@ def _openmp_runtimes(loaded: tuple[str, ...]) -> list[Any]:
 
 
 def keep_openmp_serial() -> None:
-    """Affects the calling thread only. BLAS is left alone: threads share its one pool, which is the trainer's too."""
+    """Limits OpenMP to one thread, for the calling thread only.
+
+    BLAS is left alone, because all threads share its one pool, including the trainer's.
+    """
     loaded = tuple(name for name in _OPENMP_USERS if name in sys.modules)
     if loaded:
-        # torch sets a thread's team size when that thread first asks for it, which would undo ours.
+        # torch sets a thread's OpenMP thread count when that thread first asks for it, which would undo our setting.
         getattr(sys.modules.get("torch"), "get_num_threads", int)()
         for runtime in _openmp_runtimes(loaded):
             runtime.set_num_threads(1)

@@ -1,4 +1,4 @@
-"""Pickles for workers: functions by value, arrays out of band, and exceptions that arrive as themselves."""
+"""Pickling for workers: functions go by value, arrays out of band, and exceptions keep their types."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ from feedline.functions.variables import is_users_function
 from feedline.workers.mappings import reduce_mapped
 from feedline.workers.task import Outcome
 
-# A class from a script or a function travels by value. Sent back that way, it would overwrite the methods of the
-# original with copies, so a worker names it by the number that it came with.
+# A class defined in a script or a function is pickled by value. If a worker sent it back that way, copies would
+# overwrite the methods of the original. So a worker refers to it by the number that it arrived with.
 _sent_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
 _received_classes: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
 
@@ -53,7 +53,7 @@ class TransportError(WorkerError):
 
 
 class WorkerTraceback(Exception):
-    """The cause of an exception from a worker: where it was raised there."""
+    """Carries a worker's traceback, as the `__cause__` of the exception that was raised there."""
 
 
 def _sent_class(number: int) -> type:
@@ -71,7 +71,7 @@ def _tensor_of(array: Array) -> Any:
 
 
 def _reduce_tensor(tensor: Any) -> Any:
-    """As an array, out of band. torch's own way takes ten times as long, and copies three times."""
+    """Pickles a torch tensor as an array, out of band. torch's pickling is ten times slower, and copies three times."""
     if type(tensor).__module__ == "torch" and not vars(tensor):
         with contextlib.suppress(TypeError, RuntimeError):  # It is no plain tensor, or NumPy lacks its dtype.
             return _tensor_of, (tensor.numpy(),)
@@ -111,7 +111,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def pack(value: Any, mapping: bool = False) -> Pickled:
-    """With `mapping`, a memmap travels as a reference to its file."""
+    """Pickles a value for another process. With `mapping`, a memmap is sent as a reference to its file."""
     stream = io.BytesIO()
     buffers: list[pickle.PickleBuffer] = []
     pickler = _Pickler(stream, protocol=5, buffer_callback=buffers.append)
@@ -172,7 +172,7 @@ def _rebuild(
 
 
 def portable(error: BaseException) -> Any:
-    """For an error inside a result. It unpickles as the error itself."""
+    """Wraps an error so that it can be pickled inside a result. It unpickles as the error itself."""
     return _Raised(error)
 
 
@@ -181,7 +181,7 @@ def pack_error(error: BaseException) -> Pickled:
 
 
 def pack_outcome(outcome: Outcome) -> Pickled:
-    """Spends the outcome. If its elements do not pickle, the result holds a `TransportError` instead."""
+    """Pickles an outcome, which cannot be used afterwards. If its elements do not pickle, packs a `TransportError`."""
     for part in outcome, *outcome.leftovers:
         if isinstance(part, Outcome) and part.error:
             part.error = _Raised(part.error)  # type: ignore[assignment]

@@ -1,6 +1,6 @@
 """What the tuner decides: a pure function from measurements to settings, for one parallel stage.
 
-A stage climbs on its own. Back-pressure does the coordinating: only the bottleneck is both busy and waited for.
+Each stage is tuned on its own. Back-pressure coordinates them: only the bottleneck is both busy and waited for.
 """
 
 import math
@@ -11,12 +11,12 @@ from typing import NamedTuple
 from feedline.workers.settings import LEAST_AHEAD, MOST_THREADS, WAITED_FOR, Limits, Sample, Settings
 from feedline.workers.trials import FIRST_NOISE, Trial, log_rate, noise_after
 
-_DEEP = 32  # Chunks. More would hide from the tuner, for seconds, which stage is the slow one.
-# The speed that more workers must bring, that processes must bring for their memory, and that less must keep.
+_DEEP = 32  # The usual limit on queued chunks. A deeper queue would hide the slow stage from the tuner for seconds.
+# The speed-up that a trial must show: for more workers, for processes (which cost memory), and for a cheaper setting.
 _MORE, _PROCESSES, _LESS = 1.04, 1.15, 0.97
 _MANY_THREADS = 100
-_CLEAR_CPU = 0.05  # Seconds of computing that are more than a stray slow element.
-_CHEAP = 20e-6  # Seconds an element, below which a hand-over costs more than it saves.
+_CLEAR_CPU = 0.05  # So much CPU time, in seconds, is more than one slow element would explain.
+_CHEAP = 20e-6  # Below so many seconds an element, handing work to a worker costs more than it saves.
 _FIRST_RETRY, _FIRST_EXECUTOR_RETRY, _LAST_RETRY = 0.5, 4.0, 30.0
 _TIME_FOR_TRIALS = 0.005  # The share of the time that repeating one failed trial may lose.
 _WARMING_SECONDS, _SLACK_SECONDS, _CALM_SECONDS = 1.0, 1.0, 10.0
@@ -36,13 +36,16 @@ class TunerState:
     reason: str = "the starting point"
     clock: float = 0.0
     trial: Trial | None = None
-    retries: dict[str, tuple[float, float]] = field(default_factory=dict)  # When a move may be tried, and its pause.
+    # For each move that failed: when it may be tried again, and the length of the pause.
+    retries: dict[str, tuple[float, float]] = field(default_factory=dict)
     cost: tuple[float, float] | None = None  # CPU and wall seconds an element, since the work or the settings changed.
     last: tuple[Settings, Sample] | None = None  # The sample before this one, and what it measured.
     noise: float = FIRST_NOISE
     last_stall: float = 0.0
-    threads_until: float = 0.3  # No processes before: it is too early to tell, or threads have lately filled the cores.
-    slack: tuple[float, float] | None = None  # Since when workers were to spare, and the peak load since.
+    # Processes are not tried before this time, since it is too early to tell or threads have lately filled the cores.
+    threads_until: float = 0.3
+    # The time since which there have been spare workers, and the peak load since then.
+    slack: tuple[float, float] | None = None
 
 
 def decide(state: TunerState, sample: Sample, limits: Limits) -> TunerState:
@@ -71,7 +74,7 @@ def decide(state: TunerState, sample: Sample, limits: Limits) -> TunerState:
     settings, used = state.settings, sample.cpu / sample.seconds
     if settings.executor == "thread" and _fills_cores(sample, limits):
         state = replace(state, threads_until=state.clock + _CALM_SECONDS)
-    elif used > 1.1:  # Cold caches make work that frees the GIL look as if it held it.
+    elif used > 1.1:  # While caches are cold, work that releases the GIL looks as if it held it.
         state = replace(state, threads_until=max(state.threads_until, _WARMING_SECONDS))
     if settings.executor == "thread" and state.clock < state.threads_until:
         limits = limits._replace(may_use_processes=False)
@@ -86,9 +89,10 @@ def decide(state: TunerState, sample: Sample, limits: Limits) -> TunerState:
 
 
 def _borrowed_cpu(settings: Settings, sample: Sample, limits: Limits) -> float:
-    """What a library's own threads computed for partitions, as a tokenizer's do, if that was most of their work.
+    """Returns the CPU seconds of a library's own threads, such as a tokenizer's, if they did most of the work.
 
-    The workers then only seem to wait. More of them would each copy the tokenizer, and gain nothing.
+    This applies to partitions. Their workers then only seem to wait, and more of them would each copy the tokenizer and
+    gain nothing.
     """
     if not limits.costly or settings.executor != "thread" or sample.starved < 0.7 * sample.seconds:
         return 0.0
@@ -103,7 +107,10 @@ def _book(state: TunerState, sample: Sample) -> TunerState:
 
 
 def _go_on_with(state: TunerState, trial: Trial, sample: Sample, limits: Limits) -> tuple[TunerState, bool]:
-    """Also tells whether the sample is of the settings that a finished trial has chosen."""
+    """Adds a sample to the trial and returns the new state.
+
+    Also returns whether the trial has ended by choosing the settings that this sample measured.
+    """
     is_new = state.settings[:2] == trial.after[:2]
     trial = trial.with_sample(sample, is_new)
     if trial.seconds:
@@ -116,7 +123,7 @@ def _go_on_with(state: TunerState, trial: Trial, sample: Sample, limits: Limits)
     if not verdict:
         return _revert(state, trial), False
     retries = {move: retry for move, retry in state.retries.items() if move != trial.move}
-    if trial.changes_executor:  # The way back has just been measured too.
+    if trial.changes_executor:  # This trial has also measured the move back, so put that move off.
         back = "threads" if trial.move == "processes" else "processes"
         retries[back] = state.clock + _pause(_FIRST_EXECUTOR_RETRY, trial.spent, -trial.gain), _FIRST_EXECUTOR_RETRY
     settings = trial.after._replace(ahead=state.settings.ahead)
@@ -132,7 +139,10 @@ def _is_enough(trial: Trial, sample: Sample) -> bool:
 
 
 def swamped(state: TunerState, elements: int, cpu: float, limits: Limits) -> bool:
-    """Whether a crowd of threads now computes. Their queue for the GIL stalls the whole process, so this is urgent."""
+    """Whether many threads have gone from waiting to computing.
+
+    That is urgent, since their queue for the GIL stalls the whole process.
+    """
     workers, executor, _ = state.settings
     if limits.fixed or executor != "thread" or workers <= 4 * limits.cores or not state.cost or cpu < _CLEAR_CPU:
         return False
@@ -141,7 +151,7 @@ def swamped(state: TunerState, elements: int, cpu: float, limits: Limits) -> boo
 
 
 def while_preparing(state: TunerState, sample: Sample, limits: Limits) -> TunerState:
-    """For a sample of the old settings, taken while the workers of a trial start. The trial must beat that too."""
+    """Takes in a sample of the old settings, made while a trial's processes start. The trial must beat it too."""
     trial = state.trial
     if not trial or trial.move != "processes" or trial.new:
         return state
@@ -151,14 +161,17 @@ def while_preparing(state: TunerState, sample: Sample, limits: Limits) -> TunerS
 
 
 def _fills_cores(sample: Sample, limits: Limits) -> bool:
-    """While the consumer waits, all that the process computes is the pipeline's."""
+    """Whether the pipeline keeps most cores busy. While the consumer waits, all the process's CPU time counts."""
     cpu = max(sample.cpu, sample.all_cpu * (sample.starved > 0.7 * sample.seconds))
     return cpu > max(0.65 * limits.cores, 1.3) * sample.seconds
 
 
 def _follow_cluster(state: TunerState, sample: Sample) -> TunerState:
-    """Twice as many tasks as ran at once. That doubles while the cluster gives all it is asked for, and otherwise
-    leaves a bounded backlog for its autoscaler to see."""
+    """Sets the number of Ray tasks to twice as many as ran at once.
+
+    The number doubles while the cluster runs them all, and otherwise leaves a bounded backlog for the autoscaler to
+    see.
+    """
     tasks, wanted = state.settings.workers, min(math.ceil(2 * sample.busy / sample.seconds) + 2, MOST_THREADS)
     if not (wanted < 0.6 * tasks or (wanted > 1.2 * tasks and sample.is_waited_for)):
         return state
@@ -177,18 +190,19 @@ def _saturated(settings: Settings, sample: Sample) -> bool:
 
 
 def _moves(settings: Settings, sample: Sample, limits: Limits) -> Iterator[_Move]:
-    """What is worth trying, likeliest first."""
+    """Yields the changes of settings that are worth a trial, the most promising first."""
     workers, executor, ahead = settings
     used, cost = sample.cpu / sample.seconds, sample.cpu / max(sample.elements, 1)
     cores = max(1, math.ceil(limits.cores))
     cheap = limits.builtin or sample.busy < _CHEAP * sample.elements * max(workers, 1)
-    hurried = sample.waited > 0.5 * sample.seconds  # The reader has nothing better to do than the work itself.
+    # The next stage mostly waits, so its thread could as well do the work.
+    hurried = sample.waited > 0.5 * sample.seconds
     spent = sample.busy / max(sample.elements, 1) if limits.held else cost
     may_return = executor == "process" and limits.may_use_processes
     threads = settings._replace(executor="thread", workers=min(workers, limits.most_threads))
     if may_return and spent < _CHEAP:
         yield _Move("threads", threads, _LESS, "it became too cheap to send to processes")
-    # Built-in work that overlaps with the stages before it could only lose by joining their thread.
+    # Built-in work that runs in parallel with earlier stages would only get slower on their thread.
     alone = used < 1.1 and not (limits.builtin and _fills_cores(sample, limits))
     if executor == "thread" and limits.may_inline and 0 < workers <= 2 * cores and cheap and hurried and alone:
         needed = _MORE if limits.builtin else _LESS
@@ -222,14 +236,14 @@ def _moves(settings: Settings, sample: Sample, limits: Limits) -> Iterator[_Move
 
 
 def _wider(settings: Settings, sample: Sample, limits: Limits, hurried: bool) -> int:
-    """As many workers as the spare cores would carry, if each used as much CPU as these do."""
+    """Returns how many workers the spare cores could run, if each used as much CPU as the present ones do."""
     workers = settings.workers
     fit = limits.spare * sample.busy / max(sample.cpu, 1e-9)
     if limits.strict:
         fit = math.floor(fit + 0.1)
     else:
         fit = math.ceil(fit - 0.2) if limits.spare > 1.08 * sample.cpu / sample.seconds else 0
-    # Starting a process costs the others a core for a while, so only work that clearly waits gets more than one a core.
+    # Starting a process takes a core for a while, so only work that clearly waits gets more than one process a core.
     a_core = 2 if sample.cpu < 0.25 * sample.busy else 1
     most = limits.most_threads if settings.executor == "thread" else a_core * math.ceil(limits.cores)
     # Hundreds of threads queue for the GIL, so a large step could pass over the best number.
@@ -238,7 +252,7 @@ def _wider(settings: Settings, sample: Sample, limits: Limits, hurried: bool) ->
 
 
 def _pause(least: float, seconds: float, gain: float) -> float:
-    """Until a trial is worth repeating that ran for so long, with this logarithm of a gain."""
+    """Returns the seconds to wait before repeating a trial that ran for `seconds`. `gain` is a logarithm."""
     return max(least, seconds * (1 - math.exp(gain)) / _TIME_FOR_TRIALS)
 
 
@@ -257,7 +271,7 @@ def _revert(state: TunerState, trial: Trial) -> TunerState:
 
 
 def _notice_change(state: TunerState, sample: Sample) -> TunerState:
-    """What failed before is worth another try once the work itself has changed."""
+    """Allows failed moves to be tried again once the cost of an element has changed."""
     cost = sample.cpu / max(sample.elements, 1), sample.busy / max(sample.elements, 1)
     if state.cost is None:
         return replace(state, cost=cost)
@@ -273,9 +287,9 @@ def _notice_change(state: TunerState, sample: Sample) -> TunerState:
 
 def _give_back(state: TunerState, sample: Sample) -> TunerState:
     workers, load = state.settings.workers, sample.busy / sample.seconds
-    # While the consumer starves, a few spare threads will be needed as soon as the slow stage is mended.
+    # While the consumer waits, keep a few spare threads. They will be needed once the slow stage has been tuned.
     soon_needed = sample.starved > 0.5 * sample.seconds and load > 0.1 * workers
-    # A wait that the consumer does not feel is no reason to take the trainer's cores in bursts.
+    # A stall counts only if the consumer waits too. Otherwise more workers only take the trainer's cores in bursts.
     is_short = min(sample.stalled, 2 * sample.starved) > WAITED_FOR * sample.seconds
     if workers <= 1 or load > 0.45 * workers or soon_needed or is_short:
         return replace(state, slack=None)
@@ -289,7 +303,8 @@ def _give_back(state: TunerState, sample: Sample) -> TunerState:
 
 def _set_depth(state: TunerState, sample: Sample, limits: Limits) -> TunerState:
     ahead = state.settings.ahead
-    idled = sample.busy < 0.85 * state.settings.workers * sample.seconds  # Or no depth would make more.
+    # If the workers were never idle, a deeper queue would not help.
+    idled = sample.busy < 0.85 * state.settings.workers * sample.seconds
     if idled and sample.stalled > WAITED_FOR / 2 * sample.seconds:
         ahead = max(2 * ahead, state.settings.workers)
     elif state.clock - state.last_stall > _CALM_SECONDS:

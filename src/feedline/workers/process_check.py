@@ -1,4 +1,4 @@
-"""Moves a task to processes that nobody asked for, if that is safe, while threads go on serving."""
+"""Checks that a task is safe in processes and moves it there, for `executor="auto"`. Threads serve meanwhile."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class ProcessCheck:
     def __init__(self, task: Task, origin: Origin) -> None:
         self._task, self._origin = task, origin
         self._scope = Scope()
-        self._processes: Processes | None = None  # Set once the task has passed.
+        self._processes: Processes | None = None  # Set once the task has passed the check.
         self._candidate: Processes | None = None
         self._threads: list[threading.Thread] = []
         self._serving = self._is_trusted = False
@@ -43,7 +43,10 @@ class ProcessCheck:
         self.wants_sample = False
 
     def trust_earlier_pass(self) -> None:
-        """For work that is costly to move: if it has passed before, threads need not begin it for a sample."""
+        """Skips the check if the task passed it in an earlier pass.
+
+        This is for work that is costly to move, which then need not begin on threads just to give a sample.
+        """
         if self._origin.state(_Passed).before and not self._threads and self._candidate is None:
             try:
                 self._processes = self._candidate = self._prepare()
@@ -52,7 +55,10 @@ class ProcessCheck:
                 self._refuse(error)
 
     def ready(self, workers: int, keep: int = 0) -> bool:
-        """Whether the task has passed and so many workers are up. If not, goes on towards that in the background."""
+        """Whether the task has passed the check and `workers` processes are up.
+
+        If not, starts on that in the background.
+        """
         if any(thread.is_alive() for thread in self._threads) or self._origin.state(Refusal).reason:
             return False
         processes = self._processes
@@ -82,14 +88,17 @@ class ProcessCheck:
             self._candidate.close(finished)
 
     def _run_in_worker(self, processes: Processes, job: Job, scope: Scope) -> Outcome | None:
-        """Nobody asked for processes, so nothing may fail or differ on their account."""
+        """Runs a job in a process, or returns None if it must run on a thread instead.
+
+        The user did not ask for processes, so they must never cause a failure or change a result.
+        """
         try:
             outcome = processes.run(job, scope)
             self._check(processes)
             if outcome.hidden_change:
                 raise _Refused(outcome.hidden_change)
         except (_Refused, WorkerError) as error:
-            if not isinstance(error, TransportError):  # That may be about one element alone.
+            if not isinstance(error, TransportError):  # A pickling error may concern only this one element.
                 self._refuse(error)
         except Cancelled:
             scope.check()
@@ -116,7 +125,7 @@ class ProcessCheck:
         return thread
 
     def _start(self, workers: int) -> None:
-        """The workers start side by side, since imports may take each of them seconds."""
+        """Starts the workers in parallel, since imports may take each of them seconds. Then checks the task in one."""
         processes = self._candidate = self._prepare() if self._candidate is None else self._candidate
         self._scope.check()
         self.wants_sample = self._processes is None

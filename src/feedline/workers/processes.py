@@ -64,9 +64,10 @@ class Worker:
         return self._process.poll() is None
 
     def ask(self, request: Pickled, scope: Scope, starting: bool = False) -> tuple[Any, int]:
-        """The answer, and the bytes moved. A cancelled scope kills the worker.
+        """Sends a request, and returns the answer and the bytes moved. Cancelling the scope kills the worker.
 
-        One that is `starting` is left to finish, or passes shorter than its imports would never have a worker.
+        A worker that is `starting` is not killed. Otherwise a pass that is shorter than the worker's imports would
+        never get one.
         """
         kill = self._process.kill
         try:
@@ -113,7 +114,7 @@ class Worker:
         self._owes_answer = False
 
     def disown(self) -> None:
-        """For a forked child, which must neither end this worker nor keep it alive."""
+        """Lets go of the worker in a forked child, which must neither end it nor keep it alive."""
         self.close.detach()
         self._connection.close()
         self._held.close()
@@ -121,7 +122,7 @@ class Worker:
 
 
 def _end(process: subprocess.Popen[bytes], connection: socket.socket, lifeline: Any) -> None:
-    # The group holds what the worker started, too. macOS refuses to signal a group in which all have ended.
+    # The process group includes the worker's children. macOS refuses to signal a group whose processes have all ended.
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
     process.wait()
@@ -141,7 +142,7 @@ os.register_at_fork(after_in_child=_disown_all)
 
 
 def _pop_alive(workers: list[Worker]) -> Worker | None:
-    """A worker that was killed while idle is no element's fault, and is passed over."""
+    """Pops a live worker, if any. One that was killed while idle is discarded, since no element is to blame."""
     with contextlib.suppress(IndexError):
         while not (worker := workers.pop()).alive:
             worker.close()
@@ -161,7 +162,7 @@ class _Spare(State):
 
 
 class Processes:
-    """The workers of one stage for one pass. After a finished pass they wait with the stage for the next."""
+    """The worker processes of one stage for one pass. After a finished pass they are kept for the next."""
 
     def __init__(self, task: Task, origin: Origin, environment: dict[str, str] | None = None) -> None:
         self._task, self._origin, self._environment = task, origin, SERIAL_ENVIRONMENT | (environment or {})
@@ -226,7 +227,7 @@ class Processes:
             self._spare.release()
 
     def _pop_for(self, slot: int) -> Worker | None:
-        """The slot's own worker, or else one that has none."""
+        """Pops the idle worker that serves this slot, or else one that has no slot."""
         fitting = [worker for wanted in (None, slot) for worker in self._idle if worker.slot == wanted]
         found = _pop_alive(left := fitting.copy())
         self._idle = [worker for worker in self._idle if worker in left or worker not in fitting]

@@ -24,7 +24,7 @@ class _Waiting(State):
 
 
 class Claim:
-    """Keeps the recycler open. After a finished pass it does so for the next, as long as `owner` lives."""
+    """Keeps the memory recycler on for a pass. After a finished pass it stays on for the next, while `owner` lives."""
 
     def __init__(self, owner: Origin, ram_budget: int) -> None:
         self._waiting: _Waiting | None = owner.state(_Waiting)
@@ -44,7 +44,7 @@ def _set(claim: int, limit: int) -> None:
     _claims[claim] = limit
     if not limit:
         del _claims[claim]
-    # A finalizer may run under any lock, so there is none: whoever sets the limit last has seen the last change.
+    # A finalizer may run under any lock, so none is taken here. The loop repeats until the limit matches the claims.
     applied = None
     while applied != (wanted := max(list(_claims.values()), default=0)):
         recycler.set_limit(applied := wanted)
@@ -52,7 +52,7 @@ def _set(claim: int, limit: int) -> None:
 
 @contextmanager
 def recycled() -> Iterator[None]:
-    """For the arrays that this thread makes."""
+    """Makes the arrays that this thread creates in the block use recycled memory."""
     entered = recycler.enter()
     try:
         yield

@@ -1,4 +1,4 @@
-"""What happens when a worker dies, be it a process or on Ray: time is lost, and no element unless it is to blame."""
+"""Retries a job whose worker died, in a process or on Ray. No element is lost unless it caused the death."""
 
 from __future__ import annotations
 
@@ -18,7 +18,11 @@ _LOST_NODES = 9
 
 
 class WorkerDied(Exception):
-    """`how` ends the sentence "It ended three workers". No element is to blame if the whole node was `lost`."""
+    """A worker died during a job.
+
+    `how` completes the sentence "It ended three workers". `starved` says that memory may have run out, and `lost` that
+    the whole node was lost, so that no element is to blame.
+    """
 
     def __init__(self, how: str, *, starved: bool = False, lost: bool = False) -> None:
         super().__init__(how)
@@ -26,7 +30,7 @@ class WorkerDied(Exception):
 
 
 def retrying(attempt: Callable[[], _Answer], origin: Origin, attempts: int = ATTEMPTS) -> _Answer:
-    """Raises the last `WorkerDied` once so many attempts have ended their workers."""
+    """Calls `attempt` again whenever its worker dies. Raises the last `WorkerDied` after `attempts` deaths."""
     nodes = _LOST_NODES
     while True:
         try:
@@ -42,7 +46,11 @@ def retrying(attempt: Callable[[], _Answer], origin: Origin, attempts: int = ATT
 def run_with_retries(
     attempt: Callable[[], Outcome], job: Job, origin: Origin, workers: str, probe: Callable[[], object] | None = None
 ) -> Outcome:
-    """`workers` names them in messages. `probe` asks a worker for nothing, to see whether they die by themselves."""
+    """Runs a job, retrying if its worker dies, and narrows repeated deaths down to one element.
+
+    `workers` is the word for them in messages. `probe` sends an empty request, to see whether they die without any
+    element.
+    """
     count = len(job.chunk)
     try:
         return retrying(attempt, origin, ATTEMPTS if count == 1 else ATTEMPTS - 1)

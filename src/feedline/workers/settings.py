@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 MOST_THREADS = 512
 LEAST_AHEAD = 2
-WAITED_FOR = 0.01  # The share of its time that the next stage may wait without that being a shortage.
+WAITED_FOR = 0.01  # If the next stage waits for more than this fraction of the time, this stage counts as too slow.
 
 
 class Settings(NamedTuple):
@@ -14,16 +14,16 @@ class Settings(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """Totals over an interval of unchanged settings, in seconds but for `elements`."""
+    """Totals over an interval of unchanged settings. All but `elements` are in seconds."""
 
     seconds: float
     elements: int
     busy: float
     cpu: float
-    waited: float  # By the next stage.
+    waited: float  # How long the next stage waited.
     stalled: float = 0.0  # The part of `waited` that a deeper queue might have covered.
     starved: float = 0.0  # How long the consumer of the whole pipeline waited.
-    all_cpu: float = 0.0  # Of the whole process.
+    all_cpu: float = 0.0  # The CPU time of the whole process.
 
     @property
     def rate(self) -> float:
@@ -35,14 +35,14 @@ class Sample(NamedTuple):
 
 
 class Limits(NamedTuple):
-    cores: float  # The budget.
+    cores: float  # The CPU budget.
     spare: float  # The part of it that other stages do not use.
-    strict: bool = False  # The host has more cores than the budget, so nothing else would hold us to it.
+    strict: bool = False  # The host has more cores than the budget, so the tuner itself must enforce the budget.
     fixed: bool = False  # The user chose the number of workers.
     may_inline: bool = True
     may_use_processes: bool = False
     builtin: bool = False
     most_threads: int = MOST_THREADS
     most_ahead: int = MOST_THREADS
-    held: bool = False  # Its function is not safe on more than one thread, whatever it waits for.
-    costly: bool = False  # Its work lives in its workers, and must be opened again after a move.
+    held: bool = False  # The stage's function is not safe on more than one thread, even if it mostly waits.
+    costly: bool = False  # The workers keep the stage's work open, so a change of executor must open it again.

@@ -1,4 +1,4 @@
-"""What a function depends on without holding it: the environment, and the switches of libraries."""
+"""Global state that a function may depend on: the environment, and the settings of libraries."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from feedline.functions.watch import Probe
 from feedline.provenance import is_installed_module
 
 _NUMBERS = (bool, int, float, type(None))
-# Their modules' variables are about the process that they run in.
+# The module variables of these packages describe their own process, so they are not sent to workers.
 _FRAMEWORKS = frozenset({
     "torch", "tensorflow", "jax", "jaxlib", "keras", "ray", "numpy", "scipy", "sympy", "feedline", "pytest", "pip",
     "setuptools",
 })  # fmt: skip
 _OF_A_PROCESS = re.compile("thread|cuda|gpu|pid|^RAY_", re.IGNORECASE)
 _SETTERS = ("set", "enable", "disable", "use")
-# Switches that are no variable, by module: how to read one, and how to set it.
+# Settings that are not plain variables, by module: how to read each, and how to set it.
 _SETTINGS: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {
     "torch": (
         lambda torch: str(torch.get_default_dtype()),
@@ -42,12 +42,17 @@ class Surroundings(NamedTuple):
     folder: str
     path: list[str]
     environment: dict[str, str | None]
-    switches: dict[str, dict[str, Any]]  # The public variables of libraries that hold one value, by module.
+    # By module, the public variables of libraries that hold a number, a string or None.
+    switches: dict[str, dict[str, Any]]
     settings: dict[str, Any]
 
     @classmethod
     def here(cls, other_host: bool) -> Surroundings:
-        """Another host has paths and an environment of its own, so it gets only numbers, and what was changed."""
+        """Captures this process's surroundings.
+
+        Another host has its own paths and environment, so it gets no string switches, and only the environment
+        variables that this process has changed.
+        """
         kinds = _NUMBERS if other_host else (*_NUMBERS, str)
         switches = {
             name: {key: value for key, value in vars(module).copy().items() if type(value) in kinds and _is_switch(key)}
@@ -101,7 +106,7 @@ def _first_environment() -> dict[str, str]:
 
 
 def _is_managed(module: types.ModuleType, name: str) -> bool:
-    """Whether the library sets this variable itself, as it does a flag for what it has loaded."""
+    """Whether the library sets this variable itself, as it might a flag that says what it has loaded."""
     functions = (value for value in vars(module).values() if isinstance(value, types.FunctionType))
     return any(
         step.opname == "STORE_GLOBAL" and step.argval == name
@@ -119,7 +124,7 @@ def _set_environment(name: str, value: str | None) -> None:
 
 
 class Overrides:
-    """Changes that hold from when they are added until this is left, and whenever it is entered again."""
+    """A context manager of changes. Each applies when it is added, is undone on exit, and applies again on entry."""
 
     def __init__(self) -> None:
         self._changes: list[tuple[Callable[[], Any], Callable[[Any], Any], Any]] = []
@@ -144,7 +149,7 @@ class Overrides:
 
 
 class Imitation(Overrides):
-    """While it is entered, a worker is as the trainer is. That includes the libraries that it imports meanwhile."""
+    """Gives a worker the trainer's surroundings while it is entered, also in libraries that are imported meanwhile."""
 
     def __init__(self, surroundings: Surroundings) -> None:
         super().__init__()
@@ -173,7 +178,7 @@ class Imitation(Overrides):
         finally:
             self._finding.discard(name)
         loader: Any = spec and spec.loader
-        if getattr(loader, "name", None) == name:  # It loads this module alone.
+        if getattr(loader, "name", None) == name:  # The loader serves only this module, so it is safe to patch.
             execute = loader.exec_module
 
             def exec_module(module: types.ModuleType) -> None:

@@ -1,4 +1,4 @@
-"""What workers ask of the operating system. Where Linux has a call of its own, other systems get a stand-in."""
+"""The system calls that workers need, with fallbacks for those that only Linux has."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def die_when_closed(lifeline_fd: int) -> None:
         fcntl.fcntl(lifeline_fd, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline_fd, fcntl.F_SETFL, os.O_ASYNC)
         return
-    # A shell in this process group watches. A thread could not act while a function holds the GIL.
+    # A shell in this process group watches the pipe. A thread could not act while a function holds the GIL.
     as_input = os.POSIX_SPAWN_DUP2, lifeline_fd, 0
     os.posix_spawn("/bin/sh", ["sh", "-c", "read line; kill -s KILL 0"], {}, file_actions=[as_input])
 

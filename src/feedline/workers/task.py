@@ -37,7 +37,7 @@ class Job(NamedTuple):
     chunk: Chunk
     first: int  # The number of the first element.
     draws: Draws
-    step: int = 0  # Earlier steps are done.
+    step: int = 0  # The step to begin with. Earlier steps are done.
     patience: float = float("inf")  # After this many seconds, hand back what is left.
     slot: int | None = None  # Jobs of one slot go to one worker, which keeps something open between them.
     phase: int = 0  # The number of an element that begins a batch.
@@ -78,7 +78,7 @@ class Outcome:
     moved: int = 0  # Bytes sent to a worker and back.
     reads: dict[str, Json] = field(default_factory=dict)  # The files that a worker has read, for a cache.
     findings: list[Findings] = field(default_factory=list)  # What a worker has seen of each function.
-    put_off: Job | None = None  # Nothing was done, since this job needs its `kept_before`.
+    put_off: Job | None = None  # The job, if it was not run because it needs its `kept_before`.
 
     @property
     def hidden_change(self) -> str | None:
@@ -102,7 +102,7 @@ class Limit:
 
 
 class Step(Frozen):
-    """Stateless work on each element. `parallel` is a number of workers, `AUTOTUNE`, or `None` for in order."""
+    """Stateless work on each element. `parallel` is a number of workers, `AUTOTUNE`, or `None` for serial calls."""
 
     origin: Origin
     parallel: int | None = field(default=None, compare=False, kw_only=True)
@@ -134,7 +134,10 @@ class Step(Frozen):
 
     @property
     def may_wait(self) -> bool:
-        """Whether it can use more workers than cores. Waiting for the GIL looks the same, so measuring cannot tell."""
+        """Whether it can use more workers than cores.
+
+        Measuring cannot tell, since waiting for the GIL looks like I/O.
+        """
         return self.calls_user
 
     @property
@@ -154,12 +157,12 @@ class Step(Frozen):
 
     @property
     def rows_per_call(self) -> int:
-        """How many elements it would have at once, even if that means waiting for them."""
+        """How many elements it prefers to get in one call, even if that means waiting for them."""
         return 1
 
     @property
     def rows_per_read(self) -> int:
-        """For a step that `looks_up`: how many neighbours come for the price of one, or 0 if order does not matter."""
+        """For a step that `looks_up`: how many consecutive rows cost as much as one, or 0 if order does not matter."""
         return 0
 
     @property
@@ -168,15 +171,15 @@ class Step(Frozen):
         return False
 
     def before(self, step: Step) -> Step:
-        """This step as it runs when that one follows in the same task."""
+        """Returns this step as it should run when `step` follows it in the same task."""
         return self
 
     def stacker(self, input: Stage) -> Stacker | None:
-        """What lets the task before `input`, which cuts groups, do this step's stacking."""
+        """Returns a `Stacker` with which the task before the grouping stage `input` can do this step's stacking."""
         return None
 
     def tolerant_input(self, input: Stage) -> Stage:
-        """Its input as it must be when failed elements are dropped."""
+        """Returns `input` as it must run when failed elements are dropped."""
         return input
 
 
@@ -194,7 +197,7 @@ class Stacker(Protocol):
 
 @dataclass(frozen=True)
 class Task:
-    """`steps` are numbered from `base`: a worker gets only those that it runs."""
+    """Fused steps that run together on a job. They are numbered from `base`, as a worker gets only those it runs."""
 
     steps: tuple[Step, ...]
     stacker: Stacker | None = None
@@ -213,7 +216,7 @@ class Task:
         return outcome
 
     def learn(self, outcome: Outcome) -> None:
-        """Takes over what a worker has seen of the functions' draws."""
+        """Merges in what a worker found out about the functions' random draws."""
         for function, found in zip(self.functions, outcome.findings):
             function.findings.draws |= found.draws
             function.findings.keyed |= found.keyed
@@ -297,9 +300,9 @@ def call_user(
     own: bool = False,
     adapt: Callable[[Callable[..., Any]], Callable[..., Any]] | None = None,
 ) -> tuple[list[Any], Exception | None]:
-    """`call_each`, with care for what the function reaches, and its draws keyed by `random` and the rows' `numbers`.
+    """Like `call_each`, but guards the function's shared state and seeds its draws from `random` and `numbers`.
 
-    `adapt` makes the function that gets the rows.
+    `adapt` wraps the function before it is called on the rows.
     """
     source = random or function.random
     assert source
@@ -315,7 +318,7 @@ def call_user(
 
 
 def begin_functions(ctx: Context, stage: Stage) -> None:
-    """For a stage that calls its functions itself, with no tuner."""
+    """Prepares the functions for a pass, in a stage that calls them itself and has no tuner to do so."""
     for function in stage.functions:
         function.begin(nested=ctx.is_nested or ctx.draws.salt != 0, trusted=ctx.run.options.executor == "thread")
 

@@ -1,7 +1,7 @@
-"""Whether other settings are faster, found by taking turns with the present ones.
+"""Finds out whether new settings are faster, by alternating between them and the present ones.
 
-A host's speed drifts by more than most gains. Turns that alternate feel the same drift, and they go on only until the
-difference stands clear of the noise that the stage has shown.
+A host's speed drifts by more than most gains. Alternating turns see the same drift, and they go on only until the
+difference is clearly larger than the stage's noise.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from feedline.workers.settings import Sample, Settings
 FIRST_NOISE = 0.1  # The standard deviation of the logarithm of a sample's rate, until it has been measured.
 _DEVIATIONS = 2.0
 _MOST_TURNS = 8
-_EXECUTOR_TURN_SECONDS = 0.3  # The other stages need time to use what the GIL has left them.
+_EXECUTOR_TURN_SECONDS = 0.3  # The other stages need time to speed up once they get more of the GIL.
 
 
 def log_rate(elements: int, seconds: float) -> float:
@@ -22,13 +22,19 @@ def log_rate(elements: int, seconds: float) -> float:
 
 
 def noise_after(noise: float, one: Sample, other: Sample) -> float:
-    """`one` and `other` are of the same settings. A change of the work is no noise, so a large step counts as less."""
+    """Updates the estimate of noise from two samples of the same settings.
+
+    A large difference is capped, since it probably means that the work has changed.
+    """
     step = abs(log_rate(one.elements, one.seconds) - log_rate(other.elements, other.seconds))
     return math.sqrt(0.8 * noise**2 + 0.2 * min(step, 3 * noise + 0.1) ** 2 / 2)
 
 
 class Trial(NamedTuple):
-    """`after` must be `needed` times as fast as `before`. `old` and `new` are the logarithms of their turns' rates."""
+    """A comparison in which `after` must be `needed` times as fast as `before`.
+
+    `old` and `new` hold the logarithm of the rate in each turn of `before` and of `after`.
+    """
 
     move: str
     before: Settings
@@ -50,11 +56,11 @@ class Trial(NamedTuple):
 
     @property
     def gain(self) -> float:
-        """Its logarithm."""
+        """The logarithm of the speed-up so far."""
         return sum(self.new) / len(self.new) - sum(self.old) / len(self.old) if self.new else 0.0
 
     def with_sample(self, sample: Sample, is_new: bool) -> Trial:
-        """The turn is over if the result's `seconds` are 0."""
+        """Returns the trial with a sample added. The turn is over if the result's `seconds` are 0."""
         elements, seconds = self.elements + sample.elements, self.seconds + sample.seconds
         trial = self._replace(elements=elements, seconds=seconds, spent=self.spent + sample.seconds * is_new)
         if self.changes_executor and seconds < _EXECUTOR_TURN_SECONDS:
@@ -63,14 +69,14 @@ class Trial(NamedTuple):
         return trial._replace(new=(*self.new, rate)) if is_new else trial._replace(old=(*self.old, rate))
 
     def verdict(self, noise: float) -> bool | None:
-        """`None` while it is too close to tell."""
+        """Returns whether the new settings win, or `None` while it is too close to tell."""
         lead = self.gain - math.log(self.needed)
         doubt = _DEVIATIONS * noise * math.sqrt(1 / len(self.old) + 1 / len(self.new))
         turns = len(self.old) + len(self.new)
-        # A move to processes outlasts its trial longest, so it never rests on a single turn.
+        # A move to processes is the slowest to be undone, so it is never accepted after a single turn.
         if lead > 0 and turns < 3 and self.after.executor != self.before.executor == "thread":
             return None
         if abs(lead) > doubt:
             return lead > 0
-        # What stays in doubt goes to the side that takes less.
+        # If the result stays unclear, the settings that use fewer resources win.
         return None if turns < _MOST_TURNS else lead > (doubt / 2 if self.needed > 1 else 0)

@@ -25,8 +25,9 @@ from feedline.workers.settings import MOST_THREADS, Limits, Sample, Settings
 
 _SAMPLE_SECONDS = 0.08
 _CHUNK_SECONDS = {"thread": 0.012, "process": 0.06, "ray": 0.25}
-_GROUP_SECONDS = 0.12  # For partitions in processes, whose point is to leave the trainer's process little to do.
-# Each hand-over holds the GIL, so that many workers must each come back less often.
+# The chunk time for partitions in processes. It is long, so that the trainer's process has little to do.
+_GROUP_SECONDS = 0.12
+# Each hand-over of a chunk holds the GIL, so the more workers there are, the longer their chunks must be.
 _CHUNK_SECONDS_PER_WORKER, _LONGEST_CHUNK_SECONDS = 0.001, 0.25
 _MOST_BYTES_AHEAD = 256 << 20
 
@@ -58,10 +59,11 @@ def chose_processes(origin: Origin) -> bool:
 
 
 class Tuner:
-    """`workers` is a number or `AUTOTUNE`. An `eager` stage starts on threads, and any other starts inline.
+    """Chooses the workers, executor and queue depth of one window.
 
-    `most` bounds both the workers and the chunks that wait. `functions` may allow fewer threads than that.
-    Work that lives in `groups` is costly to move, so it gets all its processes at once, and keeps them.
+    `workers` is a number or `AUTOTUNE`. An `eager` stage starts on threads, and any other starts inline. `most` bounds
+    both the workers and the chunks that wait. `functions` may allow fewer threads than that. A stage with `groups` of
+    partitions is costly to move, so it gets all its processes at once, and keeps them.
     """
 
     def __init__(
@@ -87,7 +89,7 @@ class Tuner:
         cores = budget.cpu_budget(ctx.run.options)
         executor = executors.executor if executors else "thread"
         strict, fixed = cores < budget.reachable_cores(), workers != AUTOTUNE
-        # In a crowd, such as a mixture of many sources, threads come and go, and only so many run at once.
+        # With many inputs open, as in a mixture of many sources, threads end when idle and their total is capped.
         self.most_passing = 2 * math.ceil(cores) + 2 if ctx.is_crowded and not fixed else 0
         self._limits = Limits(cores, cores, strict, fixed, executor == "thread", False, builtin, most, most)
         self._key = workers, executor, self._limits
@@ -125,7 +127,7 @@ class Tuner:
         self._waiting_since = None
 
     def finished(self, elements: int, seconds: float, cpu: float, nbytes: int) -> None:
-        """Books one chunk. The settings may be different afterwards."""
+        """Records a finished chunk. This may change the settings."""
         now = perf_counter()
         self.pace.update(max(elements, 1), seconds, nbytes)
         self._job_bytes = nbytes

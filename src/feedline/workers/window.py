@@ -50,7 +50,11 @@ class _Slot:
 
 
 class Window:
-    """`capacity` bounds the elements held, in place of the tuner's depth. `on_ready` is told of progress."""
+    """Runs a producer's jobs on worker threads, and queues their outcomes for one reader.
+
+    `capacity` bounds the elements held, in place of the tuner's depth. `on_ready` is called when there may be something
+    to read.
+    """
 
     def __init__(
         self,
@@ -68,7 +72,8 @@ class Window:
         self._strict = ctx.tolerance is None
         self._meter = ctx.meter(origin)
         self._budget = budget.ram_budget(ctx.run.options)
-        self._lock = threading.RLock()  # The garbage collector may close an iterator from under this lock.
+        # Reentrant, since the garbage collector may close an iterator while this thread holds the lock.
+        self._lock = threading.RLock()
         self._for_reader, self._for_workers = threading.Condition(self._lock), threading.Condition(self._lock)
         self._slots: deque[_Slot] = deque()
         self._unclaimed = self._elements = self._idle = self._serving = 0
@@ -107,7 +112,8 @@ class Window:
                         waiting = True
                         self._tuner.begin_wait(self._was_full)
                         self._was_full = False
-                    # A worker that is leaving may still run a job. A producer can wait for its outcome to be taken.
+                    # Wait for a job that a departing worker still runs, since the producer's next pull may block until
+                    # its outcome is taken.
                     is_running = bool(self._slots) and not self._unclaimed
                     if self._tuner.settings.workers or is_running or not self._has_work():
                         self._awaited = True
@@ -127,7 +133,7 @@ class Window:
                     self._tuner.end_wait()
 
     def finished_rows(self, count: int, nbytes: int) -> list[Piece]:
-        """The next outcomes, for as long as they are finished, sound, rows, and within these totals. Never waits."""
+        """Takes the next outcomes while they are finished `Rows` with no error and fit these totals. Never waits."""
         pieces = []
         with self._lock:
             while (slot := self._finished()) and (outcome := slot.outcome) and not outcome.error:
@@ -138,7 +144,7 @@ class Window:
         return pieces
 
     def get_piece(self) -> Piece | None:
-        """`get`, for a producer whose work cannot fail."""
+        """Like `get`, but returns a piece and raises any error. It is for a producer whose errors are never skipped."""
         result = self.get()
         if result and result[0].error:
             raise result[0].error
@@ -207,7 +213,7 @@ class Window:
         return budget.ledger.may_read_ahead(self._expected_bytes(self._size()), self._budget)
 
     def _claim(self) -> tuple[_Slot, Job] | int:
-        """A job that was handed back, or else the turn to pull, as the number of elements to ask for."""
+        """Claims work: a job that was handed back, or else the turn to pull, returned as the size to ask for."""
         if not self._unclaimed:
             self._pulling = True
             return max(self._size(), 1)
@@ -294,7 +300,7 @@ class Window:
             self._scope.check()
             outcome = Outcome(Rows([]), job.first, 0, error, fatal=True)
         seconds = perf_counter() - start
-        nesting.seconds = outer + seconds  # The producer books this time itself.
+        nesting.seconds = outer + seconds  # The producer records this time itself.
         seconds -= turns.thread.idle - idle
         if self._tuner.settings.executor == "ray":  # A wait in the cluster's queue says nothing about the work.
             seconds = sum(ran for _, _, ran in outcome.timings)
@@ -371,7 +377,10 @@ class Window:
                 self._idle -= 1
 
     def _clean_up_if_last(self) -> None:
-        """The last one out closes upstream, so a generator ends on the thread that ran it, and never while it runs."""
+        """Closes the producer if the window is cancelled and no other thread is still working.
+
+        That way a generator is closed on the thread that ran it, and never while it runs.
+        """
         with self._lock:
             if self._serving or self._reader_works or self._feed_closed or not self._scope.cancelled:
                 return

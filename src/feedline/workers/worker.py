@@ -18,7 +18,7 @@ from feedline.workers.task import Job, Outcome, Task
 
 
 def summary(outcome: Outcome) -> str:
-    """Equal for equal results."""
+    """Returns a digest that is equal for outcomes with equal results."""
     return fingerprint((outcome.chunk.rows(), type(outcome.error).__name__)).digest
 
 
@@ -75,7 +75,8 @@ def main(connection_fd: int, lifeline_fd: int) -> None:
     system.die_when_closed(lifeline_fd)
     server = _Server()
     with socket.socket(fileno=connection_fd) as connection:
-        os.register_at_fork(after_in_child=connection.close)  # Or the parent would not see this process end.
+        # A child that kept the socket open would hide this process's end from the parent.
+        os.register_at_fork(after_in_child=connection.close)
         try:
             while True:
                 channel.send(connection, server.answer(channel.receive(connection)))

@@ -56,7 +56,7 @@ class JsonFormat(StreamedFormat):
         return f"json {self.version}"
 
     def scan(self, path: str, place: Json, end: int | None) -> Generator[PlacedChunk | Exception, None, None]:
-        # A pipe could not be surveyed beforehand.
+        # The columns of a pipe could not be checked beforehand, so check them while reading.
         seen = survey.KeysSeen(self.columns if self.columns and place is None and File(path).is_pipe else ())
 
         def select(rows: list[Row]) -> list[Row]:
@@ -64,7 +64,8 @@ class JsonFormat(StreamedFormat):
                 seen.add(rows)
             return self._select(rows)
 
-        # The sample that tells the layout is over a small allowance, and the blocks of a file need it only once.
+        # Detecting the layout reads a sample. Use the cached result if memory is tight, or if this is one of the file's
+        # blocks.
         looks_first = end is not None or (buffering.is_reduced() and not File(path).is_pipe)
         start = _start_of(path) if looks_first else None
         with open_stream(path, None) as stream:
@@ -132,7 +133,7 @@ def _kept_start(path: str, state: FileStat) -> Start:
 
 
 def _row(text: bytes, records: Records, at: int, layout: Layout) -> Row:
-    """Raises for a bad row as `scan` reports it, unless the index is at fault."""
+    """Parses one indexed row. A bad row raises as it does in `scan`, unless the index is at fault."""
     path, start, extent = records.paths[records.files[at]], int(records.starts[at]), records.data.tree[at]
     if layout is Layout.LINES:
         line, line_end, rest = text.partition(b"\n")

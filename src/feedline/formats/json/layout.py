@@ -29,12 +29,12 @@ class Layout(Enum):
 
 class Start(NamedTuple):
     layout: Layout
-    offset: int  # From which the rows lie.
-    lines: int  # Before that offset.
+    offset: int  # Where the rows begin.
+    lines: int  # The number of lines before that offset.
 
 
 def find_start(stream: Stream) -> Start:
-    """Of a new stream. Raises if it holds no JSON objects."""
+    """Finds the layout and the first row of a new stream. Raises if it holds no JSON objects."""
     layout, offset = _find_layout(stream)
     return Start(layout, offset, bytes(stream.data[:offset]).count(b"\n"))
 
@@ -68,7 +68,7 @@ def _is_object(text: bytes) -> bool:
 
 
 def _is_array_of_objects(inside: bytes) -> bool:
-    """A first line such as `[1, 2]` or `[INFO] start` may be only a bad line of JSON Lines."""
+    """Whether the text after a `[` is an array of objects. `[1, 2]` or `[INFO] start` may be just a bad first line."""
     find_ends = ValueEnds(in_array=True)
     ends = find_ends(inside)
     rest = inside[ends[-1] if len(ends) else 0 :]
@@ -79,7 +79,10 @@ def _is_array_of_objects(inside: bytes) -> bool:
 
 
 def _layout_of(sample: bytes, is_whole: bool) -> Layout | None:
-    """For a file whose first line is not an object. It must not be taken for indented JSON if that line is just bad."""
+    """Finds the layout of a file whose first line is not an object, or returns `None`.
+
+    JSON Lines with a bad first line must not be taken for indented JSON.
+    """
     if not sample:
         return Layout.LINES
     if _INDENTED.match(sample) or _COMMAS_AFTER_LINES.match(sample):
@@ -87,7 +90,7 @@ def _layout_of(sample: bytes, is_whole: bool) -> Layout | None:
     ends = ValueEnds(in_array=False)(sample)
     starts_with_object = len(ends) > 0 and _is_object(sample[: ends[0]].rstrip(SEPARATORS))
     later_lines = sample[ends[0] if starts_with_object else 0 :].split(b"\n", _MOST_LINES)[1:]
-    # The last row of an array is a sound line too, but the others end in a comma.
+    # The last row of an array is a valid line too, but the other rows end in a comma.
     in_array = sum(line.rstrip().endswith(b"},") for line in later_lines)
     if sum(map(_is_object, later_lines)) >= max(in_array, 1):
         return Layout.LINES

@@ -33,7 +33,7 @@ _PART_BYTES = 1 << 20
 
 
 class BadRow(ValueError):
-    """Why some bytes are not a row, and how many lines into them that shows."""
+    """Says why some bytes are not a row. `lines_in` counts the lines before the fault."""
 
     def __init__(self, reason: str, lines_in: int = 0, *, is_syntax: bool = False, is_cut: bool = False) -> None:
         super().__init__(reason)
@@ -45,8 +45,8 @@ def parse_lines(data: memoryview, ends: Indices) -> list[Row] | None:
     content = np.frombuffer(data, np.uint8)
     if (content[np.append(0, ends[:-1])] != ord("{")).any() or ends[0] < len(b"{}\n"):
         return None
-    # msgspec takes a line end for any other space. But no value can hold "}\n{", so lines like these cannot merge.
-    # Each then gives at least one row, and the count shows if any gave more.
+    # msgspec treats a line end as any other whitespace. But no value can hold "}\n{", so such lines cannot merge. Each
+    # then gives at least one row, and the count shows if any gave more.
     last = ends - 2 - (content[ends - 2] == ord("\r"))
     if (content[last] != ord("}")).any() or _may_overflow(np.diff(ends, prepend=0)):
         return None
@@ -108,7 +108,7 @@ def _syntax_error(error: json.JSONDecodeError) -> BadRow:
 
 
 def _is_too_deep(rows: list[Any]) -> bool:
-    """The collector lists what containers hold many times faster than a loop would."""
+    """Whether any row nests deeper than `MAX_DEPTH`. `gc.get_referents` is many times faster here than a loop."""
     level = rows
     for _ in range(MAX_DEPTH):
         if not (level := gc.get_referents(*level)):

@@ -41,7 +41,7 @@ class Run(NamedTuple):
 
 
 class Reader:
-    """A place is `[offset, rows, lines]`, with the rows and lines before that offset.
+    """Reads the rows of one stream. A place is `[offset, rows, lines]`, with the rows and lines before that offset.
 
     Where a file was entered by seeking, the rows count from there, and the lines are `None` or left out.
     """
@@ -55,7 +55,7 @@ class Reader:
         stream.resume(place[:2])
 
     def runs(self) -> Iterator[Run]:
-        """The stream stays at each run until the next is asked for."""
+        """Yields runs of rows. The stream stays at each run until the next is asked for."""
         for run in self._runs_of_lines() if self.layout is Layout.LINES else self._runs_of_values():
             if len(run.starts):
                 yield run
@@ -129,7 +129,7 @@ class Reader:
 
     def _unfinished(self, rest: bytes) -> Exception:
         text = rest.strip(SEPARATORS)
-        # After a stray quote, the text seems to go on as well. That must not pass for one cut row.
+        # A stray quote also makes the text seem unfinished. That must not be reported as one truncated row.
         if text and isinstance(bad := parse(text), BadRow) and not bad.is_cut:
             return self._fatal(str(bad), bad.lines_in)
         where = "a row" if text else "the array"
@@ -164,12 +164,12 @@ def is_blank(line: bytes) -> bool:
 
 
 def row_error(bad: BadRow, path: str, line: int, text: bytes, layout: Layout) -> ValueError:
-    """For the bad row in `text`, which begins on `line` and may have separators around it."""
+    """Returns the error for the bad row in `text`, which begins on `line` and may have separators around it."""
     if layout is Layout.LINES:
         cut = "truncated: " if bad.is_cut and not text.endswith(b"\n") else ""
         return ValueError(f"{path}, line {line}: {cut}{bad}.")
     error = ValueError(f"{path}, line {line + _lines_before(text) + bad.lines_in}: {bad}.")
-    # With no line ends to go by, a stray quote or bracket joins rows, and skipping them would count as one.
+    # Without line ends, a stray quote or bracket joins several rows. Skipping them would count as a single error.
     return unskippable(error) if bad.is_syntax and _ROW_BOUNDARY.search(text) else error
 
 

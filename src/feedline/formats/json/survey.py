@@ -89,7 +89,7 @@ def _way_to_unwrap(row: Row) -> str | None:
 
 
 def _good_rows(scan: Scan, path: str) -> Iterator[tuple[list[Row], int]]:
-    """Each run of rows and the offset after it. What is wrong with a file is left for the pipeline to report."""
+    """Yields each run of good rows and the offset after it. Faults are left for the pipeline to report."""
     if File(path).is_pipe:
         return
     bad = 0

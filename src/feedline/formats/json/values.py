@@ -15,7 +15,7 @@ _STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np
 
 
 class ValueEnds:
-    """Is called with consecutive parts of a text, and gives the offsets in each that lie between outermost values.
+    """Finds the offsets between the outermost JSON values. Call it with consecutive parts of a text.
 
     With `in_array`, the text starts after an array's `[`, and its last offset is that of the `]`.
     """
@@ -38,7 +38,7 @@ class ValueEnds:
         outside = np.flatnonzero((depths < 0) | (depths > _HOPELESS_DEPTH))
         stop = outside[0] if len(outside) else len(depths)
         ends: Indices = places[:stop][depths[:stop] == 0] + 1
-        # An object ends at its own bracket, and needs no comma. Where one follows at once, it is taken along.
+        # An object ends at its closing bracket, and needs no comma. A comma that follows directly is included.
         ends = ends[np.append(np.diff(ends) != 1, True)] if len(ends) else ends
         if len(outside) and depths[stop] > 0:
             self.gave_up = True
@@ -65,13 +65,13 @@ class ValueEnds:
         return places[kept], tokens[kept]
 
     def deepest(self, data: bytes | memoryview) -> int:
-        """In place of a call: the greatest depth that the text reaches in this part."""
+        """Returns the greatest depth that the text reaches in this part. Use it in place of calling the object."""
         depths = _STEPS[self._outside_strings(self._without_escapes(data))[1]].cumsum(dtype=np.int64) + self._depth
         self._depth = int(depths[-1]) if len(depths) else self._depth
         return int(depths.max(initial=self._depth))
 
 
 def split_values(text: bytes, ends: Indices) -> list[bytes]:
-    """What lies up to each of the `ends`, less separators. Some are empty."""
+    """Splits `text` at `ends`, and strips the separators from each piece. Some pieces are empty."""
     bounds = ends.tolist()
     return [text[start:end].strip(SEPARATORS) for start, end in zip([0, *bounds], bounds)]

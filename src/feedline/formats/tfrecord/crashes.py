@@ -35,7 +35,7 @@ def _place(frame: FrameType | None) -> tuple[int, int] | None:
 
 
 class _Call:
-    """How a call ended. Holding its frame would keep the writer alive, so the frame holds a `_Mark` instead."""
+    """Records how a call ended. Holding its frame would keep the writer alive, so the frame holds a `_Mark` instead."""
 
     def __init__(self, frame: FrameType) -> None:
         self.frame = id(frame)
@@ -45,7 +45,7 @@ class _Call:
 
 
 class _Mark:
-    """Dies with its frame. It lies in the frame's slot for a debugger, and passes a debugger's events on."""
+    """Notices when a frame is freed. It is stored as the frame's `f_trace`, and passes events on to any debugger."""
 
     def __init__(self, frame: FrameType) -> None:
         self.call, self._trace = _Call(frame), frame.f_trace
@@ -59,14 +59,15 @@ class _Mark:
         if not _watches:
             return
         call, current = self.call, sys._getframe().f_back
-        # A call that returns is freed before its caller moves on. A traceback holds one that raised for longer.
+        # The frame of a call that returns is freed before its caller moves on. If it raised, the traceback keeps it
+        # longer.
         late = not call.resumable and _place(current) != call.caller
         call.raised = late and not _Exit.succeeded and call.frame not in _running()
         call.freed = True
 
 
 class _Exit:
-    """Rides on the exception of `sys.exit`. If no code is running when that dies, it has ended the program."""
+    """Is attached to the `SystemExit` of `sys.exit`. If no code is running when it is freed, the program has ended."""
 
     succeeded: bool | None = None
 
@@ -107,7 +108,7 @@ class Watch:
 
     def __init__(self) -> None:
         self._earlier = id(sys.exception()), id(getattr(sys, "last_value", None))
-        # Only the root is named: a list that held this very frame would keep its callers alive.
+        # Keep only the root frame. A variable that held the current frame too would keep its callers alive.
         root = [*_stack(sys._current_frames().get(threading.main_thread().ident or 0, sys._getframe(1)))][-1]
         self._program = root if root.f_code.co_name in _PROGRAMS else None
         self._calls: list[_Call] = []

@@ -32,7 +32,7 @@ class Draft:
         self.target = path if self._copied else os.path.realpath(path)
         self._hidden = leftovers.folder_name(name if self._copied else os.path.basename(name))
         folder = os.path.join(tempfile.gettempdir() if self._copied else os.path.dirname(self.target), self._hidden)
-        # The end of a name is what tells shards apart.
+        # Keep the end of a long name, since that is what tells shards apart.
         draft = f"{os.path.basename(path)[-48:].lstrip('.')}.{owner or leftovers.new_owner()}"
         self.temporary = leftovers.create(folder, draft, private=self._copied)
 
@@ -58,7 +58,7 @@ class Draft:
         self.discard()
 
     def keep(self) -> None:
-        """Gives the file up to the user, until the output is next published."""
+        """Leaves the file for the user to recover. It is removed when the output is next published."""
         os.replace(self.temporary, self.temporary + leftovers.KEPT)
         self.temporary += leftovers.KEPT
         self._unstage()
@@ -100,10 +100,10 @@ def _block(path: str, name: str) -> None:
 
 
 def publish(name: str, drafts: Sequence[Draft], earlier: Sequence[str] = ()) -> None:
-    """Puts `drafts` in the place of the files `earlier`, and clears what dead writers of `name` have left.
+    """Replaces the files `earlier` with `drafts`, and removes what dead writers of `name` have left.
 
-    Only one file can change at a time. So the first shard is made unreadable before any other is touched, and put
-    right last: wherever this stops, the set reads as the old one, as the new one, or not at all.
+    Only one file can change at a time. So the first shard is made unreadable before any other is touched, and is
+    published last. Wherever this stops, the set reads as the old one, as the new one, or not at all.
     """
     first, *rest = drafts
     targets = {draft.path: draft.target for draft in drafts}
@@ -133,8 +133,8 @@ def publish(name: str, drafts: Sequence[Draft], earlier: Sequence[str] = ()) -> 
 
 @contextmanager
 def retiring(name: str, stale: Sequence[str]) -> Iterator[None]:
-    """Makes an earlier set unreadable before the block, and removes it afterwards."""
-    if os.path.islink(stale[0]):  # What a link points to is not this output's to change.
+    """Makes an earlier set of shards unreadable before the `with` block runs, and removes it afterwards."""
+    if os.path.islink(stale[0]):  # Remove a link first, so that the file it points to is not overwritten.
         remove(stale[0])
     _block(stale[0], name)
     yield

@@ -1,8 +1,9 @@
 """Finds where a record begins in the middle of a plain TFRecord file, with no index.
 
-A payload may itself hold frames, but a chain of those breaks where the payload ends. So a header counts if the chain
-from it goes on for longer than this file's payloads seem to be. That is judged for each header by itself, whatever
-offset was asked about, so neighbouring blocks agree. The block before a wrong answer notices it: see `overrun`.
+A payload may itself hold TFRecord frames, but a chain of those breaks where the payload ends. So a header is accepted
+if the chain of records from it is longer than this file's payloads seem to be. That does not depend on the offset where
+the search began, so neighbouring blocks agree. If the answer is wrong, reading the block before it notices: see
+`overrun`.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from feedline.storage.files import read_range, stat
 
 ANY_LENGTH = 2**64 - 1
 _HEAD_BYTES = 8 << 10
-# A chain must have so many records and bytes, or else few records and many bytes, since each may cost a request.
+# A chain is accepted with many records and few bytes, or few records and many bytes, as each may cost a request.
 _MANY_RECORDS, _FEW_BYTES = 64, 16 << 10
 _FEW_RECORDS, _MANY_BYTES = 2, 128 << 10
 _LEAST_READ, _MOST_READ = 32 << 10, 1 << 20
@@ -34,7 +35,7 @@ def next_record_start(stream: Stream, offset: int) -> int:
 
 
 class _Search:
-    """`longest` is the size of the largest of the file's first records."""
+    """Searches one file for a header. `longest` is the size of the largest of the file's first records."""
 
     def __init__(self, path: str, size: int, longest: int) -> None:
         self._path, self._size, self._longest = path, size, longest
@@ -64,7 +65,7 @@ class _Search:
         return self._size
 
     def _leads_far(self, start: int, data: memoryview) -> bool:
-        """`data` begins with the header at `start`."""
+        """Whether the chain of records from the header at `start` is long enough. `data` begins with that header."""
         chain, at = list[int](), start
         while True:
             bounds, stop, length = framing.scan(data, ANY_LENGTH, False)
@@ -76,7 +77,7 @@ class _Search:
             if at == self._size or self._is_enough(len(chain) - 1, chain[-1] - start):
                 return True
             if stop is framing.Stop.BAD_HEADER or at + framing.HEADER_BYTES > self._size:
-                self._refused.update(chain)  # Their chains are shorter still.
+                self._refused.update(chain)  # The chains from these later headers are shorter still.
                 return False
             data = self._read(at, framing.HEADER_BYTES if length >= _LEAST_READ else self._step)
 
@@ -87,7 +88,7 @@ class _Search:
 
 
 def overrun(stream: Stream, length: int) -> DataLossError:
-    """For a record of this length that begins where the stream is, and passes the end of its block."""
+    """Returns the error for a record of this length that begins at the stream's offset and runs past its block."""
     end, size = stream.offset + length + framing.OVERHEAD, stat(stream.path).size
     after = read_range(stream.path, end, end + framing.HEADER_BYTES) if end < size else b""
     if end != size and framing.announced_length(after) is None:

@@ -58,7 +58,7 @@ class TFRecordFormat(StreamedFormat):
         return self if self.buffer_size and self.buffer_size > 0 else replace(self, buffer_size=CHUNK_BYTES)
 
     def only_copies(self, file: File) -> bool:
-        if not os.path.isfile(file.path):  # A pipe cannot be looked into twice.
+        if not os.path.isfile(file.path):  # Looking into a pipe would consume its bytes.
             return False
         with open(file.path, "rb", buffering=0) as raw:
             return _starts_with_header(raw.read(framing.HEADER_BYTES))
@@ -91,7 +91,10 @@ class TFRecordFormat(StreamedFormat):
             return stream.size is not None
 
     def place_at(self, file: File, offset: int) -> tuple[int, Json]:
-        """It passes over the last few records before damage, which so belong to the block before."""
+        """Returns the offset and place of the first record at or after `offset`.
+
+        It passes over the last few records before any damage, so those belong to the previous block.
+        """
         if offset <= 0:
             return 0, [0, 0]
         with self._open(file.path) as stream:
@@ -123,12 +126,12 @@ class TFRecordFormat(StreamedFormat):
             raise records.damage(int(lengths.argmax()), too_long(longest, self.max_record_bytes))
 
     def index_name(self) -> str:
-        # A file that was counted with one option must still be refused with a wrong one.
+        # The name depends on the option, so that a stored count never hides a wrong `compression_type`.
         return "auto" if self.compression is None else self.compression
 
     @contextmanager
     def _open(self, path: str) -> Iterator[Stream]:
-        # The content is looked at even if the file is said to be plain: unlike text, frames leave no doubt.
+        # Detect compression even if the file is said to be plain. Unlike text, a TFRecord header leaves no doubt.
         with open_stream(path, self.compression or None, _starts_with_header, self.buffer_size) as stream:
             if self.compression == "" and stream.compression:
                 raise wrong_format(wrong_compression("", stream.compression), path)
@@ -200,7 +203,7 @@ def _bad_header(stream: Stream) -> DataLossError:
 
 
 def _other_format(stream: Stream) -> str | None:
-    """What is wrong with a file that starts with no header, unless it shows itself to be a TFRecord file."""
+    """For a file that starts with no valid header, says what it is instead. `None` means a damaged TFRecord file."""
     stream.fill(BLOCK_BYTES)
     head = bytes(stream.data[:4096])
     if is_text(head):
@@ -218,7 +221,10 @@ def _other_format(stream: Stream) -> str | None:
 
 
 def _pass_by_half_header(stream: Stream) -> bool:
-    """Either half of a damaged header may still tell where the record ends."""
+    """Tries to move past a record with a damaged header, and returns whether it could.
+
+    Either the header's length or its checksum may be intact, and each tells where the record ends.
+    """
     start = stream.offset
     stated, checksum = _HEADER.unpack_from(stream.data)
     return any(_pass_if_sound(stream, start, length) for length in (framing.length_for_checksum(checksum), stated))

@@ -13,7 +13,7 @@ from feedline.storage import files, remote
 from feedline.storage.compression import WINDOW_BITS
 from feedline.storage.detection import by_magic_number
 
-# Not a record, so a reader of the set fails on it.
+# This is not a valid record, so reading a set of shards that includes it fails.
 UNFINISHED = b"feedline has not finished replacing these shards. If it was stopped, write them again.\n"
 
 _SHARD = re.compile(r"(.*)-(\d{5,})-of-(\d{5,})(\.[^/]*)?", re.DOTALL)
@@ -21,7 +21,7 @@ _HEAD_BYTES = 4096
 
 
 def exists(path: str) -> bool:
-    """A device, a pipe or a folder does not count, since none is ever replaced."""
+    """Whether a regular file exists at `path`. Devices, pipes and folders do not count, since none is ever replaced."""
     if not files.is_remote(path):
         return os.path.isfile(path)
     with suppress(FileNotFoundError, PermissionError, IsADirectoryError):
@@ -71,7 +71,7 @@ def _with_records(paths: list[str]) -> list[str]:
 
 
 def earlier(name: str, paths: list[str]) -> list[str]:
-    """What writing `paths` as the output `name` replaces: those very files, and `name` with any other count."""
+    """Returns the existing files that writing `paths` replaces: those paths, and `name` with any other shard count."""
     found = shards_of(name) + ([name] if exists(name) else [])
     new = set(paths)
     same = [path for path in found if path in new and (files.is_remote(path) or exists(path))]

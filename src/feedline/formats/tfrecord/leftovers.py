@@ -1,6 +1,6 @@
-"""Where drafts lie, and which of them belong to a writer that is gone.
+"""Names the folders of drafts, and finds the drafts whose writer is gone.
 
-A draft's name tells its process, so no lock is needed. A process that cannot be seen from here counts as alive.
+A draft's name identifies its process, so no lock is needed. A process that cannot be seen from here counts as alive.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ def _digest(text: str) -> str:
 
 
 def _process_table() -> str | None:
-    """The same for two processes only if a process id means the same to both."""
+    """Returns an id of this boot and PID namespace. Two processes share it only if a PID means the same to both."""
     if _ON_MACOS:
         import psutil
 
@@ -34,7 +34,7 @@ def _process_table() -> str | None:
 
 
 def _started(process: int) -> str | None:
-    """Tells a process from a later one with its id. None if it has ended."""
+    """Returns a process's start time, which tells it from a later one with the same id, or None if it has ended."""
     if _ON_MACOS:
         import psutil
 
@@ -48,18 +48,21 @@ def _started(process: int) -> str | None:
 
 
 def folder_name(output: str) -> str:
-    """Hidden from globs. Each output has its own, so that finding leftovers never lists a large folder."""
+    """Returns the name of an output's folder of drafts, which is hidden from globs.
+
+    Each output has its own, so that finding leftovers never lists a large folder.
+    """
     return f".{os.path.basename(output)[:48]}.{_digest(f'{os.getuid()} {output}')}.partial"
 
 
 def new_owner() -> str:
-    """The end of the names of one writer's drafts."""
+    """Returns a new suffix for the names of one writer's drafts, which identifies the writer and its process."""
     table = _process_table() or os.urandom(6).hex()
     return f"{table}-{os.getpid()}-{_started(os.getpid()) or 0}-{os.urandom(4).hex()}"
 
 
 def create(folder: str, name: str, private: bool) -> str:
-    """Makes an empty draft. A `private` folder lies in one that all users share."""
+    """Creates an empty draft and returns its path. `private` is for a folder inside one that all users share."""
     os.makedirs(os.path.dirname(folder), exist_ok=True)
     while True:
         with suppress(FileExistsError):

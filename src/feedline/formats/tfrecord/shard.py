@@ -82,7 +82,7 @@ def _new_compressor(options: TFRecordOptions) -> Any:
     given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
     wbits = WINDOW_BITS[compression]
     if options.window_bits is not None:
-        wbits = wbits & 16 | abs(options.window_bits) & 15  # The container stays the one that was named.
+        wbits = wbits & 16 | abs(options.window_bits) & 15  # Keep the bit that selects the GZIP or ZLIB container.
     elif not given and not options.flush_mode:
         from isal import isal_zlib
 
@@ -102,9 +102,9 @@ def _new_compressor(options: TFRecordOptions) -> Any:
 
 
 class Shard:
-    """Fills the empty file at `path`. It holds no descriptor, so there can be thousands.
+    """Writes frames to the empty file at `path`. It keeps no file descriptor open, so there can be thousands.
 
-    Ctrl-C can strike after any call. So bytes move from one place to the next within a single call, and an
+    Ctrl-C can interrupt after any call. So bytes move from one buffer to the next within a single call, and an
     interrupted shard can still be finished.
     """
 
@@ -132,7 +132,7 @@ class Shard:
             if flush_mode == zlib.Z_FINISH:
                 self._compressor = None
             self._unwritten.extend(flushed)
-        # Appending would quietly start again if the draft had been removed.
+        # Append mode would silently create a new file if the draft had been removed.
         with open(self._path, "r+b") as file:
             file.seek(self._size)
             file.writelines(self._unwritten)

@@ -36,7 +36,7 @@ def _as_bytes(record: Record) -> bytes:
 
 
 class _Files:
-    """A writer's files, which outlive it. A `whole` output replaces any count of shards."""
+    """A writer's files, which outlive it. A `whole` output replaces an earlier one with any number of shards."""
 
     def __init__(self, name: str, paths: list[str], options: Any, whole: bool) -> None:
         self._name, self._paths, self._whole = name, paths, whole
@@ -72,7 +72,7 @@ class _Files:
                 pass
 
     def keep(self) -> None:
-        """Leaves the records beside the output, and says where."""
+        """Leaves the unpublished records beside the output, and logs where they are."""
         if self._process != os.getpid():  # A forked child's copy of the writer.
             return
         if not self.has_records:
@@ -171,7 +171,7 @@ class _Writer:
             self._files.keep()
 
     def _end(self) -> bool:
-        """Whether the writer was still open."""
+        """Marks the writer as closed, and returns whether it was still open."""
         self._watch.stop()
         return self._open.detach() is not None
 
