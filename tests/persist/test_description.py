@@ -30,7 +30,7 @@ from tests.released import samples
 from tests.support import ints, run_script
 
 BASES = {"Stage", "Unary", "Nary", "Transparent", "Table", "Calling", "Keyed", "Greedy", "Step", "Call"}
-BASES |= {"Interleaving", "ChunkedFormat", "StreamedFormat", "_Shards", "_OnColumns"}
+BASES |= {"Interleaving", "ChunkedFormat", "StreamedFormat", "_Shards", "_OnColumns", "DivisibleFiles"}
 MADE_WHILE_RUNNING = {"Stored", "IndexedFiles", "ReadFile", "Permutation", "Lookup", "_Certain"}
 MADE_WHILE_RUNNING |= {"Refer", "Dereference", "_Paths", "_IndexedPortion", "BlockPermutation", "_InTurn", "Advance"}
 MADE_WHILE_RUNNING |= {"ExcerptPortions", "ReadExcerpts", "_ReadExcerpt", "_Indexed"}

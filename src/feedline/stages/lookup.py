@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,9 +15,6 @@ from feedline.functions.user import UserFunction
 from feedline.stages.range import Range
 from feedline.stages.transform import Transform
 from feedline.workers.task import Limit, Progress, Step, apply_at_once
-
-if TYPE_CHECKING:
-    pass
 
 
 class Lookup(Step):

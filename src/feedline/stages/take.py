@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from feedline.description import tagged
 from feedline.elements.chunk import Chunk
@@ -12,9 +12,6 @@ from feedline.engine.cursor import Context
 from feedline.engine.position import Position
 from feedline.engine.randomness import Draws
 from feedline.engine.stage import INFINITE, UNKNOWN, Change, Output, Stage, Unary
-
-if TYPE_CHECKING:
-    pass
 
 
 @tagged("take")
