@@ -137,3 +137,10 @@ def test_a_split_is_disjoint_and_never_changes(source):
 def test_a_split_of_a_changing_order_is_refused():
     with pytest.raises(ValueError, match="leak"):
         Dataset.range(9).shuffle(seed=0).split([0.5, 0.5])
+
+
+@pytest.mark.filterwarnings("error::feedline.PipelineWarning")
+def test_a_full_shuffle_after_distribute_keeps_the_ranks_even(monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert sorted(Dataset.range(8).distribute().shuffle(seed=0)) == [1, 3, 5, 7]

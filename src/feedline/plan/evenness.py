@@ -17,7 +17,7 @@ def _trace(stage: Stage) -> tuple[Dealing | None, Stage | None, bool]:
     dealing, cause, endless = max(found, key=lambda traced: traced[1] is not None)
     if (stage.repetitions or 0) < 0 or (endless and (stage.takes or 0) >= 0 and stage.takes is not None):
         return dealing, None, stage.takes is None
-    keeps_even = stage.carries_position or stage.reorders or stage.goes_by_count or stage.caches
+    keeps_even = stage.carries_position or stage.reorders or stage.permutes or stage.goes_by_count or stage.caches
     if keeps_even or (endless and stage.origin.kind != "take_while"):
         return dealing, cause, endless
     return dealing, cause or stage, False
