@@ -32,8 +32,6 @@ from feedline.workers.task import Job, Outcome, Stacker, Step, Task
 from feedline.workers.tuner import Tuner, tuning
 from feedline.workers.window import Window
 
-_MANY_THREADS = 16  # With more threads, chunks are so long that the last one would leave the other threads idle.
-
 
 @tagged("transform")
 class Transform(Unary):
@@ -250,8 +248,6 @@ class _Producer:
         if self._executors.executor == "process":
             # A job costs this process a millisecond or two, so its size is rounded up to whole batches.
             size = self._near_the_end(size + -size % batch if 2 * size >= batch else size)
-        elif self._tuner.settings.workers > _MANY_THREADS and not far:
-            size = self._near_the_end(size)
         if self._unit > 1:
             unit = self._unit
             if self._seen:  # Take enough that the elements which pass the task's filter nearly fill a call.

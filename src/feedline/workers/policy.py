@@ -14,7 +14,6 @@ from feedline.workers.trials import FIRST_NOISE, Trial, log_rate, noise_after
 _DEEP = 32  # The usual limit on queued chunks. A deeper queue would hide the slow stage from the tuner for seconds.
 # The speed-up that a trial must show: for more workers, for processes (which cost memory), and for a cheaper setting.
 _MORE, _PROCESSES, _LESS = 1.04, 1.15, 0.97
-_MANY_THREADS = 100
 _CLEAR_CPU = 0.05  # So much CPU time, in seconds, is more than one slow element would explain.
 _CHEAP = 20e-6  # Below so many seconds an element, handing work to a worker costs more than it saves.
 _FIRST_RETRY, _FIRST_EXECUTOR_RETRY, _LAST_RETRY = 0.5, 4.0, 30.0
@@ -220,9 +219,7 @@ def _moves(settings: Settings, sample: Sample, limits: Limits) -> Iterator[_Move
         if (wider := _wider(settings, sample, limits, hurried)) > workers:
             kind = "computing" if sample.cpu > 0.5 * sample.busy else "waiting"
             reason = f"its workers were all {kind} while the next stage waited"
-            # Results leave in order, so many threads stay busy only if many chunks may wait.
-            depth = max(ahead, min(wider, limits.most_ahead)) if wider >= _MANY_THREADS else ahead
-            yield _Move("wider", Settings(wider, executor, depth), _MORE, reason)
+            yield _Move("wider", settings._replace(workers=wider), _MORE, reason)
         if processes:
             yield processes
         if workers > (fewest := min(cores, math.ceil(3 * used))) and used > 0.5:
@@ -246,8 +243,7 @@ def _wider(settings: Settings, sample: Sample, limits: Limits, hurried: bool) ->
     # Starting a process takes a core for a while, so only work that clearly waits gets more than one process a core.
     a_core = 2 if sample.cpu < 0.25 * sample.busy else 1
     most = limits.most_threads if settings.executor == "thread" else a_core * math.ceil(limits.cores)
-    # Hundreds of threads queue for the GIL, so a large step could pass over the best number.
-    wider = int(min(fit, (4 if workers < _MANY_THREADS else 2) * max(workers, 1), most))
+    wider = int(min(fit, 4 * max(workers, 1), most))
     return 0 if wider == 1 and hurried else wider
 
 

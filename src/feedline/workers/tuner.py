@@ -28,7 +28,7 @@ _CHUNK_SECONDS = {"thread": 0.012, "process": 0.06, "ray": 0.25}
 # The chunk time for partitions in processes. It is long, so that the trainer's process has little to do.
 _GROUP_SECONDS = 0.12
 # Each hand-over of a chunk holds the GIL, so the more workers there are, the longer their chunks must be.
-_CHUNK_SECONDS_PER_WORKER, _LONGEST_CHUNK_SECONDS = 0.001, 0.25
+_CHUNK_SECONDS_PER_WORKER, _LONGEST_CHUNK_SECONDS = 0.0005, 0.1
 _MOST_BYTES_AHEAD = 256 << 20
 
 
