@@ -16,6 +16,7 @@ import numpy as np
 from instrumenting import instrument
 
 from feedline import Block, DataLossError, File
+from feedline.failures import is_skippable
 from feedline.formats import indexing
 from feedline.formats.access import RecordTable
 from feedline.storage import buffering
@@ -57,6 +58,8 @@ def stream(format, path, block=Block()):  # noqa: B008
         for part in format.read(File(str(path)), block):
             if isinstance(part, Exception):
                 assert isinstance(part, ValueError | DataLossError) and str(path) in str(part), repr(part)
+                if not is_skippable(part):  # A pipeline would end here, even under `ignore_errors`.
+                    raise Refused from part
                 elements.append(BAD)
                 continue
             if len(elements) + len(part.chunk) > MOST_ELEMENTS:
