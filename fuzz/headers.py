@@ -38,7 +38,8 @@ def numpy_arrays(content):
     """The arrays in a file, or `None` if NumPy refuses it."""
     with suppress(Exception):
         found = np.load(io.BytesIO(content))
-        return [found] if isinstance(found, np.ndarray) else [found[name] for name in found]
+        # NumPy lists a repeated name twice, and gives the last array for both.
+        return [found] if isinstance(found, np.ndarray) else list(dict(found).values())
     return None
 
 
