@@ -40,7 +40,21 @@ def sizes_of(share: Share, token: int, format: ChunkedFormat, paths: list[str]) 
     return known
 
 
-class DivisibleFiles(Stage):
+class _OfPartition:
+    """For a stage whose `part`, if it has one, is the share of one partition."""
+
+    part: Share | None
+
+    @property
+    def share(self) -> int | None:
+        return self.part.index if self.part else None
+
+    @property
+    def pick(self) -> object:
+        return self.part and (self.part.index, self.part.count)
+
+
+class DivisibleFiles(_OfPartition, Stage):
     """Files that can be read as one partition's `part`, or in shuffled blocks. Either rules out random access."""
 
     random: Randomness | None = field(default=None, kw_only=True)
@@ -54,17 +68,9 @@ class DivisibleFiles(Stage):
     def has_access(self) -> bool:
         return not (self.part or self.random)
 
-    @property
-    def share(self) -> int | None:
-        return self.part.index if self.part else None
-
-    @property
-    def pick(self) -> object:
-        return self.part and (self.part.index, self.part.count)
-
 
 @tagged("file_portions")
-class FilePortions(Unary):
+class FilePortions(_OfPartition, Unary):
     """Gives the portions of files to read. Its input names all the files, in the same order in every partition."""
 
     format: ChunkedFormat = field(compare=False)
@@ -95,11 +101,3 @@ class FilePortions(Unary):
 
     def seeks(self, ctx: Context) -> bool:
         return True
-
-    @property
-    def share(self) -> int | None:
-        return self.part.index if self.part else None
-
-    @property
-    def pick(self) -> object:
-        return self.part and (self.part.index, self.part.count)
