@@ -193,7 +193,7 @@ class Iterator:
         self._description: list[str] | None = None
         self._rows: deque[Any] = deque()
         # This is the mark and the length of the chunk that `_rows` came from.
-        self._current = Mark(self._start.done, constant(self._start.detail)), 0
+        self._current = self.start_mark(), 0
         self._refilling = threading.RLock()
         weakref.finalize(self, self._pass.abandon)
 
@@ -284,6 +284,13 @@ class Iterator:
 
     def meter_of_dealing(self) -> Meter:
         return self._pass.ctx.meter(self._root.dealings()[-1][0].origin)
+
+    def leave_lockstep(self) -> None:
+        """Notes that the ranks no longer read equally many batches, so one rank's state cannot stand for another's."""
+        self._pass.ctx.run.changed_course = True
+
+    def start_mark(self) -> Mark:
+        return Mark(self._start.done, constant(self._start.detail))
 
     def mark(self) -> Mark:
         """Returns a mark for the next element. The mark computes its position only when asked."""

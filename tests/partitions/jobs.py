@@ -4,12 +4,15 @@ import json
 import os
 import signal
 import sys
+import threading
 import traceback
 import warnings
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import pytest
 
 import feedline as fl
 
@@ -118,28 +121,116 @@ def uneven(rank, world, make_loader, synchronise):
             loader, steps = make_loader(build(how)), []
             if rank == 0:
                 next(iter(loader))  # A look on one rank must not wait for the others.
-            try:
-                for batch in loader:
-                    steps.append(real_values(batch))
-                    if name != "an empty rank" or how != "drop":
-                        synchronise()
-                counts = [stage.counts for stage in loader.report().stages if stage.kind == "distribute"]
-                found[f"{name} {how}"] = steps, counts[0].get("dropped", 0)
-            except ValueError as error:
-                found[f"{name} {how}"] = str(error)
+            for batch in loader:
+                steps.append(real_values(batch))
+                synchronise()
+            counts = [stage.counts for stage in loader.report().stages if stage.kind == "distribute"]
+            found[f"{name} {how}"] = steps, counts[0].get("dropped", 0)
             synchronise()
     # A state from the last steps, when one rank is past its end, resumes on all.
-    for how in "pad", "wrap":
+    for how in "drop", "pad", "wrap":
         loader = make_loader(UNEVEN["filter"](how))
         for step, _ in enumerate(loader, 1):
             synchronise()
-            if step == 11 and rank == 0:
+            if step == (7 if how == "drop" else 11) and rank == 0:
                 Path("late.json").write_text(json.dumps(loader.state_dict()))
         synchronise()
         loader.load_state_dict(json.loads(Path("late.json").read_text()))
         found[f"{how} resumed"] = [real_values(batch) for batch in loader]
         synchronise()
     Path(f"uneven-{rank}.json").write_text(json.dumps(found))
+
+
+class Pair(NamedTuple):
+    number: int
+    filling: np.ndarray
+
+
+def with_lengths(lengths):
+    world = len(lengths)
+    return fl.Dataset.range(world * max(lengths)).distribute().filter(lambda x: x // world < lengths[x % world])
+
+
+def lopsided(lengths):
+    """The same elements, but each can be read only once."""
+    seen = set()
+    return with_lengths(lengths).filter(lambda x: x not in seen and not seen.add(x))
+
+
+def lengths_of(world):
+    rng = np.random.default_rng(0)
+    return [[0] * (world - 1) + [3 * world + 1], [30] + [2] * (world - 1), *rng.integers(1, 14, (4, world)).tolist()]
+
+
+def steps_and_states(loader, rank, synchronise):
+    """Only rank 0 saves, and the other ranks get its states through a file."""
+    steps, states = [], []
+    for batch in loader:
+        steps.append(np.asarray(batch).tolist())
+        synchronise()
+        if rank == 0:
+            states.append(loader.state_dict())
+    if rank == 0:
+        Path("states.json").write_text(json.dumps(states))
+    synchronise()
+    states = json.loads(Path("states.json").read_text())
+    synchronise()
+    return steps, states
+
+
+def resumed_from(state, loader, synchronise):
+    loader.load_state_dict(state)
+    return [np.asarray(batch).tolist() for batch in loader if not synchronise()]
+
+
+def partitioned(batch_size):
+    return fl.Dataset.range(200).filter(lambda x: x < 90 or x % 4 == 0).partition(5).distribute().batch(batch_size)
+
+
+def handing_over(rank, world, make_loader, synchronise):
+    import torch.distributed as dist
+
+    found = {"epochs": []}
+    for lengths in lengths_of(world):
+        steps, states = steps_and_states(make_loader(with_lengths(lengths)), rank, synchronise)
+        resumed = [resumed_from(state, make_loader(with_lengths(lengths)), synchronise) for state in states]
+        found["epochs"].append([steps, resumed, [int(x) for x in make_loader(lopsided(lengths))]])
+    found["partitions"], states = steps_and_states(make_loader(partitioned(3)), rank, synchronise)
+    Path(f"handed-states-{rank}.json").write_text(json.dumps(states))
+
+    store, lengths = dist.distributed_c10d._get_default_store(), [2 * world + 1] + [1] * (world - 1)
+    large = lopsided(lengths).map(lambda x: Pair(x, np.full(9 << 20, x, np.uint8)))
+    found["large"] = [[type(x) is Pair, int(x.number), x.filling.unique().tolist()] for x in make_loader(large)]
+    synchronise()
+    found["left in the store"] = [key for key in store.list_keys() if "/part/" in key or "/batch/" in key]
+    synchronise()
+
+    for name, ds in {
+        "too few": lopsided([world - 1] + [0] * (world - 1)),
+        "unpicklable": lopsided(lengths).map(lambda x: threading.Lock()),
+    }.items():
+        with pytest.raises((ValueError, fl.WorkerError)) as caught:
+            list(make_loader(ds))
+        found[name] = str(caught.value)
+        synchronise()
+    Path(f"handed-{rank}.json").write_text(json.dumps(found))
+
+
+def on_fewer_ranks(rank, world, make_loader, synchronise):
+    states = json.loads(Path("handed-states-0.json").read_text())
+    found = [resumed_from(state, make_loader(partitioned(1)), synchronise) for state in states]
+    Path(f"fewer-{rank}.json").write_text(json.dumps(found))
+
+
+def replicas(rank, world, make_loader, synchronise):
+    """Hosts 0 and 1 hold one half of each batch, and hosts 2 and 3 the other."""
+    import jax
+    from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+    sharding = NamedSharding(Mesh(np.reshape(jax.devices(), (2, 2)), ("data", "model")), PartitionSpec("data"))
+    loader = lopsided([3, 17]).batch(1).to_jax(sharding)
+    found = [int(batch.addressable_data(0)[0]) for batch in loader if not synchronise()]
+    Path(f"replicas-{rank}.json").write_text(json.dumps(found))
 
 
 def one_state(rank, world, make_loader, synchronise):

@@ -69,19 +69,65 @@ def test_wrapping_loses_nothing(job):
         assert values(ranks).keys() == set(range(0, 103, 2) if name == "an empty rank" else KEPT), name
 
 
-def test_dropping_repeats_nothing_and_the_report_counts_the_rest(job):
-    found = outcomes(job, "drop")
-    assert all("no batch at all" in message for message in found.pop("an empty rank"))
-    for name, ranks in found.items():
-        assert set(values(ranks).values()) == {1} and values(ranks).keys() < set(KEPT), name
+def test_dropping_repeats_nothing_and_leaves_out_less_than_a_step(job):
+    for name, ranks in outcomes(job, "drop").items():
+        kept = range(0, 103, 2) if name == "an empty rank" else KEPT
+        assert set(values(ranks).values()) == {1} and values(ranks).keys() <= set(kept), name
+        assert len(kept) - len(values(ranks)) <= 7, name  # A batch, and under JAX each rank's short last one.
         if name != "pack":  # There it counts rows.
-            assert len(values(ranks)) + sum(dropped for _, dropped in ranks) == len(KEPT), name
+            assert len(values(ranks)) + sum(dropped for _, dropped in ranks) == len(kept), name
 
 
 def test_a_state_from_past_one_ranks_end_resumes(job):
     for rank in read(job, "uneven", 2):
-        for how in "pad", "wrap":
-            assert rank[f"{how} resumed"] == rank[f"filter {how}"][0][11:] != []
+        for how, step in ("drop", 7), ("pad", 11), ("wrap", 11):
+            assert rank[f"{how} resumed"] == rank[f"filter {how}"][0][step:] != []
+
+
+@pytest.fixture(scope="module")
+def handed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("handed")
+    launch(folder, "torch", "handing_over", 4)
+    launch(folder, "torch", "on_fewer_ranks", 2)
+    return read(folder, "handed", 4), read(folder, "fewer", 2)
+
+
+def test_spare_batches_go_to_the_ranks_that_have_run_out(handed):
+    for lengths, *ranks in zip(jobs.lengths_of(4), *(rank["epochs"] for rank in handed[0]), strict=True):
+        assert [len(steps) for steps, _, _ in ranks] == [sum(lengths) // 4] * 4
+        seen = [x for steps, _, _ in ranks for x in steps]
+        assert len(set(seen)) == len(seen) and all(x // 4 < lengths[x % 4] for x in seen)
+        for steps, resumed, with_a_stateful_filter in ranks:
+            assert resumed == [steps[done:] for done in range(1, len(steps) + 1)]
+            assert with_a_stateful_filter == steps
+
+
+def test_a_state_from_any_step_of_the_handing_over_resumes_on_fewer_ranks(handed):
+    before, after = [rank["partitions"] for rank in handed[0]], handed[1]
+    assert len(before[0]) == len(after[0]) == 10
+    for done, rests in enumerate(zip(*after), 1):
+        seen = Counter(x for steps in (*(steps[:done] for steps in before), *rests) for step in steps for x in step)
+        kept = {x for x in range(200) if x < 90 or x % 4 == 0}
+        assert set(seen.values()) == {1} and seen.keys() <= kept and len(kept) - len(seen) <= 1
+
+
+def test_a_large_batch_arrives_whole_and_leaves_the_store(handed):
+    for rank in handed[0]:
+        assert len(rank["large"]) == 3 and rank["left in the store"] == []
+        assert all(is_pair and filling == [number] for is_pair, number, filling in rank["large"])
+
+
+def test_what_cannot_be_evened_out_raises_on_every_rank(handed):
+    assert all("only 3 batches in all" in rank["too few"] for rank in handed[0])
+    giver, *others = (rank["unpicklable"] for rank in handed[0])
+    assert "cannot be pickled" in giver and all("has stopped" in message for message in others)
+
+
+def test_replicas_are_handed_the_same_batches(tmp_path):
+    launch(tmp_path, "jax", "replicas", 4)
+    first, its_replica, second, the_others_replica = read(tmp_path, "replicas", 4)
+    assert first == its_replica and second == the_others_replica and len(first) == len(second)
+    assert sorted(first + second) == sorted([0, 2, 4, *range(1, 34, 2)])
 
 
 @pytest.mark.parametrize("job", ["torch"], indirect=True)

@@ -13,35 +13,23 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic, sleep
-from typing import NamedTuple
+from typing import Any
 
 from feedline.elements.structure import Json
 from feedline.engine.position import Mark
 from feedline.engine.store import Store, prefix_of, stores
 from feedline.errors import CheckpointError, WorkerError
+from feedline.frameworks.counts import ENDED, LEFT, READING, Count, Summary, summed_up
 
 _MARKS_KEPT = 1024
-_LAST_STATES = 4  # Left in the store at the end, for a rank that is a few steps behind.
+_LAST_STATES = 10  # Left in the store at the end, for a rank that saves a few steps behind what was read.
 _QUICK_SECONDS, _IDLE_SECONDS, _IDLE_SECONDS_PER_RANK = 0.001, 0.01, 0.0002
 _STATE_SECONDS, _PARTING_SECONDS = 5.0, 5.0
 _WARNING_SECONDS, _PATIENCE_SECONDS = 60.0, 1800.0
-_READING, _ENDED, _LEFT = range(3)
 
 _passes: Counter[str] = Counter()  # For each dataset, the number of epochs that went past their first batch.
 _absent: set[str] = set()  # The datasets whose other ranks did not answer the last request for their states.
-
-
-class Summary(NamedTuple):
-    """A summary of all ranks' batch counts. A later summary only adds to what an earlier one says."""
-
-    least: int = 0
-    most: int = 0
-    shortest: int | None = None  # The count of the shortest rank that has ended.
-    all_ended: bool = False
-    left: tuple[int, int] | None = None  # The batch count and the rank of a process that stopped before its end.
-    slowest: int = 0
-    all_gone: bool = False
-    resumed_at: int = 0  # The most batches that a rank had given before this pass was resumed.
+_left_in_store: dict[str, list[str]] = {}  # For each dataset, the keys of this rank's states from the epoch before.
 
 
 def store_for(ranks: tuple[int, int], replicas: bool) -> Store | None:
@@ -56,25 +44,34 @@ def store_for(ranks: tuple[int, int], replicas: bool) -> Store | None:
 class Exchange:
     """Shares one rank's batch count and state with the other ranks, for one epoch.
 
-    `name` is the same on every rank, and `state_at` gives this rank's state at a mark.
+    `name` is the same on every rank, and `state_at` gives this rank's state at a mark. The batches are counted only if
+    `data_rank` is given, which differs from the process's number if several processes hold replicas.
     """
 
     def __init__(
-        self, store: Store, name: str, epoch: str, state_at: Callable[[Mark], Json], counts: bool, resumed_at: int
+        self,
+        store: Store,
+        name: str,
+        epoch: str,
+        state_at: Callable[[Mark], Json],
+        data_rank: int | None,
+        resumed_at: int,
     ) -> None:
         self.resumed_at = resumed_at
         self._store: Store | None = store
-        self._rank, self._world = store.ranks() or (0, 1)
+        self._kind_of_store = type(store)
+        self.process, self._world = store.ranks() or (0, 1)
         self._name, self._prefix = name, f"{prefix_of(name)}/loader/{_passes[name]}/{epoch}"
-        self._state_at, self._counts = state_at, counts
+        self._state_at, self._data_rank, self._counts = state_at, data_rank, data_rank is not None
         self._marks: OrderedDict[int, Mark] = OrderedDict()  # The key is the number of batches before the mark.
         self._changed = threading.Condition()
-        self._count, self._status, self._told = 0, _READING, ""
+        self._count, self._status, self._told = 0, READING, ""
         self._summary, self._summary_told = Summary(), ""
         self._wanted: int | None = None  # The step whose states this rank asks for.
         self._states: dict[int, Json] = {}
         self._served: set[int] = set()
-        self._waiting = self._closing = self._confirmed = False
+        self._held = 0
+        self._waiting = self._closing = self.is_confirmed = False
         self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._talk, name="feedline-exchange", daemon=True)
         self._thread.start()
@@ -88,38 +85,78 @@ class Exchange:
             if len(self._marks) > _MARKS_KEPT:
                 self._marks.popitem(last=False)
 
+    def noted(self, step: int) -> Mark | None:
+        """Returns the position that was recorded for `step`.
+
+        A first batch is delivered before this rank knows if it must hand any over, so its position may come later.
+        """
+        deadline = monotonic() + _STATE_SECONDS
+        while step == 1 and step not in self._marks and self._summary.table and monotonic() < deadline:
+            sleep(_QUICK_SECONDS)
+        return self._marks.get(step)
+
     def have(self, count: int, ended: bool = False) -> None:
         with self._changed:
-            self._count, self._status = count, _ENDED if ended else self._status
+            self._count, self._status = count, ENDED if ended else self._status
             if self._counts:
                 self._changed.notify_all()
 
     def confirm(self) -> None:
         """Records that the epoch is really being run, and that the caller is not just peeking at the first batch."""
-        _passes[self._name] += not self._confirmed
-        self._confirmed = True
+        _passes[self._name] += not self.is_confirmed
+        self.is_confirmed = True
+
+    def await_confirmation(self) -> None:
+        while not (self.is_confirmed or self._closing):
+            sleep(_IDLE_SECONDS)
+        self._check_open()
 
     def wait_until(self, settled: Callable[[Summary], bool], step: int, seconds: float | None = None) -> Summary:
         """Waits until `settled` accepts the summary, and returns it. With `seconds`, it waits at most that long."""
-        start, warned = monotonic(), False
+        start, patience = monotonic(), _Patience()
+        if self._closing:
+            raise _closed()
         with self._changed:
             try:
                 while not settled(summary := self._summary):
-                    waited = monotonic() - start
-                    if seconds is not None and waited > seconds:
+                    if seconds is not None and monotonic() - start > seconds:
                         break
-                    if self._failure or (summary.left and summary.left[0] <= step) or waited > _PATIENCE_SECONDS:
-                        raise self._stuck(step) from self._failure
-                    if waited > _WARNING_SECONDS and not warned:
-                        warned = True
-                        logging.getLogger("feedline").warning("feedline: still waiting. %s", self._stuck(step))
-                    if not self._waiting:
+                    self._check_open()
+                    if summary.left and summary.left[0] <= step:
+                        raise self.stopped(summary.left[1], step)
+                    if self._is_awaited:
+                        patience.check(_stuck(step, summary.slowest, "has not got that far"))
+                    if self._is_awaited and not self._waiting:
                         self._waiting = True
                         self._changed.notify_all()
                     self._changed.wait(0.2)
             finally:
                 self._waiting = False
         return summary
+
+    def poll(self, find: Callable[[], Any], process: int, step: int) -> Any:
+        """Calls `find` until it returns something, which `process` provides. Returns `None` if that has stopped."""
+        patience, pause = _Patience(), _QUICK_SECONDS
+        while not (found := find()):
+            if Count(*json.loads(self.look_up(f"count/{process}") or "[]")).is_gone:
+                return find() or None
+            if self._is_awaited:
+                patience.check(_stuck(step, process, "has not got that far"))
+            sleep(pause)
+            pause = min(2 * pause, self._idle_seconds)
+        return found
+
+    def look_up(self, key: str) -> Any:
+        return self._open_store().get(f"{self._prefix}/{key}")
+
+    def put(self, key: str, value: bytes) -> None:
+        self._open_store().set(f"{self._prefix}/{key}", value)
+
+    def delete(self, key: str) -> None:
+        self._open_store().delete(f"{self._prefix}/{key}")
+
+    def stopped(self, process: int, step: int) -> WorkerError:
+        return _stuck(step, process, "has stopped")
 
     def states(self, step: int) -> list[Json]:
         """Returns the other ranks' states after `step` batches, without those of ranks that do not answer in time."""
@@ -129,26 +166,56 @@ class Exchange:
             self._changed.notify_all()
             while len(self._states) < self._world - 1 and self._store and (left := deadline - monotonic()) > 0:
                 self._changed.wait(left)
-            self._wanted, states = None, list(self._states.values())
+            self._wanted = None
+        # A framework that reads ahead has ended the loop by the time that it saves its last steps.
+        while self._closing and self._fetch_late(step) and monotonic() < deadline:
+            sleep(self._idle_seconds)
+        states = list(self._states.values())
         (_absent.add if len(states) < self._world - 1 else _absent.discard)(self._name)
         return states
 
-    def close(self, wait: bool) -> None:
+    def close(self, held: int) -> None:
+        """Ends the epoch. The consumer may not yet have trained on the last `held` batches."""
         with self._changed:
-            self._closing = True
+            self._closing, self._held = True, held
             self._changed.notify_all()
-        if wait and self._thread is not threading.current_thread():
-            self._thread.join(_PARTING_SECONDS + 1)
 
-    def _stuck(self, step: int) -> WorkerError:
-        summary = self._summary
+    def join(self) -> None:
+        self._thread.join(_PARTING_SECONDS + 1)
+
+    def _fetch_late(self, step: int) -> bool:
+        """Looks for states that the other ranks left behind. Returns whether it is worth looking again."""
+        with suppress(Exception):  # The job's group or its store may be gone.
+            store = next(store for store in stores() if isinstance(store, self._kind_of_store))
+            store.set(f"{self._prefix}/wanted", str(step))
+            self._states |= self._fetch(store, step)
+            return len(self._states) < self._world - 1
+        return False
+
+    def _fetch(self, store: Store, step: int) -> dict[int, Json]:
+        missing = [rank for rank in range(self._world) if rank != self.process and rank not in self._states]
+        answers = store.get_many([self._state_key(step, rank) for rank in missing])
+        return {rank: json.loads(answer) for rank, answer in zip(missing, answers) if answer}
+
+    def _state_key(self, step: int, rank: int) -> str:
+        return f"{self._prefix}/state/{step}/{rank}"
+
+    @property
+    def _is_awaited(self) -> bool:
+        """Whether the consumer needs more. One that has its first batch may only be peeking, and keep the loop open."""
+        return self.is_confirmed or not self._count
+
+    def _check_open(self) -> None:
         if self._failure:
-            return WorkerError(f"The job's store failed while the ranks settled batch {step} ({self._failure}).")
-        rank, how = (summary.left[1], "has stopped") if summary.left else (summary.slowest, "has not got that far")
-        return WorkerError(
-            f"The ranks must agree on whether there is a batch {step}, but rank {rank} {how}. Every rank must iterate "
-            'this loader. For a loop on one rank alone, build it with distribute(0, 1) or remainder="uneven".'
-        )
+            raise WorkerError(f"The job's store failed while the ranks settled a batch ({self._failure}).")
+        if self._closing:
+            raise _closed()
+
+    def _open_store(self) -> Store:
+        store = self._store
+        self._check_open()
+        assert store
+        return store
 
     # On the thread.
 
@@ -172,7 +239,8 @@ class Exchange:
         return max(_IDLE_SECONDS, _IDLE_SECONDS_PER_RANK * self._world)
 
     def _own(self) -> str:
-        return json.dumps([self._count, self._status, self._closing and self._confirmed, self.resumed_at])
+        is_gone = self._closing and self.is_confirmed
+        return json.dumps(Count(self._count, self._status, is_gone, self.resumed_at, self._data_rank or 0))
 
     def _round(self) -> None:
         store = self._store
@@ -183,11 +251,10 @@ class Exchange:
             if wanted not in self._served:
                 store.set(f"{self._prefix}/wanted", str(wanted))
                 self._serve(store, wanted)
-            missing = [rank for rank in range(self._world) if rank != self._rank and rank not in self._states]
-            answers = store.get_many([f"{self._prefix}/state/{wanted}/{rank}" for rank in missing])
+            found = self._fetch(store, wanted)
             with self._changed:
-                if self._wanted == wanted and any(answers):
-                    self._states |= {rank: json.loads(answer) for rank, answer in zip(missing, answers) if answer}
+                if self._wanted == wanted and found:
+                    self._states |= found
                     self._changed.notify_all()
         elif asked := store.get(f"{self._prefix}/wanted"):
             self._serve(store, int(asked))
@@ -196,17 +263,17 @@ class Exchange:
         if step not in self._served and (mark := self._marks.get(step)):
             self._served.add(step)
             with suppress(CheckpointError):  # The asking rank gets the same error from its own state.
-                store.set(f"{self._prefix}/state/{step}/{self._rank}", json.dumps(self._state_at(mark)))
+                store.set(self._state_key(step, self.process), json.dumps(self._state_at(mark)))
 
     def _settle_counts(self, store: Store) -> None:
         if (own := self._own()) != self._told:
-            store.set(f"{self._prefix}/count/{self._rank}", own)
+            store.set(f"{self._prefix}/count/{self.process}", own)
             self._told = own
-        if self._rank:
+        if self.process:
             told = store.get(f"{self._prefix}/summary")
         else:
             answers = store.get_many([f"{self._prefix}/count/{rank}" for rank in range(self._world)])
-            told = json.dumps(_summed_up([json.loads(answer or "[0, 0, false, 0]") for answer in answers]))
+            told = json.dumps(summed_up([Count(*json.loads(answer or "[]")) for answer in answers]))
             if told != self._summary_told:
                 store.set(f"{self._prefix}/summary", told)
                 self._summary_told = told
@@ -222,28 +289,43 @@ class Exchange:
         """
         store, deadline = self._store, monotonic() + _PARTING_SECONDS
         assert store
-        if not self._confirmed:
+        if not self.is_confirmed:
             return
-        self._status = _LEFT if self._status == _READING else self._status
-        self._round()
-        for step in list(self._marks)[-_LAST_STATES:] if self._status == _LEFT else ():
+        self._status = LEFT if self._status == READING else self._status
+        for step in list(self._marks)[-_LAST_STATES - self._held :]:
             self._serve(store, step)
-        while self._counts and not self._rank and not self._summary.all_gone and monotonic() < deadline:
+        for key in _left_in_store.get(self._name, ()):
+            store.delete(key)
+        _left_in_store[self._name] = [self._state_key(step, self.process) for step in self._served]
+        self._round()
+        while self._counts and not self.process and not self._summary.all_gone and monotonic() < deadline:
             sleep(self._idle_seconds)
             self._round()
 
 
-def _summed_up(ranks: list[list[int]]) -> Summary:
-    counts = [count for count, *_ in ranks]
-    ended = [count for count, status, *_ in ranks if status == _ENDED]
-    left = min(((count, rank) for rank, (count, status, *_) in enumerate(ranks) if status == _LEFT), default=None)
-    return Summary(
-        min(counts),
-        max(counts),
-        min(ended, default=None),
-        len(ended) == len(ranks),
-        left,
-        counts.index(min(counts)),
-        all(gone for _, _, gone, _ in ranks),
-        max(resumed_at for *_, resumed_at in ranks),
+def _closed() -> WorkerError:
+    return WorkerError("The loop over this loader has ended.")
+
+
+def _stuck(step: int, process: int, how: str) -> WorkerError:
+    return WorkerError(
+        f"The ranks must agree on whether there is a batch {step}, but rank {process} {how}. Every rank must iterate "
+        'this loader. For a loop on one rank alone, build it with distribute(0, 1) or remainder="uneven".'
     )
+
+
+class _Patience:
+    """Times one wait for another rank."""
+
+    def __init__(self) -> None:
+        self._start: float | None = None
+        self._warned = False
+
+    def check(self, error: WorkerError) -> None:
+        self._start = self._start or monotonic()
+        waited = monotonic() - self._start
+        if waited > _PATIENCE_SECONDS:
+            raise error
+        if waited > _WARNING_SECONDS and not self._warned:
+            self._warned = True
+            logging.getLogger("feedline").warning("feedline: still waiting. %s", error)

@@ -20,8 +20,10 @@ from feedline.engine.settling import job_rank, settled
 from feedline.engine.stage import Stage
 from feedline.engine.store import Store
 from feedline.errors import CheckpointError
-from feedline.frameworks.ending import Ending, rows_in
+from feedline.frameworks.balancing import Balancing
+from feedline.frameworks.batches import Batch, rows_in
 from feedline.frameworks.exchange import Exchange, store_for
+from feedline.frameworks.filling import Filling
 from feedline.iterator import Iterator
 from feedline.persist import checkpoint
 from feedline.plan.evenness import uneven, warn_if_uneven
@@ -52,13 +54,12 @@ class Route:
     same_shapes: bool = False  # The ranks' batches are parts of one array.
 
 
-@dataclass(frozen=True)
-class _Sent:
-    """A batch on its way to the consumer. It is not a tuple, because the engine would copy the arrays of a tuple."""
+class _Evening(NamedTuple):
+    """How the ranks even out their numbers of batches."""
 
-    batch: Any
-    after: Mark
-    rows: int
+    filling: Filling
+    drops: bool
+    batches: Callable[[Any], Iterable[Batch]]  # Turns this rank's own batches into those that it delivers.
 
 
 @dataclass
@@ -156,25 +157,30 @@ class Loader:
         if progress is None:
             if self._loaded and self._loaded["ended"]:
                 return dict(self._loaded)
-            return {"epoch": self._epoch, "ended": False, "iterator": self._with_others(self._open().state_dict())}
+            return {"epoch": self._epoch, "ended": False, "iterator": self._with_others(self._open().state_dict)}
         behind = self._unfinished() + (0 if progress.ended else progress.held)
         step, mark = progress.marks[max(len(progress.marks) - 1 - behind, 0)]
         ended = progress.ended and not behind
-        state = self._with_others(progress.iterator.state_at(mark.position(0)), None if ended else step)
+
+        def own() -> dict[str, Json]:
+            noted = progress.exchange and progress.exchange.noted(step)
+            return progress.iterator.state_at((noted or mark).position(0))
+
+        state = self._with_others(own, None if ended else step)
         return {"epoch": progress.epoch, "ended": ended, "iterator": state}
 
-    def _with_others(self, own: dict[str, Json], step: int | None = None) -> dict[str, Json]:
+    def _with_others(self, own: Callable[[], dict[str, Json]], step: int | None = None) -> dict[str, Json]:
         """Adds the other ranks' states to `own` in a process group, so that every rank can resume from the result."""
         job = self._job()
         if job is None and any(dealing.of_partitions for _, dealing in self._dataset._stage.dealings()):
-            return checkpoint.joined_states([own])  # This keeps the keys the same for a job of any size.
+            return checkpoint.joined_states([own()])  # This keeps the keys the same for a job of any size.
         if job is None or not job.differs or (job.ranks[0] and job.ranks[1] > _MOST_RANKS_THAT_ALL_GATHER):
-            return own
+            return own()
         exchange = self._progress.exchange if self._progress else None
         if self._resume is not None and "by_rank" in self._resume and not step:
             return dict(self._resume)  # Nothing has been delivered since it was loaded.
         others = exchange.states(step) if exchange and step else []
-        return checkpoint.joined_states([own, *others])
+        return checkpoint.joined_states([own(), *others])
 
     def _job(self) -> _Job | None:
         root = self._dataset._stage
@@ -233,39 +239,42 @@ class Loader:
     def _deliver(self) -> Generator[Any, None, None]:
         self._refuse_repeats()
         route, iterator = self._route(), self._open()
-        exchange, ending = self._begin_exchange(iterator, route)
+        exchange, evening = self._begin_exchange(iterator, route)
         self._progress = progress = _Progress(self._epoch, iterator, exchange, deque(maxlen=route.held + 2), route.held)
         iterator.steps_by_hand, length = True, self._dataset.cardinality()
         if not self._dataset._stage.dealings():
             self._count(progress)
-        # The thread that reads ahead makes the generator itself, so that it also closes it.
-        sending = partial(self._send, iterator, route, exchange, ending)
-        ahead = max(route.ahead, _AHEAD_OF_AGREEMENT if ending else 0)
         progress.marks.append((0, iterator.mark()))
-        early = iter(self._dataset.from_generator(sending).prefetch(ahead)) if ahead else None
+        read = partial(self._read, iterator, exchange, evening)
+        counted = self._read_ahead(read, _AHEAD_OF_AGREEMENT) if evening else None
+        # The thread that reads ahead makes the generator itself, so that it also closes it.
+        sending = partial(self._send, partial(evening.batches, counted) if evening else read, route)
+        # The ranks agree on a thread, since a rank may have to hand over batches while its consumer is in a step.
+        sent = self._read_ahead(sending, max(route.ahead, 1)) if route.ahead or evening else None
         try:
-            batches = early or sending()
-            for step, sent in enumerate(self._evened(batches, route, ending, progress) if ending else batches, 1):
-                batch = route.receive(sent.batch)
-                progress.marks.append((step, sent.after))
-                if sent.after.first == length:  # A framework that knows the length never asks for more.
+            for step, batch in enumerate(sent or sending(), 1):
+                value = route.receive(batch.value)
+                progress.marks.append((step, batch.after))
+                if batch.after.first == length:  # A framework that knows the length never asks for more.
                     self._step(progress, final=True)
-                yield batch
+                yield value
                 self._step(progress)
             self._step(progress, final=True)
             progress.ended = True
         finally:
-            # The garbage collector may run this on any thread. The inner iterator is closed first, to wake the thread
-            # that reads from it.
-            iterator._pass.abandon()
-            if early:
-                early._pass.abandon()
-            if ending:
-                ending.close()
+            # The garbage collector may run this on any thread. Each thread is woken before it is joined, by closing
+            # what it waits for.
             if exchange:
-                exchange.close(wait=not threading.current_thread().name.startswith("feedline-"))
+                exchange.close(route.held)
+            for each in filter(None, (iterator, counted, sent)):
+                each._pass.abandon()
+            if exchange and not threading.current_thread().name.startswith("feedline-"):
+                exchange.join()
 
-    def _begin_exchange(self, iterator: Iterator, route: Route) -> tuple[Exchange | None, Ending | None]:
+    def _read_ahead(self, batches: Callable[[], Iterable[Batch]], count: int) -> Iterator:
+        return iter(self._dataset.from_generator(batches).prefetch(count))
+
+    def _begin_exchange(self, iterator: Iterator, route: Route) -> tuple[Exchange | None, _Evening | None]:
         job = self._job()
         found = job and uneven(job.root)
         if job is None:
@@ -278,35 +287,17 @@ class Loader:
             job.name,
             epoch,
             lambda mark: iterator.state_at(mark.position(0)),
-            counts=bool(found),
+            data_rank=job.ranks[0] if found else None,
             resumed_at=iterator.mark().first,
         )
         if not found:
             return exchange, None
         sizes = [stage.inputs_per_output for stage in job.root.walk() if stage.inputs_per_output > 1]
-        size = sizes[-1] if sizes and route.same_shapes else None
-        return exchange, Ending(job.root, found[0], iterator.draws, exchange, self._resume is not None, size)
-
-    def _evened(self, batches: Iterable[_Sent], route: Route, ending: Ending, progress: _Progress) -> Iterable[_Sent]:
-        """Yields this rank's batches, dropping some or adding fillers so that all ranks yield the same number."""
-        exchange, step, meter = progress.exchange, 0, progress.iterator.meter_of_dealing()
-        assert exchange
-        for sent in batches:
-            if ending.drops and not ending.all_have(step):
-                sizes = [sent.rows, *(rest.rows for rest in batches)]
-                meter.add("dropped", sum(sizes))
-                ending.note_dropped(len(sizes), step)
-                return
-            yield sent
-            step += 1
-        if ending.drops and (step or self._resume is not None):
-            return
-        self._step(progress)  # Count the epoch even if this rank has no batch, since it is not peeking.
-        while ending.any_has(step):
-            filler, step, mark = ending.filler(), step + 1, progress.marks[-1][1]
-            meter.add("filler_batches")
-            exchange.note(step, mark)
-            yield _Sent(route.send(filler), mark, 0)
+        filling = Filling(job.root, found[0], iterator, sizes[-1] if sizes and route.same_shapes else None)
+        if found[0].remainder != "drop":
+            return exchange, _Evening(filling, False, partial(filling.batches, exchange=exchange))
+        balancing = Balancing(job.ranks, exchange, iterator, resumed=self._resume is not None)
+        return exchange, _Evening(filling, True, balancing.batches)
 
     def _step(self, progress: _Progress, final: bool = False) -> None:
         if progress.iterator.step(final):
@@ -333,9 +324,10 @@ class Loader:
                 "has files of its own, say so with distribute(0, 1)."
             )
 
-    def _send(
-        self, iterator: Iterator, route: Route, exchange: Exchange | None, ending: Ending | None
-    ) -> Generator[_Sent, None, None]:
+    def _read(
+        self, iterator: Iterator, exchange: Exchange | None, evening: _Evening | None
+    ) -> Generator[Batch, None, None]:
+        """Yields this rank's own batches, and tells the other ranks how many there are."""
         length, count = self._dataset.cardinality(), 0
         batches = ((batch, iterator.mark()) for batch in iterator)
         for latest in batches:
@@ -344,19 +336,24 @@ class Loader:
             for batch, after in [latest, *islice(batches, latest[1].first == length)]:
                 if not count:
                     require_mask(self._dataset._stage, batch)
-                rows = rows_in(batch) if ending else 0
-                if ending and (batch := ending.made_whole(batch)) is None:
-                    iterator.meter_of_dealing().add("dropped", rows)
+                whole = evening.filling.made_whole(batch) if evening else batch
+                if evening and whole is None:
+                    iterator.meter_of_dealing().add("dropped", rows_in(batch))
                     continue
-                try:
-                    sent = route.send(batch)
-                except Exception as error:
-                    self._origin.blame(error, after.first - 1, batch)
-                    raise
                 count += 1
                 if exchange:
-                    exchange.note(count, after)
+                    if not (evening and evening.drops):  # There, a step may take several of this rank's batches.
+                        exchange.note(count, after)
                     exchange.have(count)
-                yield _Sent(sent, after, rows)
+                yield Batch(whole, after)
         if exchange and iterator._pass.is_finished:  # The other ranks must not take a closed pass for a short one.
             exchange.have(count, ended=True)
+
+    def _send(self, batches: Callable[[], Iterable[Batch]], route: Route) -> Generator[Batch, None, None]:
+        for batch in batches():
+            try:
+                value = route.send(batch.value)
+            except Exception as error:
+                self._origin.blame(error, batch.after.first - 1, batch.value)
+                raise
+            yield Batch(value, batch.after)

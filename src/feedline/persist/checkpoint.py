@@ -275,7 +275,8 @@ def _for_this_rank(root: Stage, content: dict[str, Any], contents: list[dict[str
     if all(even and stage.goes_by_count for stage in picky) and not of_partitions:
         return position
     if changed:
-        raise CheckpointError(_NOT_ALL_RANKS.format("this rank, since the run has changed its ranks or arguments"))
+        why = "the run has changed its ranks or arguments, or one rank has run out of batches"
+        raise CheckpointError(_NOT_ALL_RANKS.format(f"this rank, since {why}"))
     # The position's detail depends on the elements or draws of the rank that saved it. The number of steps does not, so
     # this rank replays that many steps.
     return Position(position.done)
