@@ -153,6 +153,16 @@ def test_a_stray_backslash_hides_no_bracket(path, window, monkeypatch):
     assert list(dataset(path, '[{"a": 1\\}, {"a": 2}, {"a": 3}]').ignore_errors()) == [{"a": 2}, {"a": 3}]
 
 
+@pytest.mark.parametrize("last", [b"5", b"null", b"oops "])
+def test_a_bad_last_value_of_an_array_costs_one_row_in_any_block(path, last):
+    path.write_bytes(b'[{"a": 0}, {"a": 1}, ' + last + b"]")
+    for middle in range(path.stat().st_size):
+        file = fl.File(str(path))
+        parts = [*FORMAT.read(file, fl.Block(0, middle)), *FORMAT.read(file, fl.Block(middle))]
+        assert [row for part in parts[:-1] for row in part.chunk.rows()] == [{"a": 0}, {"a": 1}]
+        assert is_skippable(parts[-1])
+
+
 def test_bad_values_of_an_array_cost_one_row_each(path):
     dataset(path, '[null,\n{"a": 1},\n[{"b": 2}],\n{"a": tru},\n{"a": 2}, "x"]')
     seen = streamed_and_indexed(path)

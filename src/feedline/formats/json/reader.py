@@ -112,7 +112,10 @@ class Reader:
             raise error
         stream.check_end()
         rest = bytes(stream.data)
-        if not find_ends.is_closed and (rest.strip(SEPARATORS) or (in_array and not stream.is_part)):
+        # Only the array's `]` ends a last value such as a number, and that bracket lies outside the block.
+        if in_array and stream.is_part and (last := rest.strip(SEPARATORS)) and len(find_ends(b"]")):
+            yield Run(np.array([0]), np.array([len(rest)]), line_ends(rest), [last])
+        elif not find_ends.is_closed and (rest.strip(SEPARATORS) or (in_array and not stream.is_part)):
             raise self._unfinished(rest)
 
     def _fault_of_brackets(self, find_ends: ValueEnds) -> ValueError | None:
