@@ -96,6 +96,12 @@ def test_skippable_frames(save, size):
     assert list(fl.TextLineDataset(path)) == LINES
 
 
+@pytest.mark.parametrize("content", [b"", b"a table\n"])
+def test_skippable_frames_alone_are_an_empty_file(save, content):
+    assert list(fl.TextLineDataset(save(skippable(content, 1)))) == []
+    assert list(fl.FixedLengthRecordDataset(save(skippable(content, 1) * 2), 8)) == []
+
+
 @each_packer
 def test_a_cut_comes_after_the_whole_elements(save, name):
     path = save(PACKERS[name](TEXT) + PACKERS[name](TEXT)[:-3])

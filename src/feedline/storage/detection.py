@@ -215,13 +215,19 @@ def _has_zstd_header(head: bytes) -> bool:
 
 
 def _leads_to_frame(head: bytes, file: IO[bytes]) -> bool:
-    """Whether a Zstandard frame follows the skippable frames. pzstd's 4-byte skippable frame is proof enough."""
+    """Whether the skippable frames end at a Zstandard frame, or exactly at the file's end.
+
+    pzstd's 4-byte skippable frame is proof enough.
+    """
     if head[:8] == _SKIPPABLE[0] + b"\4\0\0\0":
         return True
     source = file if file.seekable() else io.BytesIO(head)
     try:
         for _ in range(_MOST_SKIPPED_FRAMES):
-            if not (header := source.read(8)).startswith(_SKIPPABLE):
+            if not (header := source.read(8)):
+                source.seek(-1, os.SEEK_CUR)
+                return bool(source.read(1))
+            if len(header) < 8 or not header.startswith(_SKIPPABLE):
                 return header.startswith(_ZSTD)
             source.seek(int.from_bytes(header[4:], "little"), os.SEEK_CUR)
         return True
