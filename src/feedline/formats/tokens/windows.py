@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline._native import framing
+from feedline._native import framing, pad_runs
 from feedline.elements.ragged import Array, Indices, copy_runs, splits_of
 from feedline.formats.tokens.layout import TokenFile
 from feedline.storage import remote
@@ -53,11 +53,18 @@ class WindowTable:
             elif len(self.files) > _MOST_MAPPED or len(indices) < _WORTH_MAPPING * (changes.sum() + 1):
                 rows[slots] = self._read(files, starts, rows.shape[1])
             else:
-                for run in _runs(changes):
-                    _copy(self._mapping(int(files[run.start])), starts[run], rows, slots[run])
+                self._copy_mapped(files, starts, rows, slots)
         if len(swapped := slots[self._swapped[files]]):
             windows[swapped] = windows[swapped].byteswap()
         return windows
+
+    def _copy_mapped(self, files: Indices, starts: Indices, rows: Array, slots: Indices) -> None:
+        """Copies from all the files in one call, since a call for each would take longer than the copying."""
+        numbers, parts = np.unique(files, return_inverse=True)
+        order, width = np.empty_like(slots), rows.shape[1]
+        order[slots] = np.arange(len(slots))
+        sources = list(map(self._mapping, numbers.tolist()))
+        pad_runs(sources, parts[order], starts[order], np.full(len(slots), width), rows.reshape(-1), width, b"\0")
 
     def _mapping(self, number: int) -> Array:
         """Returns a file's memory map. The file is checked each time, since reading past its end kills the process."""
