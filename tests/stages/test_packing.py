@@ -230,6 +230,22 @@ def test_features_by_time_must_be_measured_along_time(length, make):
     assert [batch["mel"].shape for batch in batches] == [(3, 8, 52), (3, 8, 55), (3, 8, 58)]
 
 
+def test_mono_and_stereo_clips_must_be_measured_along_time():
+    clips = Dataset.range(9).map(lambda n: {"wave": np.zeros((1 + n % 2, 800 + n))})
+    with pytest.raises(ValueError, match="Measure that axis"):
+        list(clips.batch_by_tokens("wave", 2000))
+    embedded = Dataset.range(9).map(lambda n: {"words": np.zeros((1 + n % 2, 800))})
+    assert [len(batch["words"]) for batch in embedded.batch_by_tokens("words", 10)] == [5, 4]
+
+
+@pytest.mark.parametrize("text", ["19.5", b"19"])
+def test_a_duration_in_text_is_not_measured_in_characters(text):
+    with pytest.raises(TypeError, match="measured in characters"):
+        list(Dataset.from_sequence([{"seconds": text}] * 3).batch_by_tokens("seconds", 40).ignore_errors())
+    lines = Dataset.from_sequence([{"text": "a b"}, {"text": "19.5"}])
+    assert len(lines.batch_by_tokens("text", 40).peek()["text"]) == 2
+
+
 @pytest.mark.parametrize("length", ["seconds", lambda clip: clip["seconds"]])
 def test_lengths_may_be_seconds(length):
     clips = Dataset.from_tensor_slices({"seconds": [0.25, 0.5, 0.25, 0.75, 1.5]})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,6 +24,9 @@ from feedline.stages.packing.greedy import Greedy
 from feedline.stages.sequential import Judge, by_calling, by_element, judged
 from feedline.workers.task import Job, Limit
 
+_MOST_CHANNELS, _FEWEST_SAMPLES = 8, 256
+_DECIMAL = re.compile(r"\s*\d+(\.\d*)?\s*")
+
 
 def as_length(value: Any, name: str = "A length") -> float:
     """An integer stays one."""
@@ -39,8 +43,15 @@ def as_length(value: Any, name: str = "A length") -> float:
 
 
 def _by_key(key: Any) -> Judge:
+    seen_text = False
+
     def measure(element: Any) -> float:
+        nonlocal seen_text
         leaf = element if key is None else element[key]
+        # Real text may be a number now and then, but hardly from its first element on.
+        if not seen_text and isinstance(leaf, (str, bytes)):
+            _refuse_decimal(leaf if isinstance(leaf, str) else leaf.decode(errors="replace"))
+            seen_text = True
         return len(leaf) if getattr(leaf, "ndim", hasattr(leaf, "__len__")) else as_length(leaf)
 
     def judge(job: Job, limit: Limit) -> tuple[Any, BaseException | None]:
@@ -53,6 +64,16 @@ def _by_key(key: Any) -> Judge:
     return judge
 
 
+def _refuse_decimal(text: str) -> None:
+    if _DECIMAL.fullmatch(text):
+        raise unskippable(
+            TypeError(
+                f"The length is the text {text!r}, which would be measured in characters. Pass a function that "
+                'converts it, such as lambda e: float(e["duration"]).'
+            )
+        )
+
+
 def _shape(leaf: Any) -> tuple[Any, ...]:
     """Of a leaf with two or more axes."""
     if isinstance(leaf, (list, Ragged)):
@@ -61,7 +82,7 @@ def _shape(leaf: Any) -> tuple[Any, ...]:
 
 
 class _AxisCheck:
-    """Notices that the length is that of a fixed first axis while a later one varies, as in features by time."""
+    """Notices that the length is that of a first axis of features or channels, while time is a later axis."""
 
     def __init__(self) -> None:
         self._suspects: set[tuple[Any, ...]] | None = None  # The first element's shapes that begin with its length.
@@ -72,10 +93,13 @@ class _AxisCheck:
             shapes = {shape for shape in shapes if shape[:1] == (length,)}
             if self._suspects is None:
                 self._suspects = shapes
-            self._suspects = {shape for shape in self._suspects if shape[0] == length}
+            may_be_audio = any(map(_is_like_audio, shapes))
+            self._suspects = {
+                shape for shape in self._suspects if shape[0] == length or (may_be_audio and _is_like_audio(shape))
+            }
             if not self._suspects:
                 break
-            if (others := shapes - self._suspects) and (missing := self._suspects - shapes):
+            if (others := _unlike(shapes, self._suspects)) and (missing := _unlike(self._suspects, shapes)):
                 return index, unskippable(
                     ValueError(
                         f"The length is that of the first axis, but the shapes {min(missing)} and {min(others)} differ "
@@ -84,6 +108,15 @@ class _AxisCheck:
                     )
                 )
         return None
+
+
+def _is_like_audio(shape: tuple[Any, ...]) -> bool:
+    """Whether it may be channels by samples. Then the first axis varies too, as between mono and stereo."""
+    return len(shape) == 2 and shape[0] <= _MOST_CHANNELS and shape[1] >= _FEWEST_SAMPLES
+
+
+def _unlike(shapes: set[tuple[Any, ...]], others: set[tuple[Any, ...]]) -> set[tuple[Any, ...]]:
+    return {shape for shape in shapes if all(shape[1:] != other[1:] for other in others)}
 
 
 @tagged("token_batches")
