@@ -312,7 +312,10 @@ def _by_path(tree: Any, settings: Any, name: str, path: str = "") -> dict[str, A
         fits = len(settings) == len(tree) if spread else not isinstance(settings, dict)
         children = dict(enumerate(settings if spread else [settings] * len(tree)))
     if not fits:
-        raise ValueError(f"{name} is {settings!r}{located(path)}, which does not have the structure of the elements.")
+        has = f"the keys {list(tree)}" if isinstance(tree, Mapping) else f"{len(tree)} fields"
+        raise ValueError(
+            f"{name} is {settings!r}{located(path)}, which does not have the structure of the elements: {has}."
+        )
     found: dict[str, Any] = {}
     for key, setting in children.items():
         found |= _by_path(tree[key], setting, name, f"{path}[{key!r}]")
