@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 import os
 import threading
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -81,19 +82,27 @@ def _numbered(nodes: list[Node], spawns: bool) -> list[Generator]:
     A generator in a dict is numbered by its key, since the order of creation may depend on the data.
     """
     generators, seen = [], Counter[str]()
+    keys_in = functools.cache(_keys_by_value)
     for node in nodes:
-        place = "".join(_keys_to(node))
+        place = "".join(_keys_to(node, keys_in))
         generators.append(control(node.value, spawns)._replace(number=zlib.crc32(place.encode()) + seen[place]))
         seen[place] += 1
     return generators
 
 
-def _keys_to(node: Node) -> Iterator[str]:
+def _keys_by_value(parent: Node) -> dict[int, str]:
+    """The plain keys of a dict, by the id of their value."""
+    found = defaultdict[int, str](str)
+    for key, value in list(dict.items(parent.value)):
+        found[id(value)] += ascii(key) if isinstance(key, (str, bytes, numbers.Integral)) else ""
+    return found
+
+
+def _keys_to(node: Node, keys_in: Callable[[Node], dict[int, str]]) -> Iterator[str]:
     visited = {node}
     while node.parents and (parent := node.parents[0]) not in visited:
         if isinstance(parent.value, dict):
-            keys = (key for key, value in list(dict.items(parent.value)) if value is node.value)
-            yield from (ascii(key) for key in keys if isinstance(key, (str, bytes, numbers.Integral)))
+            yield keys_in(parent).get(id(node.value), "")
         visited.add(node := parent)
 
 
