@@ -267,6 +267,16 @@ SOURCES = {
 }
 
 
+def _from_tensorflow(n, k):
+    import tensorflow as tf
+
+    return Dataset.from_tensorflow(tf.data.Dataset.range(n).map(lambda x: {"x": tf.range(x % 4), "y": x}))
+
+
+# These sources need a framework.
+FOREIGN_SOURCES = {"from_tensorflow": _from_tensorflow}
+
+
 def numbers(count, kind):
     if kind == "stream":
         return Dataset.from_generator(lambda: np.arange(count))
@@ -274,4 +284,5 @@ def numbers(count, kind):
 
 
 def build(name, knobs, count=COUNT, kind="table"):
-    return SOURCES[name](count, knobs) if name in SOURCES else STAGES[name](numbers(count, kind), knobs)
+    source = (SOURCES | FOREIGN_SOURCES).get(name)
+    return source(count, knobs) if source else STAGES[name](numbers(count, kind), knobs)

@@ -11,10 +11,11 @@ import feedline as fl
 from feedline.elements import pace
 from feedline.elements.structure import leaves
 from feedline.testing import assert_resumes, assert_same
-from tests.conformance.cases import COUNT, SOURCES, STAGES, Knobs, build, numbers
+from tests.conformance.cases import COUNT, FOREIGN_SOURCES, SOURCES, STAGES, Knobs, build, numbers
 from tests.support import nothing_left_behind, unrewritten, until_error
 
-every_case = pytest.mark.parametrize("name", [*STAGES, *SOURCES])
+foreign = [pytest.param(name, marks=pytest.mark.interop) for name in FOREIGN_SOURCES]
+every_case = pytest.mark.parametrize("name", [*STAGES, *SOURCES, *foreign])
 every_stage = pytest.mark.parametrize("name", STAGES)
 
 
@@ -178,7 +179,11 @@ def test_arrays_belong_to_their_receiver(name, tmp_path):
 def test_a_recipe_pickles_explains_and_reports(name, tmp_path, capsys):
     ds = build(name, Knobs(tmp_path))
     expected = list(ds.iterate(epoch=0))
-    assert_same(list(pickle.loads(cloudpickle.dumps(ds))), expected)
+    if name in FOREIGN_SOURCES:
+        with pytest.raises(TypeError, match="cannot be pickled"):
+            cloudpickle.dumps(ds)
+    else:
+        assert_same(list(pickle.loads(cloudpickle.dumps(ds))), expected)
     kind = ds._stage.origin.kind
     assert kind in repr(ds)
     assert kind in ds.explain()
