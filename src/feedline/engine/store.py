@@ -44,7 +44,7 @@ class _Torch:
             return list(store.multi_get(list(keys)))
         return list(map(self.get, keys))
 
-    def set(self, key: str, value: str | bytes) -> None:
+    def set(self, key: str, value: str) -> None:
         self._torch.distributed_c10d._get_default_store().set(key, value)
 
     def delete(self, key: str) -> None:
@@ -55,7 +55,7 @@ class _Jax:
     def __init__(self) -> None:
         self.group = jax_client()
         # Before JAX 0.5 only a folder of keys can be read without waiting, so there each key is a folder.
-        self._ending = "" if hasattr(self.group, "key_value_try_get_bytes") else "/value"
+        self._ending = "" if hasattr(self.group, "key_value_try_get") else "/value"
 
     def ranks(self) -> tuple[int, int] | None:
         return sys.modules["jax"].process_index(), sys.modules["jax"].process_count()
@@ -65,9 +65,9 @@ class _Jax:
 
     def get(self, key: str) -> Any:
         if self._ending:
-            return dict(self.group.key_value_dir_get_bytes(key)).get(key + self._ending)
+            return dict(self.group.key_value_dir_get(key)).get(key + self._ending)
         try:
-            return self.group.key_value_try_get_bytes(key)
+            return self.group.key_value_try_get(key)
         except RuntimeError as error:
             if "NOT_FOUND" in str(error):
                 return None
@@ -76,9 +76,8 @@ class _Jax:
     def get_many(self, keys: Sequence[str]) -> list[Any]:
         return list(map(self.get, keys))
 
-    def set(self, key: str, value: str | bytes) -> None:
-        data = value.encode() if isinstance(value, str) else value
-        self.group.key_value_set_bytes(key + self._ending, data, allow_overwrite=True)
+    def set(self, key: str, value: str) -> None:
+        self.group.key_value_set(key + self._ending, value, allow_overwrite=True)
 
     def delete(self, key: str) -> None:
         self.group.key_value_delete(key + self._ending)

@@ -149,7 +149,7 @@ class Exchange:
     def look_up(self, key: str) -> Any:
         return self._open_store().get(f"{self._prefix}/{key}")
 
-    def put(self, key: str, value: bytes) -> None:
+    def put(self, key: str, value: str) -> None:
         self._open_store().set(f"{self._prefix}/{key}", value)
 
     def delete(self, key: str) -> None:

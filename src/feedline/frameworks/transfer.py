@@ -7,6 +7,7 @@ import json
 import pickle
 import sys
 import uuid
+from base64 import b64decode, b64encode
 from collections import deque
 from functools import partial
 from typing import Any
@@ -58,8 +59,9 @@ class Transfer:
         for receiver in receivers:
             parts = [f"part/{name}/{receiver}/{start}" for start in starts]
             for part, start in zip(parts, starts):
-                self._exchange.put(part, bytes(data[start : start + _PART_BYTES]))
-            self._exchange.put(f"batch/{step}/{receiver}", json.dumps(parts).encode())
+                # The parts go as text, since reading bytes from the store of JAX 0.4.38 crashes the process.
+                self._exchange.put(part, b64encode(data[start : start + _PART_BYTES]).decode())
+            self._exchange.put(f"batch/{step}/{receiver}", json.dumps(parts))
             self._sent.append((step, receiver))
 
     def receive(self, step: int, sender: int) -> Any:
@@ -68,7 +70,7 @@ class Transfer:
         if listed is None:
             raise self._exchange.stopped(sender, step)
         parts = json.loads(listed)
-        data = b"".join(map(self._exchange.look_up, parts))
+        data = b"".join(b64decode(self._exchange.look_up(part)) for part in parts)
         self._read, self._last_read = [*self._read, key, *parts], step
         if self._exchange.is_confirmed:  # After a peek, the epoch itself reads the batch again.
             self._acknowledge()
@@ -85,7 +87,7 @@ class Transfer:
     def _acknowledge(self) -> None:
         while self._read:
             self._exchange.delete(self._read.pop())
-        self._exchange.put(f"received/{self._exchange.process}", b"%d" % self._last_read)
+        self._exchange.put(f"received/{self._exchange.process}", str(self._last_read))
 
     def _await_receipts(self, last_step: int) -> None:
         while self._sent and self._sent[0][0] <= last_step:
