@@ -23,6 +23,7 @@ from feedline.engine.options import Options
 from feedline.engine.position import START, Mark, Piece, Position, constant
 from feedline.engine.randomness import Draws
 from feedline.engine.scope import Cancelled, Scope
+from feedline.engine.settling import job_rank, settled
 from feedline.engine.skips import Skips
 from feedline.engine.stage import Stage
 from feedline.engine.statistics import Meter
@@ -286,8 +287,18 @@ class Iterator:
         return self._pass.ctx.meter(self._root.dealings()[-1][0].origin)
 
     def leave_lockstep(self) -> None:
-        """Notes that the ranks no longer read equally many batches, so one rank's state cannot stand for another's."""
+        """Notes that the ranks may read different numbers of batches, so each needs its own state."""
         self._pass.ctx.run.changed_course = True
+
+    @property
+    def has_left_lockstep(self) -> bool:
+        """Whether that has happened, or the epoch was resumed with other ranks or arguments."""
+        return self._pass.ctx.run.changed_course
+
+    def remaining(self, mark: Mark) -> int:
+        """Returns how many elements come after a mark, or a negative number if that is not known."""
+        root = settled(self._root, job_rank(self._root))
+        return root.remaining(mark.position(0)) if self.has_left_lockstep else root.size() - mark.first
 
     def start_mark(self) -> Mark:
         return Mark(self._start.done, constant(self._start.detail))

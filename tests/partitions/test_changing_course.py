@@ -186,3 +186,35 @@ def test_partitions_can_change_to_wrapping_on_ranks_that_do_not_divide_them():
     assert sorted(flat(before) + [x for rank in after for x in rank]) == list(range(100))
     with pytest.raises(fl.CheckpointError):
         build("uneven")(0, 3).iterate(state=state)
+
+
+TAILS = {
+    "batch": lambda ds, size: ds.map(lambda x: x).batch(size).prefetch(1),
+    "whole batches": lambda ds, size: ds.batch(size, drop_remainder=True),
+    "take": lambda ds, size: ds.batch(size).take(7),
+    "repeat": lambda ds, size: ds.repeat(2).batch(size),
+}
+
+
+@pytest.mark.parametrize("tail", TAILS)
+@pytest.mark.parametrize("remainder", ["drop", "wrap", "partitions"])
+@pytest.mark.parametrize("worlds, sizes", [((2, 1), (3, 3)), ((1, 3), (3, 3)), ((2, 2), (2, 5))])
+def test_what_is_left_after_a_change_is_known(tail, remainder, worlds, sizes):
+    def build(rank, world, size):
+        numbers = fl.Dataset.range(47).shuffle(seed=0)
+        if remainder == "partitions":
+            return TAILS[tail](numbers.partition(3).distribute(rank, world), size)
+        return TAILS[tail](numbers.distribute(rank, world, remainder=remainder), size)
+
+    ranks = [iter(build(rank, worlds[0], sizes[0])) for rank in range(worlds[0])]
+    for _ in range(5):
+        for batches in ranks:
+            next(batches)
+    state, ds = fl.merge_states([batches.state_dict() for batches in ranks]), build(0, worlds[1], sizes[1])
+    if (remainder, tail) == ("partitions", "repeat") and worlds[0] != worlds[1]:
+        with pytest.raises(fl.CheckpointError):
+            ds.iterate(state=state)
+        return
+    resumed = ds.iterate(state=state)
+    left = resumed.remaining(resumed.start_mark())
+    assert left < 0 if ds.cardinality() < 0 else left == len(list(resumed))

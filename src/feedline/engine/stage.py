@@ -252,6 +252,16 @@ class Stage(Frozen):
         """
         return None
 
+    def remaining(self, at: Position) -> int:
+        """The number of elements after a position, `INFINITE` or `UNKNOWN`.
+
+        After a resume with other ranks or another batch size, that is not the size minus the position's count.
+        """
+        size = self.size()
+        if size >= 0 and self.carries_position and (left := self.inputs[0].remaining(at)) >= 0:
+            return left
+        return size if size < 0 else size - at.done
+
     @property
     def carries_position(self) -> bool:
         """Whether its position is its input's, or follows from that alone."""

@@ -170,6 +170,11 @@ class Group(Unary):
         size, batch = self.input.size(count_files), self.sizes[0]
         return size if size < 0 else size // batch if self.drop_remainder else -(-size // batch)
 
+    def remaining(self, at: Position) -> int:
+        if not (at.detail and self.carries_position) or (left := self.input.remaining(at.inner())) < 0:
+            return size if (size := self.size()) < 0 else size - at.done
+        return left // self.sizes[0] if self.drop_remainder else -(-left // self.sizes[0])
+
     def gather(self, indices: Indices, draws: Draws) -> Chunk:
         size, starts = self.input.size(), indices * self.sizes[0]
         splits = splits_of(

@@ -114,7 +114,15 @@ class Distribute(Unary):
         return True
 
     def size(self, count_files: bool = False) -> int:
-        size, (rank, world) = self.input.size(count_files), self.ranks.resolve()
+        return self._share_of(self.input.size(count_files))
+
+    def remaining(self, at: Position) -> int:
+        if not at.detail or (size := self.input.size()) < 0:
+            return super().remaining(at)
+        return self._share_of(size - Position(*at.detail[0]).done)
+
+    def _share_of(self, size: int) -> int:
+        rank, world = self.ranks.resolve()
         first = {"drop": world - 1, "uneven": rank}.get(self.remainder, 0)
         return size if size < 0 else len(range(first, size, world))
 

@@ -82,6 +82,12 @@ class Repeat(Unary):
             return 0
         return INFINITE if self.count < 0 else size if size < 0 else size * self.count
 
+    def remaining(self, at: Position) -> int:
+        if not at.detail or self.size() < 0:
+            return super().remaining(at)
+        later = self.count - int(at.detail[0]) - 1
+        return self.input.remaining(Position(*at.detail[1])) + later * self.input.size()
+
     def gather(self, indices: Indices, draws: Draws) -> Chunk:
         size = self.input.size()
         if size == INFINITE:

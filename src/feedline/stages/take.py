@@ -36,6 +36,12 @@ class Take(Unary):
             return size
         return self.count if size == INFINITE else min(size, self.count)
 
+    def remaining(self, at: Position) -> int:
+        left = self.input.remaining(at)
+        if left == UNKNOWN or self.count < 0:
+            return left
+        return self.count - at.done if left == INFINITE else min(left, self.count - at.done)
+
     def gather(self, indices: Indices, draws: Draws) -> Chunk:
         return self.input.gather(indices, draws)
 

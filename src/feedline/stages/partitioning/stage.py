@@ -115,6 +115,10 @@ class Partition(Unary):
         sizes = [share.number(index).of(self.input).size() for index in self._own]
         return sum(sizes) if min(sizes) >= 0 else UNKNOWN
 
+    def remaining(self, at: Position) -> int:
+        size, entries = self.size(), at.detail[0][2] if at.detail else []
+        return size if size < 0 else size - sum(done for index, done, _ in entries if index in self._own)
+
     @cached_property
     def _keeps_count(self) -> bool:
         """Whether its partitions together have as many elements as its input, as they would not after a batch."""
@@ -234,6 +238,9 @@ class DistributePartitions(Distribute):
     def size(self, count_files: bool = False) -> int:
         size = self._own.size(count_files)
         return size if size == INFINITE or self._own.world == 1 or self.remainder == "uneven" else UNKNOWN
+
+    def remaining(self, at: Position) -> int:
+        return size if (size := self.size()) < 0 else self._own.remaining(at)
 
     def formerly(self, arguments: dict[str, Any]) -> tuple[Stage, Change] | None:
         """The loaders apply these two, so the stream is the same."""
