@@ -104,6 +104,17 @@ def test_a_state_counts_the_steps_taken():
     check_resuming(sized)
 
 
+@pytest.mark.parametrize(
+    "dataset, hook", [(sized, "on_train_batch_end"), (sized, "on_epoch_end"), (unsized, "on_epoch_end")]
+)
+def test_a_state_from_an_epochs_end_adds_no_epoch(dataset, hook):
+    model, loader, states = Recorder(), dataset().to_keras(), []
+    save = keras.callbacks.LambdaCallback(**{hook: lambda _, logs: states.append(loader.state_dict())})
+    model.epochs(loader, 1, callbacks=[save])
+    (resumed := dataset().to_keras()).load_state_dict(states[-1])
+    assert model.epochs(resumed, 2, initial_epoch=states[-1]["epoch"]) == passes(dataset(), 2)[1:]
+
+
 @pytest.mark.skipif(BACKEND != "jax", reason="Only this backend reads ahead")
 @pytest.mark.parametrize("steps", [1, 2])
 def test_a_state_leaves_out_what_jax_reads_ahead_on_an_accelerator(monkeypatch, steps):
@@ -120,7 +131,8 @@ def test_a_state_leaves_out_what_jax_reads_ahead_on_an_accelerator(monkeypatch, 
     loader, states = sized().to_keras(), []
     save = keras.callbacks.LambdaCallback(on_train_batch_end=lambda _, logs: states.append(loader.state_dict()))
     model.fit(loader, callbacks=[save])
-    assert [state["iterator"]["position"][0] for state in states] == [*range(steps, 5, steps), 5]
+    places = [(state["epoch"], state["iterator"]["position"][0]) for state in states]
+    assert places == [*((0, done) for done in range(steps, 5, steps)), (1, 0)]
 
 
 @pytest.mark.parametrize("steps", [1] if BACKEND == "torch" else [1, 2])

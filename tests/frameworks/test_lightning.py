@@ -28,11 +28,13 @@ def recorder(make_loader=None):
         def __init__(self):
             super().__init__()
             self.weight, self.seen, self.evaluated = torch.nn.Parameter(torch.ones(())), [], []
+            self.indices = []
 
         def train_dataloader(self):
             return make_loader()
 
-        def training_step(self, batch):
+        def training_step(self, batch, index):
+            self.indices.append(index)
             self.seen.append([part.tolist() for part in batch])
             return self.weight * 0
 
@@ -134,6 +136,28 @@ def test_a_run_that_is_resumed_at_every_checkpoint_is_the_unbroken_one(tmp_path,
         seen += fit(dataset(sized).to_torch, path, max_steps=steps, callbacks=callback)
         path = tmp_path / f"{steps}-on_train_epoch_end"
     assert seen == passes(4)
+
+
+@each_length
+def test_the_epoch_after_a_checkpoint_from_the_last_step_counts_from_zero(tmp_path, sized):
+    fit(dataset(sized).to_torch, max_epochs=1, callbacks=saver(tmp_path, "on_train_batch_end"))
+    trainer(max_epochs=2).fit(model := recorder(dataset(sized).to_torch), ckpt_path=tmp_path / "3-on_train_batch_end")
+    assert (model.seen, model.indices) == (passes(2)[3:], [0, 1, 2])
+
+
+@pytest.mark.parametrize("before, after", [(2, 4), (4, 2), (3, 4)])
+def test_a_resume_with_another_batch_size_finishes_each_epoch(tmp_path, before, after):
+    """The loader's length changes, as it does on another number of ranks."""
+
+    def rows():
+        return fl.Dataset.range(12).shuffle(seed=0)
+
+    hooks = "on_train_batch_start", "on_train_batch_end", "on_train_epoch_end"
+    fit(rows().batch(before).to_torch, max_epochs=1, callbacks=saver(tmp_path, *hooks))
+    whole = [int(x) for epoch in range(2) for x in rows().iterate(epoch=epoch)]
+    for step, path in saved_in(tmp_path):
+        seen = fit(rows().batch(after).to_torch, path, max_epochs=2, validates=True)
+        assert [x for batch in seen for x in batch] == whole[step * before :], path.name
 
 
 def test_a_longer_run_goes_on_with_an_endless_stream(tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import signal
 import sys
 import threading
@@ -121,11 +122,15 @@ def uneven(rank, world, make_loader, synchronise):
             loader, steps = make_loader(build(how)), []
             if rank == 0:
                 next(iter(loader))  # A look on one rank must not wait for the others.
-            for batch in loader:
-                steps.append(real_values(batch))
-                synchronise()
-            counts = [stage.counts for stage in loader.report().stages if stage.kind == "distribute"]
-            found[f"{name} {how}"] = steps, counts[0].get("dropped", 0)
+            try:
+                for batch in loader:
+                    steps.append(real_values(batch))
+                    if name != "an empty rank" or how != "drop":
+                        synchronise()
+                counts = [stage.counts for stage in loader.report().stages if stage.kind == "distribute"]
+                found[f"{name} {how}"] = steps, counts[0].get("dropped", 0)
+            except ValueError as error:
+                found[f"{name} {how}"] = str(error)
             synchronise()
     # A state from the last steps, when one rank is past its end, resumes on all.
     for how in "drop", "pad", "wrap":
@@ -159,7 +164,7 @@ def lopsided(lengths):
 
 def lengths_of(world):
     rng = np.random.default_rng(0)
-    return [[0] * (world - 1) + [3 * world + 1], [30] + [2] * (world - 1), *rng.integers(1, 14, (4, world)).tolist()]
+    return [[1] * (world - 1) + [3 * world + 2], [30] + [2] * (world - 1), *rng.integers(1, 14, (4, world)).tolist()]
 
 
 def steps_and_states(loader, rank, synchronise):
@@ -187,6 +192,15 @@ def partitioned(batch_size):
     return fl.Dataset.range(200).filter(lambda x: x < 90 or x % 4 == 0).partition(5).distribute().batch(batch_size)
 
 
+def raising_at(bad):
+    return lambda x: {}["planted"] if x == bad else x
+
+
+def jitter(x):
+    """With the global generator, it runs only while the loop waits for a batch."""
+    return x + random.random() / 2
+
+
 def handing_over(rank, world, make_loader, synchronise):
     import torch.distributed as dist
 
@@ -205,14 +219,18 @@ def handing_over(rank, world, make_loader, synchronise):
     found["left in the store"] = [key for key in store.list_keys() if "/part/" in key or "/batch/" in key]
     synchronise()
 
-    for name, ds in {
-        "too few": lopsided([world - 1] + [0] * (world - 1)),
-        "unpicklable": lopsided(lengths).map(lambda x: threading.Lock()),
-    }.items():
-        with pytest.raises((ValueError, fl.WorkerError)) as caught:
+    failing = {f"raises at {bad}": lopsided(lengths).map(raising_at(bad * world)) for bad in range(6)}
+    for name, ds in {"unpicklable": lopsided(lengths).map(lambda x: threading.Lock()), **failing}.items():
+        with pytest.raises((KeyError, fl.WorkerError)) as caught:
             list(make_loader(ds))
-        found[name] = str(caught.value)
+        found[name] = repr(caught.value)
         synchronise()
+
+    found["none"] = list(make_loader(lopsided(lengths).map(lambda x: None)))
+    found["drawing"] = [int(x) for x in make_loader(lopsided(lengths).map(jitter)) if not synchronise()]
+    loader = make_loader(with_lengths(lengths))
+    next(iter(loader))
+    found["states after a peek"] = len(loader.state_dict()["iterator"]["by_rank"])
     Path(f"handed-{rank}.json").write_text(json.dumps(found))
 
 

@@ -70,12 +70,13 @@ def test_wrapping_loses_nothing(job):
 
 
 def test_dropping_repeats_nothing_and_leaves_out_less_than_a_step(job):
-    for name, ranks in outcomes(job, "drop").items():
-        kept = range(0, 103, 2) if name == "an empty rank" else KEPT
-        assert set(values(ranks).values()) == {1} and values(ranks).keys() <= set(kept), name
-        assert len(kept) - len(values(ranks)) <= 7, name  # A batch, and under JAX each rank's short last one.
+    found = outcomes(job, "drop")
+    assert all("no batch at all" in message for message in found.pop("an empty rank"))
+    for name, ranks in found.items():
+        assert set(values(ranks).values()) == {1} and values(ranks).keys() <= set(KEPT), name
+        assert len(KEPT) - len(values(ranks)) <= 7, name  # A batch, and under JAX each rank's short last one.
         if name != "pack":  # There it counts rows.
-            assert len(values(ranks)) + sum(dropped for _, dropped in ranks) == len(kept), name
+            assert len(values(ranks)) + sum(dropped for _, dropped in ranks) == len(KEPT), name
 
 
 def test_a_state_from_past_one_ranks_end_resumes(job):
@@ -117,10 +118,21 @@ def test_a_large_batch_arrives_whole_and_leaves_the_store(handed):
         assert all(is_pair and filling == [number] for is_pair, number, filling in rank["large"])
 
 
-def test_what_cannot_be_evened_out_raises_on_every_rank(handed):
-    assert all("only 3 batches in all" in rank["too few"] for rank in handed[0])
-    giver, *others = (rank["unpicklable"] for rank in handed[0])
-    assert "cannot be pickled" in giver and all("has stopped" in message for message in others)
+def test_an_error_while_handing_over_stops_every_rank(handed):
+    causes = {"unpicklable": "cannot be pickled"} | {f"raises at {bad}": "planted" for bad in range(6)}
+    for name, cause in causes.items():
+        giver, *others = (rank[name] for rank in handed[0])
+        assert cause in giver and all("has stopped" in message for message in others), name
+
+
+def test_any_batch_can_be_handed_over(handed):
+    for rank in handed[0]:
+        assert rank["none"] == [None] * 3
+        assert rank["drawing"] == [number for _, number, _ in rank["large"]]
+
+
+def test_a_state_from_after_the_first_batch_has_every_rank(handed):
+    assert [rank["states after a peek"] for rank in handed[0]] == [4] * 4
 
 
 def test_replicas_are_handed_the_same_batches(tmp_path):

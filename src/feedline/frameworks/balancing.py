@@ -10,16 +10,18 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
+from operator import attrgetter
 
+from feedline.errors import WorkerError
 from feedline.frameworks.batches import Batch, rows_in
 from feedline.frameworks.counts import ENDED, LEFT, Summary
 from feedline.frameworks.exchange import Exchange
 from feedline.frameworks.transfer import Transfer
 from feedline.iterator import Iterator as Epoch
 
-# After a resume, the ranks must also agree on the first batch, since the epoch may be over. That wait has a time limit,
-# because a single rank may only be peeking at the data.
-_FIRST_BATCH_SECONDS = 10.0
+# After a resume, the ranks must also agree on the first batch, since some may have ended. A rank waits only so long for
+# the others to begin, because it may be alone and only peeking. It waits longer if the state is from near an end.
+_SECONDS_TO_BEGIN, _SECONDS_NEAR_END = 10.0, 120.0
 
 
 class Balancing:
@@ -31,24 +33,35 @@ class Balancing:
         self._mark = epoch.start_mark()  # This lies after the last batch that was kept or handed over.
         self._used: list[int] = []  # How many batches each rank has kept or handed over. It is empty until one ends.
         self._table: Sequence[Sequence[int]] = ()
+        self._is_early = False  # The current step's batch was delivered before the ranks agreed on it.
         self._rows = 0  # The rows of this rank's batches in the current step.
 
     def batches(self, own: Iterator[Batch]) -> Generator[Batch, None, None]:
         self._own = own
+        try:
+            yield from self._steps()
+        except Exception:
+            self._exchange.give_up()
+            raise
+
+    def _steps(self) -> Generator[Batch, None, None]:
         for step in count():
             self._rows = 0
             kept = self._next_own()
             # The first batch does not wait for the other ranks, so that one rank alone can peek at it.
-            is_early = kept is not None and not step and not (self._resumed and self._all_have_begun())
-            if kept and is_early:
+            self._is_early = kept is not None and not step and not (self._resumed and self._all_have_begun())
+            if kept and self._is_early:
+                self._exchange.note(1, self._mark)
                 yield kept
             batch = self._settle(step, kept)
             if batch is None:
-                self._end(step, is_early)
-                return
-            self._exchange.note(step + 1, self._mark)
-            if not is_early:
+                break
+            if not self._is_early:
+                self._exchange.note(step + 1, self._mark)
                 yield replace(batch, after=self._mark)
+        if self._rows:
+            self._epoch.meter_of_dealing().add("dropped", self._rows)
+        self._transfer.finish(step)
 
     def _next_own(self) -> Batch | None:
         if batch := next(self._own, None):
@@ -56,10 +69,8 @@ class Balancing:
         return batch
 
     def _all_have_begun(self) -> bool:
-        def have_begun(now: Summary) -> bool:
-            return now.least > 0 or (bool(now.table) and all(had or status == ENDED for _, had, status in now.table))
-
-        return have_begun(self._exchange.wait_until(have_begun, 0, _FIRST_BATCH_SECONDS))
+        seconds = _SECONDS_NEAR_END if self._epoch.has_left_lockstep else _SECONDS_TO_BEGIN
+        return self._exchange.wait_until(attrgetter("all_begun"), 0, seconds).all_begun
 
     def _settle(self, step: int, kept: Batch | None) -> Batch | None:
         """Sends and receives this step's batches. Returns this rank's, or `None` if there are too few for all ranks."""
@@ -67,14 +78,16 @@ class Balancing:
             if self._exchange.wait_until(lambda now: now.least > step or bool(now.table), step).least > step:
                 return kept
             self._used = [step] * self._world
+            self._epoch.leave_lockstep()
         givers = self._ranks_with_more(step)
         waiting = sorted(set(range(self._world)) - set(givers))
+        if givers and waiting and not step and (self._is_early or not self._resumed):
+            raise self._empty_rank(waiting[0])
         for giver in givers:
             self._used[giver] += 1
         while waiting:
             if not (givers := self._ranks_with_more(step)):
                 return None
-            self._epoch.leave_lockstep()
             for giver, taker in zip(givers, waiting):
                 self._used[giver] += 1
                 if giver == self._rank:
@@ -98,6 +111,8 @@ class Balancing:
         summary = self._exchange.wait_until(is_settled, step)
         for process, status in unknown(summary):
             if status == LEFT:
+                if process == self._exchange.process:
+                    self._next_own()  # This raises the error that stopped it.
                 raise self._exchange.stopped(process, step)
         self._table = summary.table
         return sorted({rank for rank, had, _ in summary.table if had > self._used[rank]})
@@ -113,13 +128,14 @@ class Balancing:
         if self._exchange.process == self._processes_of(self._rank)[0]:
             self._transfer.send(batch.value, step, self._processes_of(taker))
 
-    def _end(self, step: int, is_early: bool) -> None:
-        if is_early or (not step and not self._resumed and any(self._used)):
-            raise ValueError(
-                f'The {self._world} ranks have only {sum(self._used)} batches in all, so remainder="drop" would drop '
-                'every one. Check the filters, make the batches smaller, or pass remainder="wrap" or "pad" to '
-                "distribute()."
+    def _empty_rank(self, rank: int) -> Exception:
+        """The other ranks are already in their first step, so they can neither leave it out nor hand anything over."""
+        if self._resumed:
+            return WorkerError(
+                f"Rank {rank} had no batch left in the checkpoint, and not all ranks began the resumed epoch in time "
+                "to agree on its first step. Put a barrier before the loop."
             )
-        if self._rows:
-            self._epoch.meter_of_dealing().add("dropped", self._rows)
-        self._transfer.finish(step)
+        return ValueError(
+            f'Rank {rank} has no batch at all, and remainder="drop" needs at least one on every rank. Check the '
+            'filters, or pass remainder="wrap" or "pad" to distribute().'
+        )

@@ -15,7 +15,7 @@ class Count(NamedTuple):
     status: int = READING
     is_gone: bool = False  # Its loop is over.
     resumed_at: int = 0
-    data_rank: int = 0
+    data_rank: int = -1
 
 
 class Summary(NamedTuple):
@@ -28,6 +28,7 @@ class Summary(NamedTuple):
     slowest: int = 0
     all_gone: bool = False
     resumed_at: int = 0  # The most batches that a rank had given before this pass was resumed.
+    all_begun: bool = False
     # Once a rank has ended, this has each process's rank in the data, batch count and status.
     table: Sequence[Sequence[int]] = ()
 
@@ -44,5 +45,6 @@ def summed_up(processes: list[Count]) -> Summary:
         counts.index(min(counts)),
         all(each.is_gone for each in processes),
         max(each.resumed_at for each in processes),
+        all(each.data_rank >= 0 for each in processes),
         [(each.data_rank, each.batches, each.status) for each in processes] if any(ended) else (),
     )

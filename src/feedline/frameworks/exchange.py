@@ -29,7 +29,7 @@ _WARNING_SECONDS, _PATIENCE_SECONDS = 60.0, 1800.0
 
 _passes: Counter[str] = Counter()  # For each dataset, the number of epochs that went past their first batch.
 _absent: set[str] = set()  # The datasets whose other ranks did not answer the last request for their states.
-_left_in_store: dict[str, list[str]] = {}  # For each dataset, the keys of this rank's states from the epoch before.
+_left_in_store: dict[str, set[str]] = {}  # For each dataset, the keys of this rank's states from the epoch before.
 
 
 def store_for(ranks: tuple[int, int], replicas: bool) -> Store | None:
@@ -71,7 +71,7 @@ class Exchange:
         self._states: dict[int, Json] = {}
         self._served: set[int] = set()
         self._held = 0
-        self._waiting = self._closing = self.is_confirmed = False
+        self._waiting = self._closing = self._gave_up = self.is_confirmed = False
         self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._talk, name="feedline-exchange", daemon=True)
         self._thread.start()
@@ -85,21 +85,23 @@ class Exchange:
             if len(self._marks) > _MARKS_KEPT:
                 self._marks.popitem(last=False)
 
-    def noted(self, step: int) -> Mark | None:
-        """Returns the position that was recorded for `step`.
-
-        A first batch is delivered before this rank knows if it must hand any over, so its position may come later.
-        """
-        deadline = monotonic() + _STATE_SECONDS
-        while step == 1 and step not in self._marks and self._summary.table and monotonic() < deadline:
-            sleep(_QUICK_SECONDS)
-        return self._marks.get(step)
-
     def have(self, count: int, ended: bool = False) -> None:
         with self._changed:
             self._count, self._status = count, ENDED if ended else self._status
             if self._counts:
                 self._changed.notify_all()
+
+    def stop_reading(self) -> None:
+        """Records that an error has ended this rank's batches, so that no rank waits for more."""
+        with self._changed:
+            self._status = LEFT if self._status == READING else self._status
+            self._changed.notify_all()
+
+    def give_up(self) -> None:
+        """Records that an error has ended this rank's part in the epoch, so that no rank waits for a batch from it."""
+        if not self._closing:
+            self._gave_up = True
+            self.stop_reading()
 
     def confirm(self) -> None:
         """Records that the epoch is really being run, and that the caller is not just peeking at the first batch."""
@@ -156,7 +158,7 @@ class Exchange:
         self._open_store().delete(f"{self._prefix}/{key}")
 
     def stopped(self, process: int, step: int) -> WorkerError:
-        return _stuck(step, process, "has stopped")
+        return _stuck(step, process, "has stopped. If it raised an error, that is the cause")
 
     def states(self, step: int) -> list[Json]:
         """Returns the other ranks' states after `step` batches, without those of ranks that do not answer in time."""
@@ -239,7 +241,7 @@ class Exchange:
         return max(_IDLE_SECONDS, _IDLE_SECONDS_PER_RANK * self._world)
 
     def _own(self) -> str:
-        is_gone = self._closing and self.is_confirmed
+        is_gone = self._gave_up or (self._closing and self.is_confirmed)
         return json.dumps(Count(self._count, self._status, is_gone, self.resumed_at, self._data_rank or 0))
 
     def _round(self) -> None:
@@ -289,16 +291,18 @@ class Exchange:
         """
         store, deadline = self._store, monotonic() + _PARTING_SECONDS
         assert store
-        if not self.is_confirmed:
-            return
-        self._status = LEFT if self._status == READING else self._status
         for step in list(self._marks)[-_LAST_STATES - self._held :]:
             self._serve(store, step)
-        for key in _left_in_store.get(self._name, ()):
+        left = {self._state_key(step, self.process) for step in self._served}
+        for key in _left_in_store.get(self._name, left) - left:
             store.delete(key)
-        _left_in_store[self._name] = [self._state_key(step, self.process) for step in self._served]
-        self._round()
-        while self._counts and not self.process and not self._summary.all_gone and monotonic() < deadline:
+        _left_in_store[self._name] = left
+        if self.is_confirmed:
+            self.stop_reading()
+        if self.is_confirmed or self._status == LEFT:
+            self._round()
+        waits = self.is_confirmed and self._counts and not self.process
+        while waits and not self._summary.all_gone and monotonic() < deadline:
             sleep(self._idle_seconds)
             self._round()
 

@@ -49,15 +49,16 @@ class Filling:
                 exchange.note(step, mark)
                 yield Batch(filler, mark)
 
-    def made_whole(self, batch: Any) -> Any | None:
-        """Fills a short batch by repeating its own rows. With `remainder="drop"`, returns `None` for a short batch."""
+    def is_short(self, batch: Any) -> bool:
+        return self._batch_size is not None and rows_in(batch) < self._batch_size
+
+    def made_whole(self, batch: Any) -> Any:
+        """Fills a short batch by repeating its own rows."""
         count = rows_in(batch)
         if self._dealing.remainder == "pad":
             self._blank = self._masked(copy_arrays(batch), 0) if self._blank is None else self._blank
         if self._batch_size is None or count >= self._batch_size:
             return batch
-        if self._dealing.remainder == "drop":
-            return None
         whole = Columns(batch, count).take(np.arange(self._batch_size) % count).tree
         return self._masked(whole, count) if self._dealing.remainder == "pad" else whole
 

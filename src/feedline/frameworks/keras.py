@@ -37,6 +37,7 @@ class KerasLoader(Loader, DataAdapter):  # type: ignore[misc]
     _undo_probe: Callable[[], None] | None = None
     _count_skipped: Callable[[], None] | None = None
     _per_execution = 1  # The number of batches that Keras takes at once.
+    _saves_next_epoch = True  # Keras cannot run an empty epoch, so `initial_epoch` must be the next one.
     _last_execution = 0  # The number of batches in a short final execution that Keras still holds.
 
     @property

@@ -6,6 +6,7 @@ no length. It may also restore no state, or count an epoch twice. So the pass is
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,7 @@ class _Fit:
     """The state of one `fit` call. It is kept outside the loaders, which Lightning may recreate for each epoch."""
 
     resumed_pass: int | None = None  # The pass to resume. It is cleared once its epoch has begun.
+    moves_on: bool = False  # The checkpoint was saved when its epoch had no batch left.
     lag: int = 0  # The number of epochs that Lightning has counted twice.
 
 
@@ -44,14 +46,14 @@ def choose_pass(loader: Loader) -> bool:
     # Lightning goes on to the next epoch by itself only from an epoch's end, or from the end of its last step.
     moves_on = not loop.restarting or (batches.is_last_batch and total.ready == total.processed == total.completed + 1)
     if fit.resumed_pass is None:
-        fit.resumed_pass = _saved_pass(loop) + moves_on
+        fit.resumed_pass, fit.moves_on = _saved_pass(loop) + moves_on, moves_on
     if moves_on or loader._loaded is None:
         loader._resume = None  # A cycled loader may have begun that pass.
         loader.set_epoch(0 if loop.trainer.overfit_batches else fit.resumed_pass)
     return moves_on or not (batches.is_last_batch and current.ready == current.processed)
 
 
-def pass_for(epoch: int) -> int | None:
+def pass_for(epoch: int, loader: Loader) -> int | None:
     """Returns the pass that `sampler.set_epoch(epoch)` should select, or `None` to keep the loader's own count."""
     if calling_frame("_FabricDataLoader.__iter__"):  # Fabric counts from 0, even after a resume.
         return None
@@ -67,7 +69,33 @@ def pass_for(epoch: int) -> int | None:
         return _pass_of(loop, epoch)
     if fit.resumed_pass is not None:
         fit.lag, fit.resumed_pass = epoch - fit.resumed_pass, None
+        if fit.moves_on:
+            _restart_count(loop)
+    if loader._resume is not None and not fit.moves_on:
+        _recount(loop, loader)
     return None
+
+
+def _restart_count(loop: Any) -> None:
+    """Makes Lightning count from 0 after a checkpoint from an epoch's last step.
+
+    By itself it does so only if the saved count has reached the loader's length, which may be unknown or have changed.
+    """
+    if getattr(loop.epoch_loop, "restarted_on_train_batch_end", False):
+        loop.epoch_loop.batch_progress.current.completed = math.inf
+
+
+def _recount(loop: Any, loader: Loader) -> None:
+    """Corrects Lightning's count of batches after a resume with other ranks or another batch size.
+
+    Lightning ends an epoch when that count reaches the loader's length, whatever the loader still holds.
+    """
+    resumed, current = loader._progress, loop.epoch_loop.batch_progress.current
+    iterator = resumed.iterator if resumed else loader._open()
+    if iterator.has_left_lockstep and loader._dataset.cardinality() == loop.trainer.num_training_batches:
+        shift = loop.trainer.num_training_batches - iterator.remaining(iterator.start_mark()) - current.processed
+        for name in "ready", "started", "processed", "completed":
+            setattr(current, name, getattr(current, name) + shift)
 
 
 def batches_held() -> int:

@@ -94,11 +94,28 @@ def calling_frame(qualified_name: str) -> FrameType | None:
     return frame
 
 
+def _telling_failure(batches: Callable[[], Iterable[Batch]], exchange: Exchange) -> Generator[Batch, None, None]:
+    try:
+        yield from batches()
+    except Exception:
+        exchange.stop_reading()
+        raise
+
+
+def _count_at_end(iterator: Iterator) -> int | None:
+    """The iterator's count after its last batch. That is the dataset's length, unless a resume has changed course."""
+    start = iterator.start_mark()
+    left = iterator.remaining(start)
+    return None if left < 0 else start.first + left
+
+
 class Loader:
     """What `to_torch`, `to_jax` and `to_keras` return. Each loop over it runs the next epoch.
 
     `len(loader)` is the number of batches, where the dataset's length is known.
     """
+
+    _saves_next_epoch = False  # Whether a state from after the last batch is that of the next epoch's start.
 
     def __init__(self, dataset: Dataset, origin: Origin) -> None:
         self._dataset, self._origin = dataset, origin
@@ -157,30 +174,31 @@ class Loader:
         if progress is None:
             if self._loaded and self._loaded["ended"]:
                 return dict(self._loaded)
-            return {"epoch": self._epoch, "ended": False, "iterator": self._with_others(self._open().state_dict)}
+            return self._next_state()
         behind = self._unfinished() + (0 if progress.ended else progress.held)
         step, mark = progress.marks[max(len(progress.marks) - 1 - behind, 0)]
         ended = progress.ended and not behind
-
-        def own() -> dict[str, Json]:
-            noted = progress.exchange and progress.exchange.noted(step)
-            return progress.iterator.state_at((noted or mark).position(0))
-
-        state = self._with_others(own, None if ended else step)
+        if self._saves_next_epoch and (ended or (step and not progress.iterator.remaining(mark))):
+            return self._next_state()
+        state = self._with_others(progress.iterator.state_at(mark.position(0)), None if ended else step)
         return {"epoch": progress.epoch, "ended": ended, "iterator": state}
 
-    def _with_others(self, own: Callable[[], dict[str, Json]], step: int | None = None) -> dict[str, Json]:
+    def _next_state(self) -> dict[str, Json]:
+        """The state at the start of the next loop."""
+        return {"epoch": self._epoch, "ended": False, "iterator": self._with_others(self._open().state_dict())}
+
+    def _with_others(self, own: dict[str, Json], step: int | None = None) -> dict[str, Json]:
         """Adds the other ranks' states to `own` in a process group, so that every rank can resume from the result."""
         job = self._job()
         if job is None and any(dealing.of_partitions for _, dealing in self._dataset._stage.dealings()):
-            return checkpoint.joined_states([own()])  # This keeps the keys the same for a job of any size.
+            return checkpoint.joined_states([own])  # This keeps the keys the same for a job of any size.
         if job is None or not job.differs or (job.ranks[0] and job.ranks[1] > _MOST_RANKS_THAT_ALL_GATHER):
-            return own()
+            return own
         exchange = self._progress.exchange if self._progress else None
         if self._resume is not None and "by_rank" in self._resume and not step:
             return dict(self._resume)  # Nothing has been delivered since it was loaded.
         others = exchange.states(step) if exchange and step else []
-        return checkpoint.joined_states([own(), *others])
+        return checkpoint.joined_states([own, *others])
 
     def _job(self) -> _Job | None:
         root = self._dataset._stage
@@ -241,11 +259,12 @@ class Loader:
         route, iterator = self._route(), self._open()
         exchange, evening = self._begin_exchange(iterator, route)
         self._progress = progress = _Progress(self._epoch, iterator, exchange, deque(maxlen=route.held + 2), route.held)
-        iterator.steps_by_hand, length = True, self._dataset.cardinality()
+        iterator.steps_by_hand, length = True, _count_at_end(iterator)
         if not self._dataset._stage.dealings():
             self._count(progress)
         progress.marks.append((0, iterator.mark()))
         read = partial(self._read, iterator, exchange, evening)
+        read = partial(_telling_failure, read, exchange) if exchange else read
         counted = self._read_ahead(read, _AHEAD_OF_AGREEMENT) if evening else None
         # The thread that reads ahead makes the generator itself, so that it also closes it.
         sending = partial(self._send, partial(evening.batches, counted) if evening else read, route)
@@ -328,7 +347,7 @@ class Loader:
         self, iterator: Iterator, exchange: Exchange | None, evening: _Evening | None
     ) -> Generator[Batch, None, None]:
         """Yields this rank's own batches, and tells the other ranks how many there are."""
-        length, count = self._dataset.cardinality(), 0
+        length, count = _count_at_end(iterator), 0
         batches = ((batch, iterator.mark()) for batch in iterator)
         for latest in batches:
             # A framework that knows the length never asks for the end. Only a pass that reaches it completes its
@@ -336,11 +355,10 @@ class Loader:
             for batch, after in [latest, *islice(batches, latest[1].first == length)]:
                 if not count:
                     require_mask(self._dataset._stage, batch)
-                whole = evening.filling.made_whole(batch) if evening else batch
-                if evening and whole is None:
+                if evening and evening.drops and evening.filling.is_short(batch):
                     iterator.meter_of_dealing().add("dropped", rows_in(batch))
                     continue
-                count += 1
+                whole, count = evening.filling.made_whole(batch) if evening else batch, count + 1
                 if exchange:
                     if not (evening and evening.drops):  # There, a step may take several of this rank's batches.
                         exchange.note(count, after)

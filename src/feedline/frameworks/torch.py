@@ -36,7 +36,7 @@ class _Sampler(DistributedSampler):  # type: ignore[misc]
         return len(self._loader)
 
     def set_epoch(self, epoch: int) -> None:
-        if (number := lightning.pass_for(epoch)) is not None:
+        if (number := lightning.pass_for(epoch, self._loader)) is not None:
             self._loader.set_epoch(number)
 
 
