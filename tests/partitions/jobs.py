@@ -1,5 +1,6 @@
 """Real jobs on loopback: `python jobs.py JOB WORLD PORT`. Each rank writes what it saw to a file of its own."""
 
+import gc
 import json
 import os
 import random
@@ -192,6 +193,10 @@ def partitioned(batch_size):
     return fl.Dataset.range(200).filter(lambda x: x < 90 or x % 4 == 0).partition(5).distribute().batch(batch_size)
 
 
+def batches_in(store):
+    return [key for key in store.list_keys() if "/part/" in key or "/batch/" in key]
+
+
 def raising_at(bad):
     return lambda x: {}["planted"] if x == bad else x
 
@@ -216,7 +221,17 @@ def handing_over(rank, world, make_loader, synchronise):
     large = lopsided(lengths).map(lambda x: Pair(x, np.full(9 << 20, x, np.uint8)))
     found["large"] = [[type(x) is Pair, int(x.number), x.filling.unique().tolist()] for x in make_loader(large)]
     synchronise()
-    found["left in the store"] = [key for key in store.list_keys() if "/part/" in key or "/batch/" in key]
+    found["left in the store"] = batches_in(store)
+    synchronise()
+    loader = make_loader(with_lengths([20 * world] + [1] * (world - 1)))
+    for steps in 2, 3, 2, None:
+        for _ in islice(loader, steps):
+            synchronise()
+    synchronise()
+    found["left in the store"] += batches_in(store)
+    del loader
+    gc.collect()
+    found["iterators left"] = sum(type(each) is fl.Iterator for each in gc.get_objects())
     synchronise()
 
     failing = {f"raises at {bad}": lopsided(lengths).map(raising_at(bad * world)) for bad in range(6)}

@@ -112,9 +112,13 @@ def test_a_state_from_any_step_of_the_handing_over_resumes_on_fewer_ranks(handed
         assert set(seen.values()) == {1} and seen.keys() <= kept and len(kept) - len(seen) <= 1
 
 
-def test_a_large_batch_arrives_whole_and_leaves_the_store(handed):
+def test_epochs_that_end_or_are_broken_off_leave_no_batch_behind(handed):
+    assert [(rank["left in the store"], rank["iterators left"]) for rank in handed[0]] == [([], 0)] * 4
+
+
+def test_a_large_batch_arrives_whole(handed):
     for rank in handed[0]:
-        assert len(rank["large"]) == 3 and rank["left in the store"] == []
+        assert len(rank["large"]) == 3
         assert all(is_pair and filling == [number] for is_pair, number, filling in rank["large"])
 
 

@@ -43,6 +43,8 @@ class Balancing:
         except Exception:
             self._exchange.give_up()
             raise
+        finally:
+            del self._own  # Its pipeline refers to this object, and an iterator in such a circle is never freed.
 
     def _steps(self) -> Generator[Batch, None, None]:
         for step in count():

@@ -29,7 +29,7 @@ _WARNING_SECONDS, _PATIENCE_SECONDS = 60.0, 1800.0
 
 _passes: Counter[str] = Counter()  # For each dataset, the number of epochs that went past their first batch.
 _absent: set[str] = set()  # The datasets whose other ranks did not answer the last request for their states.
-_left_in_store: dict[str, set[str]] = {}  # For each dataset, the keys of this rank's states from the epoch before.
+_left_in_store: dict[str, set[str]] = {}  # For each dataset, the keys that this rank left in the last epoch.
 
 
 def store_for(ranks: tuple[int, int], replicas: bool) -> Store | None:
@@ -71,6 +71,7 @@ class Exchange:
         self._states: dict[int, Json] = {}
         self._served: set[int] = set()
         self._held = 0
+        self.unread: set[str] = set()  # What was `put` and may never be read, as when a loop is broken off.
         self._waiting = self._closing = self._gave_up = self.is_confirmed = False
         self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._talk, name="feedline-exchange", daemon=True)
@@ -294,10 +295,12 @@ class Exchange:
         for step in list(self._marks)[-_LAST_STATES - self._held :]:
             self._serve(store, step)
         left = {self._state_key(step, self.process) for step in self._served}
-        for key in _left_in_store.get(self._name, left) - left:
-            store.delete(key)
-        _left_in_store[self._name] = left
-        if self.is_confirmed:
+        left |= {f"{self._prefix}/{key}" for key in self.unread.copy()}
+        earlier = _left_in_store.get(self._name, set())
+        _left_in_store[self._name] = left if self.is_confirmed else left | earlier
+        if self.is_confirmed:  # A whole epoch later, no rank needs those any more.
+            for key in earlier - left:
+                store.delete(key)
             self.stop_reading()
         if self.is_confirmed or self._status == LEFT:
             self._round()

@@ -368,10 +368,18 @@ class Loader:
             exchange.have(count, ended=True)
 
     def _send(self, batches: Callable[[], Iterable[Batch]], route: Route) -> Generator[Batch, None, None]:
-        for batch in batches():
-            try:
-                value = route.send(batch.value)
-            except Exception as error:
-                self._origin.blame(error, batch.after.first - 1, batch.value)
-                raise
-            yield Batch(value, batch.after)
+        number = 0
+        try:
+            for batch in batches():
+                number = batch.after.first
+                yield Batch(self._converted(batch, route), batch.after)
+        except Exception as error:  # Otherwise the stage that reads ahead would be named, which is not the user's.
+            self._origin.blame(error, number)
+            raise
+
+    def _converted(self, batch: Batch, route: Route) -> Any:
+        try:
+            return route.send(batch.value)
+        except Exception as error:
+            self._origin.blame(error, batch.after.first - 1, batch.value)
+            raise

@@ -47,7 +47,7 @@ class Transfer:
 
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
-        self._sent: deque[tuple[int, int]] = deque()  # The step and the receiver of each batch that may be unread.
+        self._sent: deque[tuple[int, int, list[str]]] = deque()  # The step, receiver and keys of unread batches.
         self._read: list[str] = []  # The keys that are yet to be deleted.
         self._last_read = -1
 
@@ -58,11 +58,13 @@ class Transfer:
         name, starts = uuid.uuid4().hex, range(0, len(data), _PART_BYTES)
         for receiver in receivers:
             parts = [f"part/{name}/{receiver}/{start}" for start in starts]
+            keys = [*parts, f"batch/{step}/{receiver}"]
+            self._exchange.unread.update(keys)
             for part, start in zip(parts, starts):
                 # The parts go as text, since reading bytes from the store of JAX 0.4.38 crashes the process.
                 self._exchange.put(part, b64encode(data[start : start + _PART_BYTES]).decode())
-            self._exchange.put(f"batch/{step}/{receiver}", json.dumps(parts))
-            self._sent.append((step, receiver))
+            self._exchange.put(keys[-1], json.dumps(parts))
+            self._sent.append((step, receiver, keys))
 
     def receive(self, step: int, sender: int) -> Any:
         key = f"batch/{step}/{self._exchange.process}"
@@ -91,8 +93,9 @@ class Transfer:
 
     def _await_receipts(self, last_step: int) -> None:
         while self._sent and self._sent[0][0] <= last_step:
-            step, receiver = self._sent.popleft()
-            self._exchange.poll(partial(self._has_received, receiver, step), receiver, step)
+            step, receiver, keys = self._sent.popleft()
+            if self._exchange.poll(partial(self._has_received, receiver, step), receiver, step):
+                self._exchange.unread.difference_update(keys)
 
     def _has_received(self, receiver: int, step: int) -> bool:
         return int(self._exchange.look_up(f"received/{receiver}") or -1) >= step
