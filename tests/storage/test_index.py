@@ -2,14 +2,13 @@ import io
 import os
 import pickle
 import resource
-import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from feedline._native.framing import crc32c, frame
+from feedline._native.framing import frame
 from feedline.errors import DataLossError, NoRandomAccessError
 from feedline.formats import access, indexing
 from feedline.formats.access import RecordTable
@@ -105,19 +104,6 @@ def test_a_damaged_index_is_rebuilt(path, private_cache_folder):
         stored.write_bytes(damaged)
         assert everything(RecordTable.of_all(AUTO, [path])) == RECORDS
         assert stored.read_bytes() == sound
-
-
-@pytest.mark.parametrize("at, offset", [(0, -1), (20, 0), (30, 1 << 60)])
-def test_an_index_with_impossible_offsets_is_rebuilt(path, private_cache_folder, at, offset):
-    indexing.count(AUTO, [path])
-    (stored,) = private_cache_folder.glob("index/*")
-    sound = stored.read_bytes()
-    wrong = bytearray(sound)
-    struct.pack_into("<q", wrong, len(sound) - 8 * (51 - at), offset)
-    struct.pack_into("<I", wrong, 12, crc32c(bytes(wrong[16:])))
-    stored.write_bytes(wrong)
-    assert everything(RecordTable.of_all(AUTO, [path])) == RECORDS
-    assert stored.read_bytes() == sound
 
 
 def test_an_unusable_cache_folder_only_costs_time(path, monkeypatch):

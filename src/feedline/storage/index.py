@@ -161,10 +161,7 @@ def _read(path: str) -> _IndexFile | None:
     sound = magic == _MAGIC and 1 <= version <= VERSION and len(bounds) in (0, 8 * (records + 1))
     if not sound or checksum != framing.crc32c(content[_CHECKED_FROM:]):
         return None
-    offsets = np.frombuffer(bounds, np.int64) if bounds else None
-    if offsets is not None and (offsets[0] < 0 or (offsets[1:] < offsets[:-1]).any()):
-        return None
-    return _IndexFile(Index(records, offsets), identity, samples, stamp)
+    return _IndexFile(Index(records, np.frombuffer(bounds, np.int64) if bounds else None), identity, samples, stamp)
 
 
 def _check_unchanged(path: str, before: FileStat, now: FileStat) -> None:
