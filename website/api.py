@@ -16,7 +16,18 @@ from feedline.report.report import StageReport
 # These have no underscore because other parts of feedline call them. Users do not.
 INTERNAL = {
     fl.ArraySpec: {"admits", "holds_strings"},
-    fl.Iterator: {"draws", "get_next", "mark", "meter_of_dealing", "state_at", "step"},
+    fl.Iterator: {
+        "draws",
+        "get_next",
+        "has_left_lockstep",
+        "leave_lockstep",
+        "mark",
+        "meter_of_dealing",
+        "remaining",
+        "start_mark",
+        "state_at",
+        "step",
+    },
     fl.Options: {"merge"},
     fl.Ragged: {"described_arguments", "from_runs", "unchecked"},
     fl.Report: {"of"},
