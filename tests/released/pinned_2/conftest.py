@@ -1,7 +1,16 @@
+from contextlib import suppress
+
 import pytest
 
 from tests.released.pinned.stored import working_in
 from tests.released.pinned_2.stored import VERSION_2, copy_files
+
+
+@pytest.fixture(scope="session", autouse=True)
+def pandas_is_loaded():
+    """pyarrow imports pandas if it can. That import reads pyarrow's version, which some tests replace."""
+    with suppress(ImportError):
+        import pandas  # noqa: F401
 
 
 @pytest.fixture(scope="session")
