@@ -67,6 +67,8 @@ class Transfer:
             self._sent.append((step, receiver, keys))
 
     def receive(self, step: int, sender: int) -> Any:
+        if self._read and self._exchange.is_confirmed:  # The sender may be waiting for that before it sends more.
+            self._acknowledge()
         key = f"batch/{step}/{self._exchange.process}"
         listed = self._exchange.poll(partial(self._exchange.look_up, key), sender, step)
         if listed is None:
