@@ -230,7 +230,8 @@ def handing_over(rank, world, make_loader, synchronise):
     synchronise()
     found["left in the store"] += batches_in(store)
     del loader
-    gc.collect()
+    for _ in range(4):  # A loader has three iterators, and each one's finalizer holds the next.
+        gc.collect()
     found["iterators left"] = sum(type(each) is fl.Iterator for each in gc.get_objects())
     synchronise()
 
