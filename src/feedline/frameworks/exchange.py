@@ -209,8 +209,8 @@ class Exchange:
         return self.is_confirmed or not self._count
 
     def _check_open(self) -> None:
-        if self._failure:
-            raise WorkerError(f"The job's store failed while the ranks settled a batch ({self._failure}).")
+        if failure := self._failure:
+            raise WorkerError(f"The job's store failed while the ranks settled a batch ({failure}).") from failure
         if self._closing:
             raise _closed()
 

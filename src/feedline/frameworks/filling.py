@@ -54,11 +54,12 @@ class Filling:
 
     def made_whole(self, batch: Any) -> Any:
         """Fills a short batch by repeating its own rows."""
-        count = rows_in(batch)
         if self._dealing.remainder == "pad":
             self._blank = self._masked(copy_arrays(batch), 0) if self._blank is None else self._blank
-        if self._batch_size is None or count >= self._batch_size:
+        if not self.is_short(batch):
             return batch
+        assert self._batch_size
+        count = rows_in(batch)
         whole = Columns(batch, count).take(np.arange(self._batch_size) % count).tree
         return self._masked(whole, count) if self._dealing.remainder == "pad" else whole
 

@@ -47,7 +47,7 @@ def _unchanged(batch: Any) -> Any:
 class Route:
     """How one pass's batches reach the consumer."""
 
-    send: Callable[[Any], Any] = _unchanged  # This runs on a background thread if `ahead` is set.
+    send: Callable[[Any], Any] = _unchanged  # This runs on a background thread with `ahead` or uneven ranks.
     receive: Callable[[Any], Any] = _unchanged  # This runs on the consumer's thread.
     ahead: int = 0  # How many batches are sent before they are asked for.
     held: int = 0  # How many batches the framework takes before its step needs them.

@@ -167,13 +167,16 @@ class Group(Unary):
         return not (self.screen and ctx.tolerance)
 
     def size(self, count_files: bool = False) -> int:
-        size, batch = self.input.size(count_files), self.sizes[0]
-        return size if size < 0 else size // batch if self.drop_remainder else -(-size // batch)
+        return self._groups_of(self.input.size(count_files))
 
     def remaining(self, at: Position) -> int:
         if not (at.detail and self.carries_position) or (left := self.input.remaining(at.inner())) < 0:
             return size if (size := self.size()) < 0 else size - at.done
-        return left // self.sizes[0] if self.drop_remainder else -(-left // self.sizes[0])
+        return self._groups_of(left)
+
+    def _groups_of(self, size: int) -> int:
+        batch = self.sizes[0]
+        return size if size < 0 else size // batch if self.drop_remainder else -(-size // batch)
 
     def gather(self, indices: Indices, draws: Draws) -> Chunk:
         size, starts = self.input.size(), indices * self.sizes[0]
